@@ -1,0 +1,94 @@
+//! A policy, and the order among policies.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::network::check_subset;
+use crate::{Excess, Field, Limits, Mode, Network, PathSet};
+
+/// All that one jail may do. Every path is absolute, with symlinks resolved.
+///
+/// [`Mode::Full`] stands for every path, variable and host, whatever those fields list.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Policy {
+    pub mode: Mode,
+    /// The folder that the command starts in.
+    pub workspace: PathBuf,
+    /// Readable besides the workspace.
+    pub read: PathSet,
+    /// Staged besides the workspace.
+    pub write: PathSet,
+    /// If set, the only writable parts of the workspace.
+    pub only: Option<PathSet>,
+    /// Never writable.
+    pub protect: PathSet,
+    /// Neither readable nor writable.
+    pub hide: PathSet,
+    /// The caller's variables that pass besides the allowlist.
+    pub env: BTreeSet<String>,
+    pub network: Network,
+    pub limits: Limits,
+}
+
+impl Policy {
+    pub fn can_read(&self, path: &Path) -> bool {
+        !self.hide.covers(path) && (self.mode == Mode::Full || self.readable().covers(path))
+    }
+
+    pub fn can_write(&self, path: &Path) -> bool {
+        !self.hide.covers(path)
+            && !self.protect.covers(path)
+            && (self.mode == Mode::Full || self.writable().covers(path))
+    }
+
+    /// The granted folders, before `hide` is taken out.
+    pub fn readable(&self) -> PathSet {
+        self.read.iter().chain(self.write.iter()).chain([self.workspace.as_path()]).collect()
+    }
+
+    /// The folders whose writes are staged, before `hide` and `protect` are taken out.
+    pub fn writable(&self) -> PathSet {
+        if !self.mode.is_writable() {
+            return PathSet::default();
+        }
+        let mut writable =
+            self.only.clone().unwrap_or_else(|| [&self.workspace].into_iter().collect());
+        writable.extend(self.write.iter());
+        writable
+    }
+
+    /// The order of the lattice: `Ok` if no field of this policy is above `parent`'s.
+    pub fn check_within(&self, parent: &Self) -> Result<(), Excess> {
+        if self.mode > parent.mode {
+            return Err(Excess::new(Field::Mode, self.mode, parent.mode));
+        }
+        if parent.mode < Mode::Full {
+            self.check_paths_within(parent)?;
+            check_subset(Field::Env, &self.env, &parent.env)?;
+            self.network.check_within(&parent.network)?;
+        }
+        if let Some(shown) = parent.hide.first_outside(&self.hide) {
+            return Err(Excess::new(Field::Hide, shown.display(), &self.hide));
+        }
+        if let Some(exposed) = parent.protect.first_outside(&self.protect) {
+            return Err(Excess::new(Field::Protect, exposed.display(), &self.protect));
+        }
+        self.limits.check_within(parent.limits)
+    }
+
+    fn check_paths_within(&self, parent: &Self) -> Result<(), Excess> {
+        if self.mode.is_writable() && !self.workspace.starts_with(&parent.workspace) {
+            let (ours, theirs) = (self.workspace.display(), parent.workspace.display());
+            return Err(Excess::new(Field::Workspace, ours, theirs));
+        }
+        let within = |field, ours: PathSet, theirs: PathSet| match ours.first_outside(&theirs) {
+            Some(path) => Err(Excess::new(field, path.display(), theirs)),
+            None => Ok(()),
+        };
+        within(Field::Write, self.writable(), parent.writable())?;
+        within(Field::Read, self.readable(), parent.readable())
+    }
+}
