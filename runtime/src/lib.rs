@@ -1,1 +1,31 @@
+//! Runs agents and other commands in a rootless Linux jail, and reports their changes for review.
+//!
+//! [`Launcher`] is the whole API: it starts a [`Request`], and reviews and applies what the run
+//! changed. The `subjail` command is one of its callers.
 
+mod changes;
+#[doc(hidden)]
+pub mod cli;
+pub mod codex;
+mod delegation;
+mod error;
+mod fanout;
+mod host;
+mod launcher;
+mod mcp;
+mod net;
+mod options;
+mod plan;
+mod report;
+mod repository;
+pub mod review;
+mod store;
+mod supervise;
+mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use launcher::{Control, Launcher, Progress, Request, Running, Stdio};
+pub use options::{Options, Size, Span, Switch};
+pub use report::*;
+pub use subjail_policy as policy;
+pub use subjail_policy::Mode;

@@ -1,1 +1,3 @@
+//! Turns a plan into a jail.
 
+pub mod network;

@@ -1,0 +1,63 @@
+//! The `subjail` command. Nothing outside this folder prints.
+
+mod agents;
+mod explain;
+mod mcp;
+mod output;
+mod review;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{ErrorKind, Result};
+
+/// The status for a refusal, or a failure of `subjail` itself.
+const FAILED: u8 = 125;
+
+/// Run agents and other commands in a jail, and review their changes before they land
+#[derive(Parser)]
+#[command(name = "subjail", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(Box<run::Args>),
+    #[command(flatten)]
+    Review(review::Command),
+    #[command(flatten)]
+    Agents(agents::Command),
+    #[command(flatten)]
+    Explain(explain::Command),
+    Mcp(Box<mcp::Args>),
+}
+
+pub fn main() -> ExitCode {
+    let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
+        Ok(cli) => dispatch(cli.command),
+        Err(error) => output::usage(error),
+    });
+    ExitCode::from(result.unwrap_or_else(|error| {
+        output::error(&error);
+        match error.kind {
+            ErrorKind::HeldBack => 1,
+            ErrorKind::CommandNotExecutable => 126,
+            ErrorKind::CommandNotFound => 127,
+            _ => FAILED,
+        }
+    }))
+}
+
+fn dispatch(command: Command) -> Result<u8> {
+    match command {
+        Command::Run(args) => run::run(*args),
+        Command::Review(command) => review::run(command),
+        Command::Agents(command) => agents::run(command),
+        Command::Explain(command) => explain::run(command),
+        Command::Mcp(args) => mcp::run(*args),
+    }
+}

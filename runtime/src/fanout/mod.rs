@@ -1,0 +1,1 @@
+//! Many jails from one command.

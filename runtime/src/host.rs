@@ -1,0 +1,45 @@
+//! What a launcher knows of the machine and the user, read once.
+
+use std::path::{Path, PathBuf};
+
+use crate::store::Store;
+use crate::{Error, Result};
+
+/// The user's side of every jail that one launcher starts. No child has a say in any of it.
+pub(crate) struct Host {
+    /// `$HOME`, with symlinks resolved.
+    pub home: PathBuf,
+    pub store: Store,
+}
+
+impl Host {
+    pub fn discover() -> Result<Self> {
+        let named = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
+            Error::bad_input("`HOME` does not name a folder", "set `HOME` to an absolute path")
+        })?;
+        let home = named.canonicalize().unwrap_or(named);
+        let store = folder_from("SUBJAIL_HOME").unwrap_or_else(|| {
+            folder_from("XDG_STATE_HOME")
+                .unwrap_or_else(|| home.join(".local/state"))
+                .join("subjail")
+        });
+        Ok(Self { store: Store::open(&store)?, home })
+    }
+
+    pub fn config_home(&self) -> PathBuf {
+        self.folder("XDG_CONFIG_HOME", ".config")
+    }
+
+    pub fn codex_home(&self) -> PathBuf {
+        self.folder("CODEX_HOME", ".codex")
+    }
+
+    /// The folder that `variable` names, or else `default` under the home folder.
+    pub fn folder(&self, variable: &str, default: impl AsRef<Path>) -> PathBuf {
+        folder_from(variable).unwrap_or_else(|| self.home.join(default))
+    }
+}
+
+fn folder_from(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(variable)?).ok()
+}

@@ -1,0 +1,79 @@
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use subjail_policy::Policy;
+
+use crate::error::Context;
+use crate::{Options, Result, codex};
+
+/// One command to run, and the jail that it should get.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// The program and its arguments. With `agent`, the arguments for Codex.
+    pub command: Vec<OsString>,
+    pub options: Options,
+    /// A name for the run, to use in place of its id.
+    pub name: Option<String>,
+    /// Runs whose unapplied changes this one starts on top of.
+    pub from: Vec<String>,
+    /// Work on a private copy, so that edits made on the host meanwhile do not show through.
+    pub snapshot: bool,
+    /// Run Codex, through the model gateway.
+    pub agent: Option<codex::Agent>,
+    /// Turn each Codex that the command starts into a jailed child.
+    pub wrap: bool,
+    /// Leave nothing in the store when the run ends.
+    pub throwaway: bool,
+    /// More policies to stay under, each with the name of its holder.
+    pub ceilings: Vec<(String, Policy)>,
+    /// Where the caller is. Relative paths in `options` start here.
+    pub cwd: PathBuf,
+    /// The caller's variables. Only the allowed ones reach the jail.
+    pub environment: Vec<(OsString, OsString)>,
+}
+
+impl Request {
+    /// `command` in a read-only jail, from this process's folder and variables.
+    pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        Ok(Self {
+            command: command.into_iter().map(Into::into).collect(),
+            options: Options::default(),
+            name: None,
+            from: Vec::new(),
+            snapshot: false,
+            agent: None,
+            wrap: false,
+            throwaway: false,
+            ceilings: Vec::new(),
+            cwd: std::env::current_dir().cannot("find the current directory")?,
+            environment: std::env::vars_os().collect(),
+        })
+    }
+}
+
+/// Where a jail's standard streams lead. `None` is `/dev/null`.
+///
+/// The launcher closes its copies when the run ends, so a reader of a pipe then sees its end.
+#[derive(Debug, Default)]
+pub struct Stdio {
+    pub stdin: Option<OwnedFd>,
+    pub stdout: Option<OwnedFd>,
+    pub stderr: Option<OwnedFd>,
+    /// Also keep the output with the run, for `subjail logs`.
+    pub log: bool,
+}
+
+impl Stdio {
+    /// This process's own streams.
+    pub fn inherit() -> Self {
+        Self {
+            stdin: std::io::stdin().as_fd().try_clone_to_owned().ok(),
+            stdout: std::io::stdout().as_fd().try_clone_to_owned().ok(),
+            stderr: std::io::stderr().as_fd().try_clone_to_owned().ok(),
+            log: false,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Context;
+use crate::{Report, Result};
+
+/// A run that has started. Its limits hold whether or not anyone waits, and dropping it stops it.
+pub struct Running {
+    pub(crate) id: String,
+    pub(crate) control: Control,
+    pub(crate) progress: Receiver<Result<Progress>>,
+    pub(crate) terminal: Option<OwnedFd>,
+}
+
+/// News from a run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Progress {
+    /// The command was stopped by a signal, as after Ctrl-Z.
+    Suspended,
+    /// No process is left, and the changes are stored.
+    Ended(Box<Report>),
+}
+
+impl Running {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// The master side of the jail's terminal, if a standard stream is a terminal. The launcher
+    /// relays what the jail prints; the caller writes keys to it and sets its size.
+    pub fn take_terminal(&mut self) -> Option<OwnedFd> {
+        self.terminal.take()
+    }
+
+    /// Blocks until there is news.
+    pub fn progress(&mut self) -> Result<Progress> {
+        self.progress.recv().cannot("hear from the run's supervisor")?
+    }
+
+    /// Blocks until the run has ended.
+    pub fn wait(mut self) -> Result<Report> {
+        loop {
+            if let Progress::Ended(report) = self.progress()? {
+                return Ok(*report);
+            }
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.control.stop();
+    }
+}
+
+/// Signals or stops a run from any thread. After the run's end it does nothing.
+#[derive(Clone)]
+pub struct Control(pub(crate) Arc<dyn Fn(Order) + Send + Sync>);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Order {
+    Signal(i32),
+    Stop,
+}
+
+impl Control {
+    /// Sends `signal` to the command's process group.
+    pub fn signal(&self, signal: i32) {
+        (self.0)(Order::Signal(signal));
+    }
+
+    /// Ends the run and its descendants now, with the outcome `cancelled`. Its changes are kept.
+    pub fn stop(&self) {
+        (self.0)(Order::Stop);
+    }
+}

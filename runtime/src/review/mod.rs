@@ -1,0 +1,5 @@
+//! The launcher's operations on stored runs.
+
+use crate::launcher::Served;
+
+pub(crate) const OPERATIONS: &[Served] = &[];

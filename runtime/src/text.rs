@@ -1,0 +1,41 @@
+//! Text from people and children: read as editors save it, shown so that it stays text.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use unicode_general_category::{GeneralCategory, get_general_category};
+
+/// The largest settings, role, schema or task file that is read.
+pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// Reads UTF-8, or whichever Unicode encoding a byte-order mark names.
+pub(crate) fn read(source: impl Read) -> io::Result<String> {
+    let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    let mut text = String::new();
+    if decoder.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 16 MiB"));
+    }
+    Ok(text)
+}
+
+pub(crate) fn read_file(path: &Path) -> io::Result<String> {
+    read(File::open(path)?)
+}
+
+/// Whether `character` could drive a terminal, or hide or reorder what is around it.
+pub(crate) fn is_deceptive(character: char) -> bool {
+    use GeneralCategory::{Control, Format, LineSeparator, ParagraphSeparator};
+    matches!(get_general_category(character), Control | Format | LineSeparator | ParagraphSeparator)
+}
+
+/// `text` as one line, with each deceptive character written as an escape.
+pub(crate) fn inert(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_deceptive) {
+        return text.into();
+    }
+    let shown = |c: char| if is_deceptive(c) { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect::<String>().into()
+}
