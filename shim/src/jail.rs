@@ -1,0 +1,150 @@
+//! The launcher's end of a jail, and what the two say to each other.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::error::During;
+use crate::{Channel, Plan, SetupError, Stage};
+
+/// Fresh namespaces that wait for a plan. Dropping it ends them.
+pub struct Blank {
+    pub(crate) channel: Channel,
+    pub(crate) pidfd: OwnedFd,
+}
+
+/// A jail whose command has started. Dropping it ends every process in it.
+pub struct Jail(Blank);
+
+/// What the launcher gets from a jail once its command runs.
+pub struct Started {
+    pub landlock_abi: u32,
+    /// The jail's `/`. Close it before the [`Jail`], or unmounting becomes the launcher's work.
+    pub root: OwnedFd,
+    /// The jail's `/proc`, which the command cannot take away.
+    pub proc: OwnedFd,
+    /// Bound at [`Plan::listener`].
+    pub listener: UnixListener,
+    /// The master side, if a stream is a terminal.
+    pub terminal: Option<OwnedFd>,
+    /// What the network's set-up made.
+    pub sockets: Vec<OwnedFd>,
+}
+
+/// The part of [`Started`] that is not descriptors. Those follow in the order of its fields.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Confirmation {
+    pub landlock_abi: u32,
+    pub has_terminal: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Signal(i32),
+    End,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// A signal stopped the command.
+    Suspended,
+    /// The command has ended, and PID 1 has killed and reaped all else.
+    Exited(Exit),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub status: Status,
+    pub timed_out: bool,
+    pub cpu_time: Duration,
+    /// The peak of the largest single process.
+    pub max_resident_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Status {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Blank {
+    /// Builds the jail and starts its command. `meanwhile` runs while the jail is being built.
+    pub fn launch(
+        self,
+        plan: &Plan,
+        descriptors: &[BorrowedFd],
+        meanwhile: impl FnOnce(),
+    ) -> Result<(Jail, Started), SetupError> {
+        // If the jail failed early and left, its own account of why is the one to give.
+        let sent = self.channel.send(plan, descriptors);
+        if sent.is_err() {
+            let _ = self.channel.socket().shutdown(std::net::Shutdown::Write);
+        }
+        meanwhile();
+        let (answer, mut descriptors): (Result<Confirmation, SetupError>, _) = self
+            .channel
+            .receive()
+            .map_err(|error| sent.err().unwrap_or(error))
+            .during(Stage::Process, "hear from the jail")?;
+        let Confirmation { landlock_abi, has_terminal } = answer?;
+        let mut sockets = descriptors.split_off(descriptors.len().min(3));
+        let [root, proc, listener] = exactly(descriptors)?;
+        let terminal = (has_terminal && !sockets.is_empty()).then(|| sockets.remove(0));
+        let started =
+            Started { landlock_abi, root, proc, listener: listener.into(), terminal, sockets };
+        Ok((Jail(self), started))
+    }
+}
+
+impl Jail {
+    /// Blocks for the next event. The jail's descriptor is readable when there is one.
+    pub fn next_event(&self) -> io::Result<Event> {
+        self.0.channel.receive().map(|(event, _)| event)
+    }
+
+    /// Signals the command's process group. `SIGSTOP` and the `SIGCONT` after it go to every process.
+    pub fn signal(&self, signal: i32) {
+        self.tell(&Order::Signal(signal));
+    }
+
+    /// Asks PID 1 to kill everything else. [`Event::Exited`] follows.
+    pub fn end(&self) {
+        self.tell(&Order::End);
+    }
+
+    /// Kills PID 1 itself, and with it the rest, and waits until they are gone.
+    pub fn kill(&self) {
+        let _ = pidfd_send_signal(&self.0.pidfd, Signal::KILL);
+        let _ = rustix::io::retry_on_intr(|| {
+            poll(&mut [PollFd::new(&self.0.pidfd, PollFlags::IN)], None)
+        });
+    }
+
+    /// An order is dropped if PID 1 is too far behind to take it, so that no child can stall the launcher.
+    fn tell(&self, order: &Order) {
+        let mut writable = [PollFd::new(self, PollFlags::OUT)];
+        if poll(&mut writable, Some(&Default::default())) == Ok(1) {
+            let _ = self.0.channel.send(order, &[]);
+        }
+    }
+}
+
+impl AsFd for Jail {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.channel.as_fd()
+    }
+}
+
+pub(crate) fn exactly<const N: usize>(
+    descriptors: Vec<OwnedFd>,
+) -> Result<[OwnedFd; N], SetupError> {
+    descriptors
+        .try_into()
+        .map_err(|_| io::ErrorKind::InvalidData)
+        .during(Stage::Process, "receive descriptors")
+}

@@ -1,0 +1,148 @@
+//! Everything that the shim is told.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::network;
+
+/// One jail, as plain data. Paths are `OsString`s because they need not be UTF-8.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// Carried out in order, starting from an empty root.
+    pub steps: Vec<Step>,
+    /// The size of the one tmpfs behind the root and the backstage.
+    pub tmpfs_bytes: u64,
+    /// Landlock's rules. The whole root is readable; nothing else is allowed unless listed.
+    pub grants: Vec<(OsString, Grant)>,
+    /// Where to listen for the launcher, inside the jail.
+    pub listener: OsString,
+    /// Must be `Some` exactly if the [`Blank`](crate::Blank) has a network of its own.
+    pub network: Option<network::Plan>,
+    pub command: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub cwd: OsString,
+    /// Standard input, output and error.
+    pub streams: [Stream; 3],
+    pub max_processes: Option<u64>,
+    /// PID 1 keeps this itself, so that it holds while the launcher is suspended.
+    pub timeout: Option<Duration>,
+}
+
+/// An index into the descriptors that travel with the plan.
+pub type Descriptor = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    Null,
+    Passed(Descriptor),
+    /// The jail's own terminal, which starts with the settings and size of this one.
+    Terminal(Descriptor),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Grant {
+    Everything,
+    /// Writing to files and devices that exist.
+    WriteExisting,
+    /// Connecting to Unix sockets.
+    Connect,
+}
+
+/// A path that is opened with no symlink followed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Host(OsString),
+    /// In a private tmpfs that the jail sees only through binds.
+    Backstage(OsString),
+    Jail(OsString),
+}
+
+impl Place {
+    pub fn host(path: impl AsRef<Path>) -> Self {
+        Self::Host(path.as_ref().into())
+    }
+
+    pub fn backstage(path: impl AsRef<Path>) -> Self {
+        Self::Backstage(path.as_ref().into())
+    }
+
+    pub fn jail(path: impl AsRef<Path>) -> Self {
+        Self::Jail(path.as_ref().into())
+    }
+
+    pub fn path(&self) -> &Path {
+        let (Self::Host(path) | Self::Backstage(path) | Self::Jail(path)) = self;
+        Path::new(path)
+    }
+}
+
+/// One step in building the root. A target that is missing is created, with the folders above it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Step {
+    Folder {
+        at: Place,
+        mode: u32,
+    },
+    File {
+        at: Place,
+        content: Vec<u8>,
+    },
+    /// A symlink, unless something is there already.
+    Link {
+        at: Place,
+        target: OsString,
+    },
+    /// Binds `from` with all the mounts beneath it.
+    Bind {
+        from: Place,
+        to: Place,
+        access: Access,
+    },
+    /// Attaches a tree of mounts that the launcher made.
+    Attach {
+        tree: Descriptor,
+        to: Place,
+    },
+    Overlay(Overlay),
+    /// Makes whatever is at this place read-only, if anything is.
+    Protect(Place),
+    /// Puts an empty, unreadable entry over whatever is at this place, if anything is.
+    Cover(Place),
+    Proc {
+        to: Place,
+        access: Access,
+    },
+    /// A fresh `devpts`.
+    Terminals(Place),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    ReadOnly,
+    /// A device that works, but whose owner and mode cannot be changed.
+    Device,
+    /// As the source has it.
+    Unchanged,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overlay {
+    /// Topmost first.
+    pub lower: Vec<Place>,
+    /// The upper and work folders. Without them the overlay is read-only.
+    pub scratch: Option<(Place, Place)>,
+    pub masks: Vec<Mask>,
+    pub to: Place,
+}
+
+/// An entry of an overlay's lower layers that the jail must not see as it is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mask {
+    /// Relative to the overlay's top.
+    pub path: OsString,
+    /// What the file holds instead. With `None`, it is not there at all.
+    pub content: Option<Vec<u8>>,
+}

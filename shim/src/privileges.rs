@@ -1,0 +1,36 @@
+use std::io;
+
+use caps::CapSet;
+use rustix::thread::{
+    CapabilitiesSecureBits as Bits, set_capabilities_secure_bits, set_no_new_privs,
+};
+
+use crate::error::During;
+use crate::{SetupError, Stage};
+
+/// Gives up every capability for good, and reads the sets back to be sure.
+pub(crate) fn drop_all() -> Result<(), SetupError> {
+    clear().and_then(|()| verify_none_left()).during(Stage::Process, "drop capabilities")
+}
+
+fn clear() -> io::Result<()> {
+    set_no_new_privs(true)?;
+    // Otherwise uid 0 would get its capabilities back at `exec`.
+    set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
+    // By number, so that capabilities newer than any library go too.
+    for number in 0..u64::BITS {
+        let capability = rustix::thread::CapabilitySet::from_bits_retain(1 << number);
+        match rustix::thread::remove_capability_from_bounding_set(capability) {
+            Err(rustix::io::Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    // A new user namespace starts with empty inheritable and ambient sets.
+    caps::clear(None, CapSet::Permitted).map_err(io::Error::other)
+}
+
+fn verify_none_left() -> io::Result<()> {
+    let sets = rustix::thread::capabilities(None)?;
+    let left = sets.effective | sets.permitted | sets.inheritable;
+    if left.is_empty() { Ok(()) } else { Err(io::Error::other(format!("{left:?} is left"))) }
+}

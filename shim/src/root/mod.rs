@@ -1,0 +1,171 @@
+//! Builds the jail's root from a plan's steps, and moves into it.
+
+mod others_view;
+mod overlay;
+mod places;
+
+pub use others_view::as_seen_by_others;
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::error::During;
+use crate::{Access, Place, Plan, SetupError, Stage, Step, sys};
+use places::{Kind, Places};
+
+/// The backstage covers a folder that every host has and no plan needs. It is detached with the
+/// host's root, and lives on only through its binds.
+const BACKSTAGE: &str = "/proc/sys";
+const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+pub(crate) struct Root {
+    places: Places,
+    /// The caller's, put back for the command.
+    umask: Mode,
+}
+
+impl Root {
+    pub fn empty() -> Result<Self, SetupError> {
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        mount::mount_change("/", private).during(Stage::Namespaces, "make the mounts private")?;
+        let umask = rustix::process::umask(Mode::empty());
+        let places = mount_backstage().during(Stage::Mounts, "mount the jail's tmpfs")?;
+        Ok(Self { places, umask })
+    }
+
+    /// Carries out the steps and makes the result this namespace's `/`, which it returns.
+    pub fn build(self, plan: &Plan, passed: &[OwnedFd]) -> Result<OwnedFd, SetupError> {
+        let size = format!("size={}", plan.tmpfs_bytes);
+        mount::mount_remount(BACKSTAGE, INERT, size.as_str())
+            .during(Stage::Mounts, "size the jail's tmpfs")?;
+        for (index, step) in plan.steps.iter().enumerate() {
+            self.perform(step, index, passed).map_err(|cause| {
+                let (stage, verb, place) = describe(step);
+                SetupError::new(stage, format!("{verb} `{}`", place.path().display()), cause)
+            })?;
+        }
+        rustix::process::umask(self.umask);
+        pivot(&self.places.jail).during(Stage::Mounts, "enter the jail's root")?;
+        Ok(self.places.jail)
+    }
+
+    fn perform(&self, step: &Step, index: usize, passed: &[OwnedFd]) -> io::Result<()> {
+        let places = &self.places;
+        match step {
+            Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)),
+            Step::File { at, content } => places.create(at, &Kind::File(content, 0o644)),
+            Step::Link { at, target } => places.create(at, &Kind::Link(target)),
+            Step::Bind { from, to, access } => {
+                self.attach(&clone_tree(&places.open(from)?, *access)?, to)
+            }
+            Step::Attach { tree, to } => {
+                self.attach(passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
+            }
+            Step::Overlay(wanted) => overlay::mount(places, wanted, index),
+            Step::Protect(at) => match places.find(at)? {
+                Some(found) => self.attach(&clone_tree(&found, Access::ReadOnly)?, at),
+                None => Ok(()),
+            },
+            Step::Cover(at) => places.find(at)?.map_or(Ok(()), |found| self.cover(&found, at)),
+            Step::Proc { to, access } => {
+                let read_only =
+                    if *access == Access::ReadOnly { MountFlags::RDONLY } else { INERT };
+                mount_fresh(places, "proc", to, INERT | MountFlags::NOEXEC | read_only, "")
+            }
+            Step::Terminals(to) => mount_fresh(
+                places,
+                "devpts",
+                to,
+                MountFlags::NOSUID,
+                "ptmxmode=0666,mode=0620,max=256",
+            ),
+        }
+    }
+
+    fn attach(&self, tree: &OwnedFd, to: &Place) -> io::Result<()> {
+        let target = self.places.open_or_create(to, &Kind::empty(is_folder(tree)?, 0o755))?;
+        let by_descriptor =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(mount::move_mount(tree, "", target, "", by_descriptor)?)
+    }
+
+    fn cover(&self, found: &OwnedFd, at: &Place) -> io::Result<()> {
+        let is_folder = is_folder(found)?;
+        let lid = Place::backstage(if is_folder { "folder-lid" } else { "file-lid" });
+        let lid = self.places.open_or_create(&lid, &Kind::empty(is_folder, 0))?;
+        self.attach(&clone_tree(&lid, Access::ReadOnly)?, at)
+    }
+}
+
+fn mount_backstage() -> io::Result<Places> {
+    let open = |path: &str| fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let jail = format!("{BACKSTAGE}/root");
+    mount::mount("tmpfs", BACKSTAGE, "tmpfs", INERT, c"mode=0700")?;
+    fs::mkdir(&jail, Mode::from_raw_mode(0o755))?;
+    mount::mount_bind(&jail, &jail)?;
+    Ok(Places { host: open("/")?, backstage: open(BACKSTAGE)?, jail: open(&jail)? })
+}
+
+fn clone_tree(source: &OwnedFd, access: Access) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let tree = mount::open_tree(source, "", flags)?;
+    let attributes = match access {
+        Access::ReadOnly => MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
+        Access::Device => MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID,
+        Access::Unchanged => return Ok(tree),
+    };
+    sys::set_mount_attributes(tree.as_fd(), attributes, None, true)?;
+    Ok(tree)
+}
+
+fn mount_fresh(
+    places: &Places,
+    kind: &str,
+    to: &Place,
+    flags: MountFlags,
+    options: &str,
+) -> io::Result<()> {
+    let target = places.open_or_create(to, &Kind::Folder(0o755))?;
+    Ok(mount::mount(kind, by_descriptor(&target), kind, flags, CString::new(options)?.as_c_str())?)
+}
+
+/// A path for `mount` that has no `,` or `:`, and that no symlink can divert.
+fn by_descriptor(descriptor: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+}
+
+fn is_folder(descriptor: &OwnedFd) -> io::Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(descriptor)?.st_mode).is_dir())
+}
+
+/// Stacks the host's root on the new one and detaches it, which needs no folder to park it in.
+fn pivot(root: &OwnedFd) -> io::Result<()> {
+    rustix::process::fchdir(root)?;
+    rustix::process::pivot_root(".", ".")?;
+    Ok(mount::unmount(".", mount::UnmountFlags::DETACH)?)
+}
+
+fn describe(step: &Step) -> (Stage, &'static str, &Place) {
+    match step {
+        Step::Folder { at, .. } | Step::File { at, .. } | Step::Link { at, .. } => {
+            (Stage::Mounts, "create", at)
+        }
+        Step::Bind { to, .. } | Step::Attach { to, .. } | Step::Terminals(to) => {
+            (Stage::Mounts, "mount", to)
+        }
+        Step::Overlay(overlay) => {
+            (Stage::Overlay, "mount an overlay on", overlay.lower.last().unwrap_or(&overlay.to))
+        }
+        Step::Protect(at) => (Stage::Mounts, "protect", at),
+        Step::Cover(at) => (Stage::Mounts, "hide", at),
+        Step::Proc { to, .. } => (Stage::Proc, "mount a fresh", to),
+    }
+}

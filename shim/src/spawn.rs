@@ -1,0 +1,83 @@
+//! Where jails come from: a fork of a process that has one thread and holds no secret.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use nix::sched::CloneFlags;
+
+use crate::error::During;
+use crate::{Blank, Channel, SetupError, Stage, init, sys};
+
+/// The network namespace is the slow one, so PID 1 makes it while PID 2 builds the root.
+const NAMESPACES: CloneFlags =
+    CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID).union(CloneFlags::CLONE_NEWNS);
+
+impl Blank {
+    /// Forks this process, which must still have one thread and must not have read a credential.
+    pub fn fork(own_network: bool) -> Result<Self, SetupError> {
+        let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
+        let identity = init::Identity::current();
+        match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
+            Some(pidfd) => Ok(Self { channel, pidfd }),
+            None => init::main(theirs.as_fd(), identity, own_network),
+        }
+    }
+}
+
+/// A helper process that forks jails for a launcher that has threads. It ends with the launcher.
+pub struct Nursery {
+    channel: Channel,
+    process: Child,
+}
+
+impl Nursery {
+    /// The only argument of a nursery. A binary that sees it must call [`nursery_main`].
+    pub const ARGUMENT: &str = concat!("--nursery-", env!("CARGO_PKG_VERSION"));
+
+    pub fn start(binary: &Path) -> io::Result<Self> {
+        let (channel, theirs) = Channel::pair()?;
+        let mut command = Command::new(binary);
+        command.arg(Self::ARGUMENT).env_clear().stdout(Stdio::null()).stderr(Stdio::null());
+        let process = command.stdin(OwnedFd::from(theirs.socket().try_clone()?)).spawn()?;
+        Ok(Self { channel, process })
+    }
+
+    /// Orders a jail without waiting for it. Each order is picked up by one `collect`.
+    pub fn order(&mut self, own_network: bool) -> Result<(), SetupError> {
+        self.channel.send(&own_network, &[]).during(Stage::Process, "ask for a jail")
+    }
+
+    pub fn collect(&mut self) -> Result<Blank, SetupError> {
+        let (forked, descriptors): (Result<(), SetupError>, _) =
+            self.channel.receive().during(Stage::Process, "receive a jail")?;
+        forked?;
+        let [socket, pidfd] = crate::jail::exactly(descriptors)?;
+        Ok(Blank { channel: socket.into(), pidfd })
+    }
+}
+
+impl Drop for Nursery {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// Serves a [`Nursery`] on standard input, until the launcher closes it.
+pub fn nursery_main() -> io::Result<()> {
+    // A session of its own keeps Ctrl-C and Ctrl-Z, which are the launcher's to handle, away.
+    rustix::process::setsid()?;
+    std::env::set_current_dir("/")?;
+    sys::reap_automatically(true)?;
+    let launcher = Channel::from(sys::close_all_except(io::stdin().as_fd())?);
+    loop {
+        let (own_network, _) = launcher.receive()?;
+        match Blank::fork(own_network) {
+            Ok(blank) => launcher
+                .send(&Ok::<(), SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
+            Err(error) => launcher.send(&Err::<(), _>(error), &[])?,
+        }
+    }
+}

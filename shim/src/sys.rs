@@ -1,0 +1,150 @@
+//! The calls that no crate wraps safely.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sched::CloneFlags;
+
+pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
+    let result = result.into();
+    if result < 0 { Err(Errno::last().into()) } else { Ok(result) }
+}
+
+/// Ends this process without running the destructors and exit handlers that it was forked with.
+pub(crate) fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` touches no memory of this process and does not return.
+    unsafe { libc::_exit(status) }
+}
+
+/// Forks into new `namespaces`. Returns a pidfd in the parent, and `None` in the child.
+pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<OwnedFd>> {
+    // This changes nothing, but fails unless the caller is the only thread.
+    nix::sched::unshare(CloneFlags::CLONE_VM)?;
+    let flags = namespaces.bits() | libc::CLONE_PIDFD | libc::SIGCHLD;
+    let mut pidfd: RawFd = -1;
+    // SAFETY: with one thread, no lock is held while memory is copied, so the child may run any
+    // code. With no stack given, it goes on with its copy of this one, as after `fork`.
+    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) })?;
+    // SAFETY: in the parent, the kernel has just opened `pidfd`, and nothing else owns it.
+    Ok((pid != 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }))
+}
+
+/// Starts a process that only waits to be killed, in a new user namespace. Any thread may call it.
+pub(crate) fn spawn_namespace_holder() -> io::Result<nix::unistd::Pid> {
+    let mut stack = vec![0; 64 << 10];
+    let wait = Box::new(|| {
+        let _ =
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
+        nix::unistd::pause();
+        0
+    });
+    // SAFETY: the child has its own copy of memory and makes two system calls on a stack ample for
+    // them, so it needs no lock that another thread may have held.
+    Ok(unsafe {
+        nix::sched::clone(wait, &mut stack, CloneFlags::CLONE_NEWUSER, Some(libc::SIGCHLD))
+    }?)
+}
+
+/// In a freshly forked process, closes everything but `kept`, which it returns under a new number.
+/// The standard streams become copies of it, so that nothing opened later lands on them.
+pub(crate) fn close_all_except(kept: BorrowedFd) -> io::Result<OwnedFd> {
+    const KEPT: RawFd = 3;
+    for number in 0..=KEPT {
+        // SAFETY: the forked process never returns to the code that owns the replaced descriptor.
+        checked(unsafe { libc::dup2(kept.as_raw_fd(), number) })?;
+    }
+    // SAFETY: as above, the owners of the closed descriptors never run again in this process.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, KEPT + 1, RawFd::MAX, 0) })?;
+    // SAFETY: `dup2` has just made this descriptor, and nothing else that will run owns it.
+    let kept = unsafe { OwnedFd::from_raw_fd(KEPT) };
+    rustix::io::fcntl_setfd(&kept, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(kept)
+}
+
+/// Blanks the variables that this process was forked with, where `/proc` reads them.
+pub(crate) fn wipe_environment() {
+    unsafe extern "C" {
+        static mut environ: *mut *mut libc::c_char;
+    }
+    // SAFETY: the process has one thread. `environ` is null or a null-terminated list of the
+    // writable strings that `execve` made, since this program never sets a variable.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+        environ = std::ptr::null_mut();
+    }
+}
+
+/// Sets `MOUNT_ATTR_*` flags on a mount, or on a whole tree. `id_map` is a user namespace.
+pub(crate) fn set_mount_attributes(
+    mount: BorrowedFd,
+    attributes: u64,
+    id_map: Option<BorrowedFd>,
+    recursive: bool,
+) -> io::Result<()> {
+    let request = libc::mount_attr {
+        attr_set: attributes | id_map.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: id_map.map_or(0, |namespace| namespace.as_raw_fd() as u64),
+    };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (mount, size) = (mount.as_raw_fd(), size_of_val(&request));
+    // SAFETY: the kernel only reads the empty path and `size` bytes of `request`, which outlive the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &raw const request, size)
+    };
+    checked(result).map(drop)
+}
+
+/// Installs a seccomp filter. With `listen`, returns the descriptor for its notifications.
+pub(crate) fn install_filter(
+    program: &[libc::sock_filter],
+    listen: bool,
+) -> io::Result<Option<OwnedFd>> {
+    let program =
+        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    let listening =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let flags = if listen { listening } else { 0 };
+    // SAFETY: `program` points at `len` instructions, which the kernel copies and does not write.
+    let result = checked(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    // SAFETY: with a listener asked for, the result is a new descriptor that nothing else owns.
+    Ok(listen.then(|| unsafe { OwnedFd::from_raw_fd(result as RawFd) }))
+}
+
+pub(crate) fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {
+    // SAFETY: the struct holds only integers, and the kernel wants it zeroed.
+    let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    // SAFETY: this request writes one `seccomp_notif`, which `call` is.
+    checked(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call)
+    })?;
+    Ok(call)
+}
+
+pub(crate) fn answer_notification(
+    listener: BorrowedFd,
+    mut answer: libc::seccomp_notif_resp,
+) -> io::Result<()> {
+    // SAFETY: this request reads one `seccomp_notif_resp`, which `answer` is.
+    checked(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer)
+    })
+    .map(drop)
+}
+
+/// Sets whether the kernel reaps this process's children for it.
+pub(crate) fn reap_automatically(automatic: bool) -> io::Result<()> {
+    use nix::sys::signal::{SigHandler, Signal, signal};
+    let disposition = if automatic { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither disposition runs code in this process.
+    unsafe { signal(Signal::SIGCHLD, disposition) }?;
+    Ok(())
+}
