@@ -25,8 +25,12 @@ pub(crate) struct Furnishing {
     pub command: Option<Vec<OsString>>,
     /// Host folders to show read-only at their own paths, such as Codex's vendor folder.
     pub shown: Vec<PathBuf>,
-    /// Files to create in the jail's private home, by absolute path.
+    /// A host folder or file to show read-only, and where. No stand-in covers it.
+    pub shown_at: Vec<(PathBuf, PathBuf)>,
+    /// Files to create under `/.subjail/codex`, by absolute path.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Symlinks to create under `/.subjail/codex`, and their targets.
+    pub links: Vec<(PathBuf, PathBuf)>,
     /// A folder of the store that the jail writes to directly, and where it appears. It outlives
     /// the run, counts towards `--disk`, and holds whatever the child put there.
     pub kept: Vec<(PathBuf, PathBuf)>,
