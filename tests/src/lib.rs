@@ -1,1 +1,29 @@
+//! The harness for black-box tests of `subjail`; `docs/testing.md` is its manual.
+//!
+//! A test's body runs in namespaces of its own, on a [`TestHost`] with a fresh home and workspace.
 
+mod codex;
+mod command;
+mod host;
+mod isolation;
+mod layout;
+mod output;
+mod processes;
+mod programs;
+mod setup;
+mod terminal;
+mod wait;
+
+pub use codex::MODEL_KEY;
+pub use command::{Background, Cmd};
+pub use host::TestHost;
+pub use isolation::{as_root, as_root_with, as_user, as_user_with};
+pub use layout::USER_ID;
+pub use nix::errno::Errno;
+pub use nix::sys::signal::Signal;
+pub use output::Output;
+pub use processes::Process;
+pub use scripted_model::ScriptedModel;
+pub use setup::Setup;
+pub use terminal::Terminal;
+pub use wait::{wait_for, wait_until};
