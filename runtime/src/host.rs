@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::launcher::Supply;
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -10,10 +11,11 @@ pub(crate) struct Host {
     /// `$HOME`, with symlinks resolved.
     pub home: PathBuf,
     pub store: Store,
+    pub supply: Supply,
 }
 
 impl Host {
-    pub fn discover() -> Result<Self> {
+    pub fn discover(supply: Supply) -> Result<Self> {
         let named = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
             Error::bad_input("`HOME` does not name a folder", "set `HOME` to an absolute path")
         })?;
@@ -23,7 +25,7 @@ impl Host {
                 .unwrap_or_else(|| home.join(".local/state"))
                 .join("subjail")
         });
-        Ok(Self { store: Store::open(&store)?, home })
+        Ok(Self { store: Store::open(&store)?, home, supply })
     }
 
     pub fn config_home(&self) -> PathBuf {

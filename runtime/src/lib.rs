@@ -3,6 +3,7 @@
 //! [`Launcher`] is the whole API: it starts a [`Request`], and reviews and applies what the run
 //! changed. The `subjail` command is one of its callers.
 
+mod admission;
 mod changes;
 #[doc(hidden)]
 pub mod cli;
@@ -13,12 +14,14 @@ mod fanout;
 mod host;
 mod launcher;
 mod mcp;
+mod mount_table;
 mod net;
 mod options;
 mod plan;
 mod report;
 mod repository;
 pub mod review;
+mod settings;
 mod store;
 mod supervise;
 mod text;

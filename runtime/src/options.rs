@@ -101,6 +101,50 @@ impl Options {
         self.sandbox.or(self.writable.then_some(Mode::WorkspaceWrite))
     }
 
+    /// These options on top of `saved`: lists add up, and a single value replaces the saved one.
+    pub(crate) fn over(self, saved: Self) -> Self {
+        fn both<T>(mut saved: Vec<T>, ours: Vec<T>) -> Vec<T> {
+            saved.extend(ours);
+            saved
+        }
+        let saved = if self.net == Some(Switch::Off) { saved.offline() } else { saved };
+        Self {
+            sandbox: self.mode().or(saved.mode()),
+            writable: false,
+            cd: self.cd,
+            profile: None,
+            parent: both(saved.parent, self.parent),
+            read: both(saved.read, self.read),
+            write: both(saved.write, self.write),
+            hide: both(saved.hide, self.hide),
+            // Adding to this list would widen it.
+            only: if self.only.is_empty() { saved.only } else { self.only },
+            protect: both(saved.protect, self.protect),
+            env: both(saved.env, self.env),
+            net: self.net.or(saved.net),
+            allow_host: both(saved.allow_host, self.allow_host),
+            host_port: both(saved.host_port, self.host_port),
+            publish: both(saved.publish, self.publish),
+            web_search: self.web_search || saved.web_search,
+            timeout: self.timeout.or(saved.timeout),
+            memory: self.memory.or(saved.memory),
+            processes: self.processes.or(saved.processes),
+            disk: self.disk.or(saved.disk),
+            cpu_time: self.cpu_time.or(saved.cpu_time),
+            max_output: self.max_output.or(saved.max_output),
+            max_tokens: self.max_tokens.or(saved.max_tokens),
+            max_turns: self.max_turns.or(saved.max_turns),
+            max_depth: self.max_depth.or(saved.max_depth),
+            max_children: self.max_children.or(saved.max_children),
+        }
+    }
+
+    /// These options without any grant of network.
+    pub(crate) fn offline(self) -> Self {
+        let Self { allow_host, host_port, publish, web_search, .. } = Self::default();
+        Self { net: Some(Switch::Off), allow_host, host_port, publish, web_search, ..self }
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         let millis = |span: Span| span.0.as_millis().try_into().unwrap_or(u64::MAX);
         Limits {

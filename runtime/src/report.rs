@@ -30,6 +30,9 @@ pub struct Report {
     pub enforcement: Enforcement,
     pub usage: Usage,
     pub denials: Vec<Denial>,
+    /// What the jail hid or narrowed unasked, as lines for a person.
+    #[serde(default)]
+    pub notices: Vec<String>,
     #[serde(flatten)]
     pub work: Work,
 }

@@ -73,19 +73,17 @@ pub enum Status {
 }
 
 impl Blank {
-    /// Builds the jail and starts its command. `meanwhile` runs while the jail is being built.
+    /// Builds the jail and starts its command.
     pub fn launch(
         self,
         plan: &Plan,
         descriptors: &[BorrowedFd],
-        meanwhile: impl FnOnce(),
     ) -> Result<(Jail, Started), SetupError> {
         // If the jail failed early and left, its own account of why is the one to give.
         let sent = self.channel.send(plan, descriptors);
         if sent.is_err() {
             let _ = self.channel.socket().shutdown(std::net::Shutdown::Write);
         }
-        meanwhile();
         let (answer, mut descriptors): (Result<Confirmation, SetupError>, _) = self
             .channel
             .receive()

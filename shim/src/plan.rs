@@ -107,8 +107,11 @@ pub enum Step {
         to: Place,
     },
     Overlay(Overlay),
-    /// Makes whatever is at this place read-only, if anything is.
-    Protect(Place),
+    /// Binds `from` read-only over whatever is at `at`, if anything is. They may be the same place.
+    Shadow {
+        from: Place,
+        at: Place,
+    },
     /// Puts an empty, unreadable entry over whatever is at this place, if anything is.
     Cover(Place),
     Proc {

@@ -49,6 +49,10 @@ impl Nursery {
         self.channel.send(&own_network, &[]).during(Stage::Process, "ask for a jail")
     }
 
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(None))
+    }
+
     pub fn collect(&mut self) -> Result<Blank, SetupError> {
         let (forked, descriptors): (Result<(), SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;

@@ -1,7 +1,9 @@
 //! The `subjail` command. Nothing outside this folder prints.
 
 mod agents;
+mod detach;
 mod explain;
+mod foreground;
 mod mcp;
 mod output;
 mod review;
@@ -11,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Launcher, Result};
 
 /// The status for a refusal, or a failure of `subjail` itself.
 const FAILED: u8 = 125;
@@ -25,7 +27,9 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Run a command in a jail
     Run(Box<run::Args>),
     #[command(flatten)]
     Review(review::Command),
@@ -33,10 +37,16 @@ enum Command {
     Agents(agents::Command),
     #[command(flatten)]
     Explain(explain::Command),
+    /// Serve jails and Codex children as MCP tools, on stdio
     Mcp(Box<mcp::Args>),
 }
 
 pub fn main() -> ExitCode {
+    let first = std::env::args_os().nth(1).unwrap_or_default();
+    if first == subjail_shim::Nursery::ARGUMENT {
+        return subjail_shim::nursery_main().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    Launcher::adopt_process(first == "run");
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),

@@ -1,11 +1,145 @@
-use crate::Result;
+//! `subjail run`.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{FAILED, detach, foreground, output, review};
+use crate::error::Context;
+use crate::{Error, Launcher, Options, Outcome, Report, Request, Result, Stdio};
+
+const EXAMPLES: &str = "\
+Examples:
+  subjail run -- rg TODO                             read-only, no network
+  subjail run -w -- cargo fmt                        then `subjail diff` and `subjail apply`
+  subjail run -w --allow-host @npm -- npm install    with one registry
+  subjail run -w --timeout 10m --name try -- bash    a shell whose edits are staged";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(super) struct Args {
+    /// A name for the run, to use in place of its id
+    #[arg(long)]
+    name: Option<String>,
+    /// Start on top of this run's unapplied changes
+    #[arg(long, value_name = "RUN")]
+    from: Vec<String>,
+    /// Work on a private copy, so that edits on the host do not show through
+    #[arg(long)]
+    snapshot: bool,
+    /// Apply the changes if the command exits with 0
+    #[arg(long, conflicts_with = "discard")]
+    apply: bool,
+    /// Throw the changes away
+    #[arg(long)]
+    discard: bool,
+    /// Print the run's id and go on in the background; see `wait`, `logs` and `stop`
+    #[arg(long)]
+    detach: bool,
+    /// Write the run's report, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
     #[command(flatten)]
-    options: crate::Options,
+    options: Options,
 }
 
-pub(super) fn run(_args: Args) -> Result<u8> {
-    Ok(super::FAILED)
+pub(super) fn run(args: Args) -> Result<u8> {
+    if args.detach
+        && let Some(status) = detach::start()
+    {
+        return status;
+    }
+    let report_file = args.report.as_deref().map(ReportFile::check).transpose()?;
+    let launcher = Launcher::new()?;
+    let request = Request {
+        options: args.options,
+        name: args.name,
+        from: args.from,
+        snapshot: args.snapshot,
+        ..Request::new(args.command)?
+    };
+    let report = if args.detach {
+        let running = launcher.start(request, Stdio { log: true, ..Stdio::default() })?;
+        detach::release(&format!("{}\n", running.id()));
+        running.wait()?
+    } else {
+        foreground::run(&launcher, request)?
+    };
+
+    let will_apply = args.apply && report.succeeded();
+    explain(&report);
+    let settled = if will_apply {
+        review::apply_finished(&launcher, &report)
+    } else if args.discard {
+        review::discard_finished(&launcher, &report)
+    } else {
+        review::summary(&report).iter().for_each(|line| output::note(line));
+        Ok(())
+    };
+    if let Some(file) = report_file {
+        file.write(&report)?;
+    }
+    Ok(settled.map_or_else(
+        |error| {
+            output::error(&error);
+            FAILED
+        },
+        |()| report.exit_status(),
+    ))
+}
+
+/// Tells of limits, denials and changes. A run with none of them gets no line.
+pub(super) fn summarize(report: &Report) {
+    explain(report);
+    review::summary(report).iter().for_each(|line| output::note(line));
+}
+
+fn explain(report: &Report) {
+    let say = |line: &str| output::note(&format!("subjail: {line}"));
+    report.notices.iter().for_each(|notice| say(notice));
+    for denial in &report.denials {
+        let allow = denial
+            .flag
+            .as_ref()
+            .map(|flag| format!("; `{flag}` would allow it"))
+            .unwrap_or_default();
+        say(&format!("denied `{}`{allow}", denial.target));
+    }
+    if let Some(limit) = report.limit {
+        let value = limit.describe(report.policy.limits.get(limit));
+        say(&format!("the run reached its limit, `{} {value}`", limit.flag()));
+    }
+    if report.outcome == Some(Outcome::Error) {
+        say(report.error.as_deref().unwrap_or("the run failed"));
+    }
+}
+
+/// Checked before the run and written after it, so that the jail never sees a placeholder.
+struct ReportFile<'a>(&'a Path);
+
+impl<'a> ReportFile<'a> {
+    fn check(path: &'a Path) -> Result<Self> {
+        let folder =
+            path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let is_writable = rustix::fs::access(
+            if path.exists() { path } else { folder },
+            rustix::fs::Access::WRITE_OK,
+        )
+        .is_ok();
+        if !is_writable || path.is_dir() {
+            let cause = format!("cannot write the report to `{}`", path.display());
+            return Err(Error::bad_input(cause, "name a file in a folder that you can write to"));
+        }
+        Ok(Self(path))
+    }
+
+    fn write(self, report: &Report) -> Result<()> {
+        let json = output::json(report)?;
+        let written = File::create(self.0).and_then(|mut file| file.write_all(json.as_bytes()));
+        written.cannot_with(|| format!("write `{}`", self.0.display()))
+    }
 }

@@ -1,33 +1,106 @@
-use std::os::fd::OwnedFd;
-use std::path::Path;
+//! Who is asking, and what the files look like from where they stand.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use subjail_policy::{Ceiling, Mode, Policy};
 
-use super::{Request, Running, Stdio};
-use crate::Result;
+use super::Request;
 use crate::host::Host;
+use crate::plan::Layout;
+use crate::supervise::Node;
+use crate::{Result, admission, codex};
 
 /// The launcher's own side, acting for one caller: the user, or one of its jails.
 #[derive(Clone)]
 pub(crate) struct Local {
     pub host: Arc<Host>,
+    /// The jail that asks. It follows from the socket that a request came over, never from the request.
+    pub enclosure: Option<Arc<Enclosure>>,
+}
+
+/// A running jail, as the parent of others.
+pub(crate) struct Enclosure {
+    pub node: Arc<Node>,
+    pub label: String,
+    pub policy: Policy,
+    pub layout: Layout,
+    /// The jail's `/`.
+    pub root: OwnedFd,
+}
+
+impl Enclosure {
+    pub fn holder(&self) -> String {
+        format!("the enclosing jail `{}`", self.label)
+    }
+
+    pub fn ceiling(&self) -> Ceiling {
+        let mut policy = self.policy.clone();
+        policy.read.extend(self.layout.ambient());
+        Ceiling::jail(self.holder(), policy)
+    }
+
+    /// Whether `path` is the host's own for this jail, which is so only under `full`.
+    pub fn sees_the_hosts(&self, path: &Path) -> bool {
+        self.policy.mode == Mode::Full
+            && !self.layout.roots.iter().any(|root| path.starts_with(&root.path))
+    }
 }
 
 impl Local {
     /// The id of the jail that asks, which sees only its descendants. `None` sees every run.
     pub fn viewer(&self) -> Option<&str> {
-        None
+        self.enclosure.as_ref().map(|jail| jail.node.id())
+    }
+
+    /// The policy that `request` would get.
+    pub fn preview(&self, request: &Request) -> Result<Policy> {
+        let mut request = request.clone();
+        codex::Preparation::new(self, &mut request)?;
+        Ok(admission::admit(self, &request)?.policy)
     }
 
     /// Opens a resolved, absolute path as the caller sees it, following no symlink. For a jail,
     /// that is through its own mounts, so writes beneath it land in that jail's scratch.
-    pub fn open_folder(&self, path: &Path) -> std::io::Result<OwnedFd> {
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+    pub fn open_folder(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.open(path, OFlags::DIRECTORY, ResolveFlags::NO_SYMLINKS)
     }
 
-    pub fn start(&self, _request: Request, _stdio: Stdio) -> Result<Running> {
-        Err(crate::Error::new(crate::ErrorKind::Failed, "not built yet"))
+    /// Opens a regular file for reading, as the caller sees it.
+    pub fn open_file(&self, path: &Path) -> io::Result<File> {
+        let file = File::from(self.open(
+            path,
+            OFlags::NONBLOCK | OFlags::NOCTTY,
+            ResolveFlags::NO_MAGICLINKS,
+        )?);
+        if file.metadata()?.is_file() {
+            Ok(file)
+        } else {
+            Err(io::Error::other("it is not a regular file"))
+        }
+    }
+
+    /// An absolute path with its symlinks resolved as the caller sees them.
+    pub fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
+        let opened = self.open(path, OFlags::PATH, ResolveFlags::NO_MAGICLINKS)?;
+        std::fs::read_link(format!("/proc/self/fd/{}", opened.as_raw_fd()))
+    }
+
+    fn open(&self, path: &Path, flags: OFlags, how: ResolveFlags) -> io::Result<OwnedFd> {
+        let (flags, mode) = (flags | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let Some(jail) = &self.enclosure else { return Ok(openat2(CWD, path, flags, mode, how)?) };
+        // A rename anywhere on the host makes the kernel unsure of `..`, and ask for another try.
+        let tries = std::iter::repeat_with(|| {
+            openat2(&jail.root, path, flags, mode, how | ResolveFlags::IN_ROOT)
+        });
+        Ok(tries
+            .take(64)
+            .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
+            .unwrap_or(Err(Errno::AGAIN))?)
     }
 }

@@ -1,37 +1,87 @@
 //! The one API that joins plan, jail, store, changes and network.
 
+mod host_errors;
 mod local;
 mod operation;
 mod request;
 mod running;
+mod start;
+mod supply;
 
-pub(crate) use local::Local;
+pub(crate) use local::{Enclosure, Local};
 pub(crate) use operation::{Operation, Served, serve};
 pub use request::{Request, Stdio};
+pub(crate) use running::Order;
 pub use running::{Control, Progress, Running};
+pub(crate) use supply::Supply;
 
 use std::io::Write;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
+use serde::{Deserialize, Serialize};
+use subjail_policy::Policy;
+
+use crate::error::Context;
 use crate::host::Host;
-use crate::{Report, Result};
+use crate::supervise::lock;
+use crate::{Report, Result, delegation};
+
+pub(crate) const OPERATIONS: &[Served] = &[serve::<Preview>()];
+
+/// Set by the command line, which is the `subjail` binary itself.
+static OWN_SUPPLY: Mutex<Option<Option<subjail_shim::Blank>>> = Mutex::new(None);
 
 /// Starts jails, and reviews and applies what they changed.
 ///
 /// Inside a jail it asks that jail's own launcher, so the same code works at any depth. Clones are
-/// cheap and share everything. Its methods block.
+/// cheap and share everything. Its methods block. Its jails end when the process does.
 #[derive(Clone)]
-pub struct Launcher(Local);
+pub struct Launcher(Side);
+
+#[derive(Clone)]
+enum Side {
+    Local(Local),
+    Nested,
+}
 
 impl Launcher {
-    /// A launcher for this user, with the store that the environment names.
+    /// A launcher for this user, with the store that the environment names. It starts jails with
+    /// the `subjail` binary on `PATH`, which must be of this library's version.
     pub fn new() -> Result<Self> {
-        Ok(Self(Local { host: Arc::new(Host::discover()?) }))
+        let own = lock(&OWN_SUPPLY).as_mut().map(|forked| Supply::of_this_binary(forked.take()));
+        Self::with_supply(own.unwrap_or_default())
+    }
+
+    /// As [`new`](Self::new), with the `subjail` binary at `binary`.
+    pub fn with_binary(binary: &Path) -> Result<Self> {
+        let binary =
+            binary.canonicalize().cannot_with(|| format!("find `{}`", binary.display()))?;
+        Self::with_supply(Supply::of_binary(binary))
+    }
+
+    fn with_supply(supply: Supply) -> Result<Self> {
+        if delegation::is_in_a_jail() {
+            return Ok(Self(Side::Nested));
+        }
+        Ok(Self(Side::Local(Local { host: Arc::new(Host::discover(supply)?), enclosure: None })))
+    }
+
+    /// Declares this process the `subjail` binary. With `will_launch`, it forks a jail right away,
+    /// whose namespaces are then made while the request is still being read.
+    pub(crate) fn adopt_process(will_launch: bool) {
+        // A failure shows again, and is explained, when the launch asks for its jail.
+        let fork = || subjail_shim::Blank::fork(true).ok();
+        let forked = (will_launch && !delegation::is_in_a_jail()).then(fork).flatten();
+        *lock(&OWN_SUPPLY) = Some(forked);
     }
 
     /// Admits `request`, builds its jail and starts its command.
     pub fn start(&self, request: Request, stdio: Stdio) -> Result<Running> {
-        self.0.start(request, stdio)
+        match &self.0 {
+            Side::Local(local) => local.start(request, stdio, &|| true),
+            Side::Nested => delegation::start(request, stdio),
+        }
     }
 
     /// Starts `request` and waits for its end.
@@ -39,9 +89,14 @@ impl Launcher {
         self.start(request, stdio)?.wait()
     }
 
+    /// The policy that `request` would get, or why it would be refused. Nothing is started.
+    pub fn preview(&self, request: &Request) -> Result<Policy> {
+        self.perform(Preview(request.clone()), &mut std::io::sink())
+    }
+
     /// Whether this process is itself in a jail.
     pub fn is_nested(&self) -> bool {
-        false
+        matches!(self.0, Side::Nested)
     }
 
     /// Carries out `operation` where the store is.
@@ -50,6 +105,21 @@ impl Launcher {
         operation: O,
         out: &mut dyn Write,
     ) -> Result<O::Reply> {
-        operation.perform(&self.0, out)
+        match &self.0 {
+            Side::Local(local) => operation.perform(local, out),
+            Side::Nested => delegation::perform(&operation, out),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Preview(Request);
+
+impl Operation for Preview {
+    const NAME: &'static str = "preview";
+    type Reply = Policy;
+
+    fn perform(self, local: &Local, _: &mut dyn Write) -> Result<Policy> {
+        local.preview(&self.0)
     }
 }

@@ -52,6 +52,10 @@ impl Request {
             environment: std::env::vars_os().collect(),
         })
     }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
+        self.environment.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &**value)
+    }
 }
 
 /// Where a jail's standard streams lead. `None` is `/dev/null`.

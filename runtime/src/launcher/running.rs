@@ -64,10 +64,12 @@ impl Drop for Running {
 #[derive(Clone)]
 pub struct Control(pub(crate) Arc<dyn Fn(Order) + Send + Sync>);
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Order {
     Signal(i32),
     Stop,
+    Conclude { failure: Option<String> },
+    Log(String),
 }
 
 impl Control {
@@ -79,5 +81,16 @@ impl Control {
     /// Ends the run and its descendants now, with the outcome `cancelled`. Its changes are kept.
     pub fn stop(&self) {
         (self.0)(Order::Stop);
+    }
+
+    /// Ends a command that is a server, once its work is over: as if it had exited with 0, or with
+    /// 1 and `failure` as the report's `error`.
+    pub fn conclude(&self, failure: Option<String>) {
+        (self.0)(Order::Conclude { failure });
+    }
+
+    /// Adds `text` to what `subjail logs` prints for the run.
+    pub fn log(&self, text: String) {
+        (self.0)(Order::Log(text));
     }
 }

@@ -67,8 +67,8 @@ impl Root {
                 self.attach(passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
             }
             Step::Overlay(wanted) => overlay::mount(places, wanted, index),
-            Step::Protect(at) => match places.find(at)? {
-                Some(found) => self.attach(&clone_tree(&found, Access::ReadOnly)?, at),
+            Step::Shadow { from, at } => match places.find(at)? {
+                Some(_) => self.attach(&clone_tree(&places.open(from)?, Access::ReadOnly)?, at),
                 None => Ok(()),
             },
             Step::Cover(at) => places.find(at)?.map_or(Ok(()), |found| self.cover(&found, at)),
@@ -164,7 +164,7 @@ fn describe(step: &Step) -> (Stage, &'static str, &Place) {
         Step::Overlay(overlay) => {
             (Stage::Overlay, "mount an overlay on", overlay.lower.last().unwrap_or(&overlay.to))
         }
-        Step::Protect(at) => (Stage::Mounts, "protect", at),
+        Step::Shadow { at, .. } => (Stage::Mounts, "mount over", at),
         Step::Cover(at) => (Stage::Mounts, "hide", at),
         Step::Proc { to, .. } => (Stage::Proc, "mount a fresh", to),
     }

@@ -1,0 +1,186 @@
+//! Which paths a jail does not see: those asked for, by name or by pattern, and the default ones.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use rustix::fs::{Dir, FileType};
+use subjail_policy::{Mode, PathSet, Policy};
+
+use super::workspace::Resolver;
+use crate::launcher::Local;
+use crate::plan::credentials;
+use crate::repository::Repository;
+use crate::{Error, Result};
+
+/// Each costs an entry in a mask layer, at every launch.
+const MAX_MATCHES: usize = 100_000;
+/// Checked before the index, which is then not read for the usual case.
+const TEMPLATE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
+
+fn is_pattern(entry: &str) -> bool {
+    entry.starts_with('!') || entry.contains(['*', '?', '['])
+}
+
+/// The paths that `--hide` entries stand for. Only a pattern makes it walk `top`.
+pub(super) fn expand(caller: &Resolver, top: &Path, entries: &[String]) -> Result<PathSet> {
+    let exists = |entry: &str| caller.local.resolve(&caller.absolute(entry.as_ref())).is_ok();
+    let (patterns, paths): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| is_pattern(entry) && !exists(entry));
+    let mut hidden: PathSet = caller.restricted(&paths).collect();
+    if !patterns.is_empty() {
+        hidden.extend(caller.restricted(&matches(
+            caller.local,
+            top,
+            &compile(caller, top, &patterns)?,
+        )?));
+    }
+    Ok(hidden)
+}
+
+/// A line for each `--hide` path that is not there, since a misspelt one hides nothing.
+pub(super) fn unmatched(caller: &Resolver, entries: &[String]) -> Vec<String> {
+    let is_missing = |entry: &&String| {
+        !is_pattern(entry) && caller.local.resolve(&caller.absolute(entry.as_ref())).is_err()
+    };
+    let notice =
+        |entry| format!("`--hide {entry}` names nothing; `'**/{entry}'` would match at any depth");
+    entries.iter().filter(is_missing).map(notice).collect()
+}
+
+fn compile(caller: &Resolver, top: &Path, patterns: &[&String]) -> Result<Gitignore> {
+    let bad = |cause: String| {
+        Error::bad_input(cause, "write it as in a .gitignore at the top of the workspace")
+    };
+    let mut builder = GitignoreBuilder::new(top);
+    for pattern in patterns {
+        let line = match caller.absolute(pattern.as_ref()).strip_prefix(top) {
+            Ok(inside) if pattern.starts_with(['/', '~']) || pattern.starts_with("./") => {
+                format!("/{}", inside.display())
+            }
+            _ if pattern.starts_with('~') || pattern.starts_with("../") => {
+                return Err(bad(format!("the pattern `{pattern}` reaches outside the workspace")));
+            }
+            _ => pattern.to_string(),
+        };
+        builder
+            .add_line(None, &line)
+            .map_err(|cause| bad(format!("`--hide {pattern}`: {cause}")))?;
+    }
+    builder.build().map_err(|cause| bad(cause.to_string()))
+}
+
+fn matches(local: &Local, top: &Path, patterns: &Gitignore) -> Result<Vec<PathBuf>> {
+    let (mut found, mut folders) = (Vec::new(), vec![top.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        // What cannot be listed cannot be searched, yet a child could open names that it guesses.
+        let Some(entries) = list(local, &folder) else {
+            found.push(folder);
+            continue;
+        };
+        for (path, kind) in entries {
+            if patterns.matched(&path, kind.is_dir()).is_ignore() {
+                found.push(path);
+            } else if kind.is_dir() && !path.ends_with(".git") {
+                folders.push(path);
+            }
+        }
+        if found.len() > MAX_MATCHES {
+            return Err(Error::bad_input(
+                format!("the `--hide` patterns match more than {MAX_MATCHES} paths"),
+                "hide whole folders in place of the files in them",
+            ));
+        }
+    }
+    Ok(found)
+}
+
+fn list(local: &Local, folder: &Path) -> Option<Vec<(PathBuf, FileType)>> {
+    let mut entries = Vec::new();
+    for entry in Dir::new(local.open_folder(folder).ok()?).ok()? {
+        let entry = entry.ok()?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name != "." && name != ".." {
+            let path = folder.join(name);
+            let is_folder = || local.open_folder(&path).is_ok();
+            let kind = match entry.file_type() {
+                FileType::Unknown if is_folder() => FileType::Directory,
+                kind => kind,
+            };
+            entries.push((path, kind));
+        }
+    }
+    Some(entries)
+}
+
+/// Hides the store, credentials and untracked `.env` files, except those that `--read` names.
+/// Returns the git configuration files that the jail sees without their credentials.
+pub(super) fn add_defaults(
+    local: &Local,
+    repository: Option<&Repository>,
+    named: &[PathBuf],
+    policy: &mut Policy,
+    notices: &mut Vec<String>,
+) -> Vec<(PathBuf, Vec<u8>)> {
+    if let Some(jail) = &local.enclosure
+        && jail.policy.mode < Mode::Full
+    {
+        // The parent's are inherited, and what it made itself is no secret of the user's.
+        return jail.layout.redacted.clone();
+    }
+    if policy.mode == Mode::Full {
+        return Vec::new();
+    }
+    let mut shown = policy.readable();
+    shown.extend(repository.map(|repository| &repository.top));
+    let is_named = |path: &Path| named.iter().any(|named| named == path);
+    let exposes = |secret: &PathBuf| {
+        shown.covers(secret)
+            && !policy.workspace.starts_with(secret)
+            && !named.iter().any(|named| named.starts_with(secret))
+    };
+    let secrets: Vec<_> =
+        credentials::known(&local.host).filter(exposes).filter(|path| path.exists()).collect();
+    let store = local.host.store.root();
+    policy
+        .hide
+        .extend(secrets.iter().map(PathBuf::as_path).chain(shown.covers(store).then_some(store)));
+
+    let mut tops = vec![&policy.workspace];
+    tops.extend(
+        repository.map(|repository| &repository.top).filter(|&top| *top != policy.workspace),
+    );
+    let is_tracked = |path: &Path| repository.is_some_and(|repository| repository.tracks(path));
+    let mut dotenvs: Vec<_> = tops.into_iter().flat_map(|top| dotenv_files(local, top)).collect();
+    dotenvs.retain(|path| {
+        !local.resolve(path).is_ok_and(|real| is_named(&real))
+            && !is_tracked(path)
+            && !policy.hide.covers(path)
+    });
+    let mut redacted = repository.map(Repository::redacted_configs).unwrap_or_default();
+    redacted.retain(|(path, _)| !is_named(path));
+
+    let brief =
+        |path: &Path| path.strip_prefix(&policy.workspace).unwrap_or(path).display().to_string();
+    notices.extend(
+        dotenvs.iter().map(|path| format!("`{0}` is hidden; `--read {0}` shows it", brief(path))),
+    );
+    notices.extend(redacted.iter().map(|(path, _)| {
+        format!("credentials in `{0}` are hidden; `--read {0}` shows them", brief(path))
+    }));
+    policy.hide.extend(dotenvs);
+    redacted
+}
+
+/// A folder named `.env` is a Python environment, and stays.
+fn dotenv_files(local: &Local, top: &Path) -> Vec<PathBuf> {
+    let is_dotenv = |name: &str| {
+        name == ".env"
+            || name.starts_with(".env.")
+                && !TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+    };
+    let entries = list(local, top).unwrap_or_default().into_iter();
+    let files = entries.filter(|(_, kind)| !kind.is_dir()).map(|(path, _)| path);
+    files.filter(|path| path.file_name().and_then(OsStr::to_str).is_some_and(is_dotenv)).collect()
+}

@@ -1,0 +1,85 @@
+//! The side that runs inside a jail. Nothing here is trusted.
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc};
+
+use subjail_shim::Channel;
+
+use super::{Answer, Ask, receive, send};
+use crate::error::Context;
+use crate::launcher::Operation;
+use crate::supervise::{lock, spawn};
+use crate::{Control, Error, ErrorKind, Progress, Request, Result, Running, Stdio};
+
+pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
+    let streams = [&stdio.stdin, &stdio.stdout, &stdio.stderr];
+    let descriptors: Vec<_> = streams.into_iter().flatten().map(AsFd::as_fd).collect();
+    let start = Ask::Start {
+        request: Box::new(request),
+        present: streams.map(Option::is_some),
+        log: stdio.log,
+    };
+    let channel = Arc::new(ask(&start, &descriptors)?);
+    drop(stdio);
+    let (Answer::Started { id }, mut terminal) = hear(&channel)? else { return Err(confused()) };
+
+    let (news, progress) = mpsc::channel();
+    let orders = Mutex::new(Arc::downgrade(&channel));
+    spawn(move || {
+        let mut is_going = true;
+        while is_going {
+            let heard = hear(&channel).and_then(|(answer, _)| match answer {
+                Answer::Progress(progress) => Ok(progress),
+                _ => Err(confused()),
+            });
+            is_going = matches!(heard, Ok(Progress::Suspended));
+            let _ = news.send(heard);
+        }
+    })?;
+    let control = Control(Arc::new(move |order| {
+        let one_at_a_time = lock(&orders);
+        one_at_a_time.upgrade().map(|channel| send(&channel, &order, &[]));
+    }));
+    Ok(Running { id, control, progress, terminal: terminal.pop() })
+}
+
+pub(crate) fn perform<O: Operation>(operation: &O, out: &mut dyn Write) -> Result<O::Reply> {
+    let arguments = serde_json::to_value(operation).cannot("write the request")?;
+    let channel = ask(&Ask::Perform { operation: O::NAME.into(), arguments }, &[])?;
+    loop {
+        match hear(&channel)?.0 {
+            Answer::Reply(reply) => {
+                return serde_json::from_value(reply).cannot("read the launcher's reply");
+            }
+            Answer::Output => {
+                let (bytes, _) =
+                    channel.receive_bytes(usize::MAX).cannot("hear from the launcher")?;
+                out.write_all(&bytes).and_then(|()| out.flush()).cannot("write the output")?;
+            }
+            _ => return Err(confused()),
+        }
+    }
+}
+
+fn ask(ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
+    let channel = Channel::from(
+        UnixStream::connect(crate::plan::SOCKET).cannot("reach this jail's launcher")?,
+    );
+    let body = serde_json::to_vec(ask).cannot("write the request")?;
+    // If the launcher refused it part way, its answer says why.
+    let _ = channel.send_bytes(&body, descriptors);
+    Ok(channel)
+}
+
+fn hear(channel: &Channel) -> Result<(Answer, Vec<OwnedFd>)> {
+    let (answer, descriptors): (Result<Answer>, _) =
+        receive(channel, usize::MAX).cannot("hear from the launcher")?;
+    Ok((answer?, descriptors))
+}
+
+fn confused() -> Error {
+    Error::new(ErrorKind::Failed, "the launcher's answer does not fit the request")
+        .hint("use the launcher's own binary, `/.subjail/bin/subjail`")
+}

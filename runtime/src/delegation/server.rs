@@ -1,0 +1,160 @@
+//! The launcher's side of one jail's socket. Whatever arrives is that jail's, whatever it claims.
+
+use std::io::{self, BufWriter, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use serde_json::Value;
+use subjail_shim::Channel;
+
+use super::{Answer, Ask, answer, receive, send};
+use crate::launcher::{self, Local};
+use crate::supervise::spawn;
+use crate::{Error, Progress, Request, Result, Running, Stdio, codex, review};
+
+/// Room for a command line and an environment of the kernel's largest size, in JSON.
+const MAX_REQUEST_BYTES: usize = 16 << 20;
+const MAX_ORDER_BYTES: usize = 1 << 20;
+/// Launches that wait for a place count too.
+const MAX_CONNECTIONS: usize = 256;
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+
+pub(crate) struct Server {
+    listener: UnixListener,
+    local: Local,
+    connections: Vec<(Arc<Channel>, JoinHandle<()>)>,
+}
+
+impl Server {
+    /// `local` acts for the jail that can reach `listener`.
+    pub fn new(listener: UnixListener, local: Local) -> Self {
+        let _ = listener.set_nonblocking(true);
+        Self { listener, local, connections: Vec::new() }
+    }
+
+    pub fn accept(&mut self) {
+        let Ok((socket, _)) = self.listener.accept() else { return };
+        let channel = Arc::new(Channel::from(socket));
+        self.connections.retain(|(_, thread)| !thread.is_finished());
+        if self.connections.len() >= MAX_CONNECTIONS {
+            let busy = format!("this jail has {MAX_CONNECTIONS} requests open, which is the limit");
+            let _ = answer(&channel, Err(Error::refused(busy, "wait for some to end")));
+            return;
+        }
+        let (local, theirs) = (self.local.clone(), channel.clone());
+        let thread = spawn(move || {
+            if let Err(error) = serve(&local, &theirs) {
+                let _ = answer(&theirs, Err(error));
+            }
+            let _ = theirs.socket().shutdown(Shutdown::Both);
+        });
+        self.connections.extend(thread.map(|thread| (channel, thread)));
+    }
+
+    /// Hangs up, calls `end_children`, and waits for the requests in hand: an apply that is writing
+    /// into the jail's scratch must finish before that scratch is frozen.
+    pub fn close(&mut self, end_children: impl FnOnce()) {
+        for (channel, _) in &self.connections {
+            let _ = channel.socket().shutdown(Shutdown::Both);
+        }
+        // Requests that nobody has accepted may carry the jail's own pipes, and hold them open.
+        while self.listener.accept().is_ok() {}
+        end_children();
+        self.connections.drain(..).for_each(|(_, thread)| drop(thread.join()));
+    }
+}
+
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+fn serve(local: &Local, channel: &Arc<Channel>) -> Result<()> {
+    let _ = channel.socket().set_read_timeout(Some(REQUEST_TIME));
+    let (ask, descriptors) = receive(channel, MAX_REQUEST_BYTES).map_err(|cause| {
+        Error::bad_input(
+            format!("cannot read the request: {cause}"),
+            "send it with `/.subjail/bin/subjail`, or make it smaller",
+        )
+    })?;
+    let _ = channel.socket().set_read_timeout(None);
+    match ask {
+        Ask::Start { request, present, log } => {
+            launch(local, channel, *request, streams(descriptors, present, log))
+        }
+        Ask::Perform { operation, arguments } => {
+            drop(descriptors);
+            let _ =
+                answer(channel, perform(local, channel, &operation, arguments).map(Answer::Reply));
+            Ok(())
+        }
+    }
+}
+
+fn streams(descriptors: Vec<OwnedFd>, present: [bool; 3], log: bool) -> Stdio {
+    let mut descriptors = descriptors.into_iter();
+    let [stdin, stdout, stderr] =
+        present.map(|is_present| is_present.then(|| descriptors.next()).flatten());
+    Stdio { stdin, stdout, stderr, log }
+}
+
+fn launch(local: &Local, channel: &Arc<Channel>, request: Request, stdio: Stdio) -> Result<()> {
+    let is_connected =
+        || poll(&mut [PollFd::new(channel, PollFlags::RDHUP)], Some(&Default::default())) == Ok(0);
+    let mut running = local.start(request, stdio, &is_connected)?;
+    let terminal = running.take_terminal();
+    let started = Ok::<_, Error>(Answer::Started { id: running.id().to_owned() });
+    let _ = send(channel, &started, terminal.as_ref().map(AsFd::as_fd).as_slice());
+    drop(terminal);
+
+    let (control, orders) = (running.control(), channel.clone());
+    spawn(move || {
+        while let Ok((order, _)) = receive(&orders, MAX_ORDER_BYTES) {
+            (control.0)(order);
+        }
+        control.stop();
+    })?;
+    forward_progress(running, channel)
+}
+
+fn forward_progress(mut running: Running, channel: &Channel) -> Result<()> {
+    loop {
+        let progress = running.progress()?;
+        let has_ended = matches!(progress, Progress::Ended(_));
+        let _ = answer(channel, Ok(Answer::Progress(progress)));
+        if has_ended {
+            return Ok(());
+        }
+    }
+}
+
+fn perform(local: &Local, channel: &Channel, name: &str, arguments: Value) -> Result<Value> {
+    let mut served =
+        [launcher::OPERATIONS, review::OPERATIONS, codex::OPERATIONS].into_iter().flatten();
+    let operation = served.find(|served| served.name == name).ok_or_else(|| {
+        Error::bad_input(
+            format!("the launcher has no operation `{name}`"),
+            "use `/.subjail/bin/subjail`",
+        )
+    })?;
+    (operation.perform)(arguments, local, &mut BufWriter::with_capacity(64 << 10, Output(channel)))
+}
+
+struct Output<'a>(&'a Channel);
+
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        answer(self.0, Ok(Answer::Output))?;
+        self.0.send_bytes(bytes, &[]).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes the command, and everything on the caller's `PATH`, work in the jail.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::toolchains::Finder;
+
+/// What stands beside an installed `bin` folder, and its programs need.
+const PREFIX_PARTS: &[&str] = &[
+    "lib",
+    "lib64",
+    "libexec",
+    "include",
+    "share",
+    "pyvenv.cfg",
+    "conda-meta",
+    "ssl",
+    "conf",
+    "jmods",
+    "pkg",
+    "Cellar",
+    "opt",
+    "Homebrew",
+];
+
+pub(super) fn add(finder: &mut Finder) {
+    let path = finder.request.variable("PATH").unwrap_or_default();
+    let mut folders: Vec<_> =
+        std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect();
+    folders.sort();
+    folders.dedup();
+    for folder in folders {
+        let Some(real) = finder.follow(&folder).filter(|real| !finder.is_visible(real)) else {
+            continue;
+        };
+        if !add_folder(finder, &real) {
+            continue;
+        }
+        let entries = real.read_dir().into_iter().flatten().flatten();
+        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            add_program(finder, &link.path());
+        }
+    }
+    let named = finder
+        .request
+        .command
+        .first()
+        .map(Path::new)
+        .filter(|program| program.components().count() > 1);
+    if let Some(program) = named {
+        add_program(finder, &finder.request.cwd.join(program));
+    }
+}
+
+/// Shows a folder of programs, with the installation around it. Returns whether it could.
+fn add_folder(finder: &mut Finder, folder: &Path) -> bool {
+    if !folder.is_dir() || !finder.is_fit(folder) {
+        return false;
+    }
+    finder.show(folder);
+    // Beside the `bin` of a checkout stands source code, which is none of the jail's business.
+    let is_installation = |prefix: &&Path| finder.is_fit(prefix) && !prefix.join(".git").exists();
+    if let Some(prefix) =
+        folder.parent().filter(|_| folder.ends_with("bin")).filter(is_installation)
+    {
+        for part in PREFIX_PARTS.iter().map(|part| prefix.join(part)).filter(|part| part.exists()) {
+            finder.show(&part);
+        }
+    }
+    true
+}
+
+fn add_program(finder: &mut Finder, program: &Path) {
+    let is_program = |real: &PathBuf| {
+        real.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    let Some(real) =
+        finder.follow(program).filter(|real| !finder.is_visible(real)).filter(is_program)
+    else {
+        return;
+    };
+    match (real.ancestors().filter(|folder| folder.ends_with("node_modules")).last(), real.parent())
+    {
+        (Some(packages), _) => finder.show(packages),
+        (None, Some(folder)) if folder.ends_with("bin") && add_folder(finder, folder) => {}
+        _ => finder.show(&real),
+    }
+}

@@ -1,0 +1,184 @@
+//! What a jail sees of the user's files besides the granted folders: toolchains, caches and
+//! settings. Only the user's own launch decides this; nested jails get the same.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use subjail_policy::PathSet;
+
+use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
+use super::{credentials, git_identity, programs, system};
+use crate::host::Host;
+use crate::{Request, text};
+
+/// As in the kernel.
+const MAX_LINKS: usize = 40;
+
+#[derive(Default)]
+pub(crate) struct Toolchains {
+    /// Empty, writable folders of the jail's own.
+    pub private: PathSet,
+    /// Folders that show through, with writes thrown away.
+    pub folders: PathSet,
+    /// Single files, read-only.
+    pub files: PathSet,
+    /// Symlinks on the way to all these, and their targets.
+    pub links: BTreeMap<PathBuf, OsString>,
+    pub settings: BTreeMap<PathBuf, Vec<u8>>,
+    /// Credentials inside `folders`.
+    pub secrets: Vec<PathBuf>,
+}
+
+/// Gathers [`Toolchains`].
+pub(super) struct Finder<'a> {
+    pub host: &'a Host,
+    pub request: &'a Request,
+    /// The workspace and the like. A symlink in them may be anyone's, so none is followed.
+    granted: &'a PathSet,
+    found: Toolchains,
+}
+
+impl Toolchains {
+    /// `spellings` are paths to granted folders that must work in the jail as written.
+    pub fn find(host: &Host, request: &Request, granted: &PathSet, spellings: &[PathBuf]) -> Self {
+        let mut finder = Finder { host, request, granted, found: Self::default() };
+        finder.found.private.insert(host.home.clone());
+        let named_home = finder.variable("HOME").filter(|home| *home != host.home);
+        for spelling in spellings.iter().chain(&named_home) {
+            finder.follow(spelling);
+        }
+        finder.add_known_homes();
+        git_identity::add(&mut finder);
+        for name in INSTALL_VARIABLES.iter().chain(CERTIFICATE_VARIABLES) {
+            finder.variable(name).map(|path| finder.show(&path));
+        }
+        programs::add(&mut finder);
+        finder.finish()
+    }
+}
+
+impl Finder<'_> {
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
+        self.request.variable(name).map(PathBuf::from).filter(|path| path.is_absolute())
+    }
+
+    fn add_known_homes(&mut self) {
+        for known in KNOWN_HOMES {
+            let moved = self.variable(known.variable);
+            let named = moved.clone().unwrap_or_else(|| self.host.home.join(known.default));
+            let Some(folder) = named.exists().then(|| self.follow(&named)).flatten() else {
+                self.found
+                    .private
+                    .extend(moved.filter(|moved| self.is_fit(moved) && !system::covers(moved)));
+                continue;
+            };
+            if self.is_fit(&folder) && known.shown != ["."] {
+                self.found.private.insert(folder.clone());
+            }
+            for part in
+                known.shown.iter().map(|part| folder.join(part)).filter(|part| part.exists())
+            {
+                self.show_cache(&part);
+            }
+            for file in known.settings.iter().map(|file| folder.join(file)) {
+                if let Some(text) = self.read_settings(&file) {
+                    self.put_settings(file, credentials::redact(&text).into_bytes());
+                }
+            }
+        }
+    }
+
+    pub fn read_settings(&self, file: &Path) -> Option<String> {
+        file.is_file().then(|| text::read_file(file).ok()).flatten()
+    }
+
+    /// The copy takes the file's own place, even if that is a symlink on the host.
+    pub fn put_settings(&mut self, file: PathBuf, content: Vec<u8>) {
+        let folder = file.parent().and_then(|folder| self.follow(folder));
+        if let (Some(folder), Some(name)) = (folder, file.file_name()) {
+            self.found.settings.insert(folder.join(name), content);
+        }
+    }
+
+    /// Shows a file or a folder, unless the jail has it anyway.
+    pub fn show(&mut self, path: &Path) {
+        match self.follow(path).filter(|real| !self.is_visible(real) && self.is_fit(real)) {
+            Some(real) if real.is_dir() => self.found.folders.insert(real),
+            Some(real) if real.is_file() => self.found.files.insert(real),
+            _ => {}
+        }
+    }
+
+    /// A cache must be writable, so it gets an overlay even inside a system folder.
+    fn show_cache(&mut self, path: &Path) {
+        let real =
+            self.follow(path).filter(|real| self.is_fit(real) && !system::is_package_store(real));
+        self.found.folders.extend(real.filter(|real| real.is_dir()));
+    }
+
+    pub fn is_visible(&self, real: &Path) -> bool {
+        system::covers(real) || self.found.folders.covers(real) || self.granted.covers(real)
+    }
+
+    /// Whether `real` is narrow enough to be a toolchain, whatever a variable or a link claims.
+    pub fn is_fit(&self, real: &Path) -> bool {
+        let store = self.host.store.root();
+        let shared = ["/tmp", "/var/tmp", "/run", "/dev/shm", "/usr/local", "/opt", "/etc"];
+        let wide = [".config", ".cache", ".local/share"].map(|folder| self.host.home.join(folder));
+        let contains = |inner: &Path| inner.starts_with(real);
+        !self.granted.covers(real)
+            && !real.starts_with(store)
+            && !["/proc", "/sys", "/dev"].iter().any(|kernels| real.starts_with(kernels))
+            && !contains(&self.host.home)
+            && !shared.iter().any(|folder| contains(folder.as_ref()))
+            && !wide.iter().any(|folder| contains(folder))
+    }
+
+    /// Resolves an absolute path, and notes each symlink on the way for the jail to have too.
+    /// Inside a granted folder it stops, and gives the rest of the path as it is.
+    pub fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        let (mut real, mut rest) = match path.strip_prefix(&self.host.home) {
+            Ok(rest) => (self.host.home.clone(), rest.to_owned()),
+            Err(_) => (PathBuf::from("/"), path.to_owned()),
+        };
+        'restart: for _ in 0..MAX_LINKS {
+            let mut parts = rest.components();
+            while let Some(part) = parts.next() {
+                match part {
+                    Component::Normal(name) => real.push(name),
+                    Component::ParentDir => drop(real.pop()),
+                    Component::RootDir => real = "/".into(),
+                    _ => continue,
+                }
+                if self.granted.covers(&real) {
+                    return Some(real.join(parts.as_path()));
+                }
+                match real.read_link() {
+                    Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
+                    Err(_) => return None,
+                    Ok(target) => {
+                        self.found.links.insert(real.clone(), target.clone().into());
+                        real.pop();
+                        rest = target.join(parts.as_path());
+                        continue 'restart;
+                    }
+                }
+            }
+            return Some(real);
+        }
+        None
+    }
+
+    fn finish(mut self) -> Toolchains {
+        let Toolchains { folders, files, secrets, .. } = &mut self.found;
+        let known: PathSet =
+            credentials::known(self.host).chain([self.host.store.root().to_owned()]).collect();
+        *folders =
+            folders.iter().filter(|folder| !known.iter().any(|secret| secret == *folder)).collect();
+        *files = files.iter().filter(|file| !folders.covers(file)).collect();
+        secrets.extend(known.iter().filter(|secret| folders.covers(secret)).map(Path::to_owned));
+        secrets.extend(folders.iter().flat_map(credentials::inside));
+        self.found
+    }
+}

@@ -1,0 +1,230 @@
+//! The tree of running jails, and what its members share: places, budgets and their end.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use subjail_policy::{Limit, Limits};
+
+use super::inbox::{self, Ending, Inbox, Message, Sender};
+use super::lock;
+use super::watchdog::Sample;
+use crate::error::Context;
+use crate::{Denial, Error, Result, Tokens, net};
+
+/// A report lists no more different denials than this.
+const MAX_DENIALS: usize = 100;
+/// How often a launch that waits for a place checks that its caller is still there.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// One running jail.
+pub(crate) struct Node {
+    identity: OnceLock<(String, PathBuf)>,
+    parent: Option<Arc<Node>>,
+    pub(super) limits: Limits,
+    pub(super) inbox: Sender,
+    /// Shared by the whole tree. Held while a jail joins or leaves, and signalled afterwards.
+    gate: Arc<(Mutex<()>, Condvar)>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    children: Vec<Arc<Node>>,
+    is_closed: bool,
+    /// This jail alone, as last sampled.
+    own: Sample,
+    /// What descendants that have ended leave on the bill.
+    ended_cpu_time: Duration,
+    ended_folders: Vec<PathBuf>,
+    /// These two include every descendant.
+    tokens: Tokens,
+    model_requests: u64,
+    denials: Vec<Denial>,
+}
+
+/// A jail's place in the tree, given up when dropped.
+pub(crate) struct Seat(Arc<Node>);
+
+impl Node {
+    /// Joins the tree below `parent`, waiting for a place under every ancestor's `--max-children`.
+    pub fn seat(
+        parent: Option<&Arc<Node>>,
+        limits: Limits,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<(Seat, Inbox)> {
+        let (sender, inbox) = inbox::new().cannot("create an event descriptor")?;
+        let gate = parent.map(|parent| parent.gate.clone()).unwrap_or_default();
+        let node = Arc::new(Node {
+            identity: OnceLock::new(),
+            parent: parent.cloned(),
+            limits,
+            inbox: sender,
+            gate,
+            state: Mutex::default(),
+        });
+        if let Some(parent) = parent {
+            let (gate, changed) = &*parent.gate;
+            let mut held = lock(gate);
+            loop {
+                if lock(&parent.state).is_closed || !is_wanted() {
+                    return Err(Error::refused("the jail that asked has ended", "start it again"));
+                }
+                if parent.has_room() {
+                    break;
+                }
+                held =
+                    changed.wait_timeout(held, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
+            }
+            lock(&parent.state).children.push(node.clone());
+        }
+        Ok((Seat(node), inbox))
+    }
+
+    /// A jail lends its own place to its first child, so a full tree can always go deeper and no
+    /// ancestor waits for a place that it holds itself.
+    fn has_room(&self) -> bool {
+        let is_under =
+            |node: &Node| node.limits.max_children.is_none_or(|most| node.places_taken() < most);
+        self.children().is_empty() || self.lineage().all(is_under)
+    }
+
+    fn places_taken(&self) -> u64 {
+        self.children().iter().map(|child| child.places_taken().max(1)).sum()
+    }
+
+    pub fn id(&self) -> &str {
+        self.identity.get().map_or("", |(id, _)| id)
+    }
+
+    fn children(&self) -> Vec<Arc<Node>> {
+        lock(&self.state).children.clone()
+    }
+
+    /// This jail, then its parent, and so on up.
+    fn lineage(&self) -> impl Iterator<Item = &Node> {
+        std::iter::successors(Some(self), |node| node.parent.as_deref())
+    }
+
+    /// Takes no more children, ends those that there are, and waits for them.
+    pub(super) fn close(&self) {
+        let (gate, changed) = &*self.gate;
+        let held = lock(gate);
+        lock(&self.state).is_closed = true;
+        changed.notify_all();
+        for child in self.children() {
+            child.inbox.send(Message::End(Ending::Cancelled));
+        }
+        drop(changed.wait_while(held, |()| !self.children().is_empty()));
+    }
+
+    pub(super) fn record(&self, own: Sample) {
+        lock(&self.state).own = own;
+    }
+
+    /// What this jail and its descendants use together.
+    pub(super) fn total(&self) -> Sample {
+        let (mut total, children) = {
+            let state = lock(&self.state);
+            (
+                Sample { cpu_time: state.own.cpu_time + state.ended_cpu_time, ..state.own },
+                state.children.clone(),
+            )
+        };
+        children.iter().for_each(|child| total += child.total());
+        total
+    }
+
+    /// The run folders of descendants that have ended. What they hold still takes up disk.
+    pub(super) fn ended_folders(&self) -> Vec<PathBuf> {
+        lock(&self.state).ended_folders.clone()
+    }
+
+    /// Tokens, model requests and denials.
+    pub(super) fn ledger(&self) -> (Tokens, u64, Vec<Denial>) {
+        let state = lock(&self.state);
+        (state.tokens, state.model_requests, state.denials.clone())
+    }
+
+    fn spent_budget(&self) -> Option<Limit> {
+        let state = lock(&self.state);
+        let spent =
+            [(Limit::MaxTokens, state.tokens.total()), (Limit::MaxTurns, state.model_requests)];
+        let is_gone =
+            |&(limit, used): &(Limit, u64)| self.limits.get(limit).is_some_and(|most| used >= most);
+        spent.into_iter().find(is_gone).map(|(limit, _)| limit)
+    }
+}
+
+impl net::Account for Node {
+    fn deny(&self, denial: Denial) {
+        for node in self.lineage() {
+            let denials = &mut lock(&node.state).denials;
+            if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
+                denials.push(denial.clone());
+            }
+        }
+    }
+
+    fn admit_model_request(&self) -> bool {
+        let _one_at_a_time = lock(&self.gate.0);
+        let lineage: Vec<_> = self.lineage().collect();
+        let highest_spent = lineage
+            .iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, node)| Some((at, node.spent_budget()?)));
+        let Some((holder, limit)) = highest_spent else {
+            lineage.iter().for_each(|node| lock(&node.state).model_requests += 1);
+            return true;
+        };
+        lineage[..=holder]
+            .iter()
+            .for_each(|node| node.inbox.send(Message::End(Ending::Limit(limit))));
+        false
+    }
+
+    fn charge(&self, tokens: Tokens) {
+        self.lineage().for_each(|node| lock(&node.state).tokens += tokens);
+    }
+}
+
+impl Seat {
+    pub fn node(&self) -> Arc<Node> {
+        self.0.clone()
+    }
+
+    pub fn begin(&self, id: &str, folder: &Path) {
+        let _ = self.0.identity.set((id.to_owned(), folder.to_owned()));
+    }
+
+    /// The ids of the enclosing jails, outermost first.
+    pub fn ancestors(&self) -> Vec<String> {
+        let mut ids: Vec<_> = self.0.lineage().skip(1).map(|node| node.id().to_owned()).collect();
+        ids.reverse();
+        ids
+    }
+
+    /// Ends the run with the outcome `error`.
+    pub fn fail(&self, error: Error) {
+        self.0.inbox.send(Message::End(Ending::Failed(error.message)));
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let Some(parent) = &self.0.parent else { return };
+        let (gate, changed) = &*self.0.gate;
+        let cpu_time = self.0.total().cpu_time;
+        let mut folders = self.0.ended_folders();
+        folders.extend(self.0.identity.get().map(|(_, folder)| folder.clone()));
+        folders.retain(|folder| folder.exists());
+
+        let _held = lock(gate);
+        let mut state = lock(&parent.state);
+        state.children.retain(|child| !Arc::ptr_eq(child, &self.0));
+        state.ended_cpu_time += cpu_time;
+        state.ended_folders.extend(folders);
+        changed.notify_all();
+    }
+}
