@@ -15,6 +15,7 @@ pub const TOOLS: &str = "/srv/tools";
 /// Why the tools could not be installed, if so.
 pub const TOOLS_ERROR: &str = "/srv/tools-error";
 pub const RUST: &str = "/srv/rust";
+pub const RUSTUP: &str = "/srv/rustup";
 pub const NODE: &str = "/srv/node";
 /// Made when the body returns, so that a test which never ran cannot pass.
 pub const PASSED: &str = "/srv/outside/passed";

@@ -4,6 +4,7 @@
 
 mod codex;
 mod command;
+mod guard;
 mod host;
 mod isolation;
 mod layout;
@@ -12,6 +13,7 @@ mod processes;
 mod programs;
 mod setup;
 mod terminal;
+mod toolchains;
 mod wait;
 
 pub use codex::MODEL_KEY;

@@ -31,6 +31,9 @@ pub fn provide(scratch: &Path) {
             share(&built.join(name), &bin.join(name));
         }
     }
+    if let Some(rustup) = on_path("rustup") {
+        share(&rustup, &on_disk(scratch, layout::RUSTUP));
+    }
     share(&this_program, &on_disk(scratch, layout::TEST_PROGRAM));
 
     let link = |folder: &Path, name| symlink(folder, on_disk(scratch, name)).unwrap();
@@ -61,9 +64,12 @@ fn share(program: &Path, name: &Path) {
 
 /// Node, if it is a version manager's and so out of the test user's reach.
 fn node() -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .find_map(|folder| folder.join("node").canonicalize().ok())
-        .filter(|node| node.ends_with("bin/node") && !node.starts_with("/usr"))
+    on_path("node").filter(|node| node.ends_with("bin/node") && !node.starts_with("/usr"))
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    env::split_paths(&path).find_map(|folder| folder.join(program).canonicalize().ok())
 }
 
 fn install_tools() -> Result<PathBuf, String> {

@@ -1,0 +1,107 @@
+//! Git works in a jail as it does outside, and the host's repository stays as it was.
+
+use subjail_tests::{TestHost, as_user};
+
+const DAYS_WORK: &str = r#"set -e
+    test -z "$(git status --porcelain)"
+    git switch -q -c topic
+    echo topic > topic.txt; git add -A; git commit -q -m Topic
+    echo draft >> topic.txt; git stash -q
+    git switch -q -
+    echo base > base.txt; git add -A; git commit -q -m Base
+    git rebase -q HEAD topic
+    git stash pop -q
+    git gc -q
+    git log -3 --format='%s by %an'"#;
+
+fn repository(host: &TestHost) {
+    host.write("part/a.txt", "a\n");
+    host.write("README", "read me\n");
+    host.git_init();
+}
+
+#[track_caller]
+fn assert_a_days_work_succeeds(host: &TestHost) {
+    let state = || host.sh("git status --porcelain; git branch -v; git stash list").ok().stdout;
+    let before = state();
+    host.jailed(&[], "git status --porcelain && git log --format=%s").ok().stdout_is("Start\n");
+    let log = "Topic by Tester\nBase by Tester\nStart by Tester\n";
+    host.jailed(&["-w"], DAYS_WORK).ok().stdout_is(log);
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn commit_stash_and_rebase_at_the_top() {
+    as_user(|host| {
+        repository(host);
+        assert_a_days_work_succeeds(host);
+    });
+}
+
+#[test]
+fn commit_stash_and_rebase_in_a_subfolder() {
+    as_user(|host| {
+        repository(host);
+        assert_a_days_work_succeeds(&host.with_workspace("part"));
+    });
+}
+
+#[test]
+fn commit_stash_and_rebase_in_a_linked_worktree() {
+    as_user(|host| {
+        repository(host);
+        host.sh("git worktree add -q ~/linked").ok();
+        assert_a_days_work_succeeds(&host.with_workspace("~/linked"));
+    });
+}
+
+#[test]
+fn commit_stash_and_rebase_in_a_submodule() {
+    as_user(|host| {
+        repository(&host.with_workspace("~/library"));
+        repository(host);
+        host.sh("git -c protocol.file.allow=always submodule add -q ~/library library").ok();
+        assert_a_days_work_succeeds(&host.with_workspace("library"));
+    });
+}
+
+#[test]
+fn hidden_files_leave_no_trace_in_git_or_on_the_host() {
+    as_user(|host| {
+        repository(host);
+        host.write(".env", "KEY=made-up\n");
+        host.write("keys/key", "made-up\n");
+        let before = host.fingerprint(".");
+        let flags = ["-w", "--hide", "keys", "--hide", "absent", "--protect", "also-absent"];
+        let run = host
+            .jailed(&flags, "git add -A; git status --porcelain; echo ready; read line")
+            .spawn();
+        run.wait_for_stdout("ready");
+        assert_eq!(run.stdout(), "ready\n");
+        assert_eq!(host.fingerprint("."), before);
+        run.wait();
+        assert_eq!(host.fingerprint("."), before);
+    });
+}
+
+#[test]
+fn the_users_includes_aliases_and_ignore_rules_apply() {
+    as_user(|host| {
+        repository(host);
+        host.write("~/.config/git/ignore", "*.swp\n");
+        host.write("~/work.gitconfig", "[user]\nemail = work@example.test\n");
+        let more = "[alias]\nst = status --porcelain\n[includeIf \"gitdir:~/project/\"]\npath = work.gitconfig\n";
+        host.write("~/.gitconfig", host.read("~/.gitconfig") + more);
+        host.write("notes.swp", "");
+        host.jailed(&[], "git st && git config user.email").ok().stdout_is("work@example.test\n");
+    });
+}
+
+#[test]
+fn a_user_who_signs_commits_can_commit_without_the_key() {
+    as_user(|host| {
+        repository(host);
+        host.sh("git config --global commit.gpgSign true").ok();
+        host.jailed(&["-w"], "git commit -q --allow-empty -m Unsigned").ok();
+    });
+}
