@@ -4,7 +4,8 @@
 //! PID 1 there: it sets the host up, and reaps. The third has lost its privileges and runs the body.
 
 use std::cell::Cell;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -74,8 +75,7 @@ fn only_this_test() -> [String; 3] {
 fn run_in_namespaces(call: &str) {
     let scratch = Scratch::new();
     programs::provide(&scratch.0);
-    let log_path = scratch.0.join("log");
-    let log = File::create(&log_path).unwrap();
+    let (log_reader, log) = io::pipe().unwrap();
     let mut unshare = Command::new("unshare");
     if !geteuid().is_root() {
         unshare.arg("--map-root-user").env(IN_USER_NAMESPACE, "1");
@@ -92,8 +92,12 @@ fn run_in_namespaces(call: &str) {
         .spawn()
         .expect("the tests need `unshare`, from util-linux");
     let _lifeline = init.stdin.take();
+    drop(unshare);
+    // Through `println`, which the test runner captures.
+    for line in BufReader::new(log_reader).split(b'\n') {
+        println!("{}", String::from_utf8_lossy(&line.unwrap()));
+    }
     let status = init.wait().unwrap();
-    print!("{}", String::from_utf8_lossy(&fs::read(log_path).unwrap()));
     let passed = layout::on_disk(&scratch.0, layout::PASSED);
     assert!(status.success() && passed.exists(), "the test failed ({status}); see its output");
 }

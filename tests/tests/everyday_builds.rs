@@ -75,10 +75,9 @@ fn node_with_nvm_and_a_cached_package() {
              test('toolchain', () => assert.match(process.execPath, /[.]nvm/));
              test('worker', () => once(new (require('worker_threads').Worker)('1', { eval: true }), 'exit'));
              test('server', async () => {
-               const server = require('http').createServer((_, reply) => reply.end('hi')).listen(0);
+               const server = require('http').createServer((_, reply) => reply.end('hi')).listen(0).unref();
                const reply = await fetch(`http://localhost:${server.address().port}`);
                assert.equal(await reply.text(), 'hi');
-               server.close();
                server.closeAllConnections();
              });",
         );
