@@ -93,7 +93,8 @@ impl Output {
     /// The verdict of the last `probe`. A probe that never ran fails the test.
     #[track_caller]
     pub fn probe_result(&self) -> Result<(), Errno> {
-        let verdict = self.stdout.lines().rev().find_map(|line| Some(line.split_once("probe: errno ")?.1));
+        let verdict =
+            self.stdout.lines().rev().find_map(|line| Some(line.split_once("probe: errno ")?.1));
         match verdict.and_then(|number| number.trim().parse().ok()) {
             Some(0) => Ok(()),
             Some(number) => Err(Errno::from_raw(number)),

@@ -1,0 +1,33 @@
+//! Launches from a live launcher: `batch` with a command for each row.
+
+use subjail_tests::{Cmd, TestHost};
+
+use crate::measure::{Bench, peak_memory, print_memory, side, time};
+use crate::{fixtures, peers};
+
+pub fn command_rows(host: &TestHost, rows: usize, parallel: &str) -> Cmd {
+    let (table, output) = (fixtures::table(host, rows), fixtures::new_output(host));
+    host.subjail(["batch", &table, "--out", &output, "-p", parallel, "--", "/bin/true", "{n}"])
+}
+
+pub fn run(bench: &Bench) {
+    let host = &bench.host;
+    fixtures::repository(host, 500);
+    const ROWS: u32 = 200;
+    for parallel in ["1", "4"] {
+        let xargs =
+            host.sh(format!("seq {ROWS} | xargs -n 1 -P {parallel} {} /bin/true", peers::BWRAP));
+        bench.compare(
+            &format!("time per row, {parallel} at once"),
+            5,
+            [
+                side("subjail batch", || time(&command_rows(host, ROWS as usize, parallel)) / ROWS),
+                side("xargs with bubblewrap", || time(&xargs) / ROWS),
+            ],
+        );
+    }
+    let peaks = [1000, 10_000]
+        .map(|rows| bench.scaled(rows))
+        .map(|rows| (format!("{rows} rows"), peak_memory(&command_rows(host, rows, "4"))));
+    print_memory("the launcher's peak memory", peaks.iter().map(|(name, peak)| (&**name, *peak)));
+}

@@ -1,0 +1,62 @@
+//! Each jail, as a command that still needs the program to run in it.
+
+use subjail_tests::{Cmd, TestHost};
+
+pub const BWRAP: &str = "/usr/bin/bwrap --unshare-all --die-with-parent --new-session \
+                         --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run";
+
+pub fn subjail(host: &TestHost, flags: &[&str]) -> Cmd {
+    host.subjail(["run"]).args(flags).arg("--")
+}
+
+pub fn bwrap(host: &TestHost) -> Cmd {
+    let mut words = BWRAP.split(' ');
+    host.command(words.next().unwrap(), words)
+}
+
+/// With an overlay on the workspace, whose upper layer is on disk and empty.
+pub fn bwrap_overlay(host: &TestHost) -> Cmd {
+    let layers = tempfile::tempdir_in(host.path("..")).unwrap().keep();
+    let [upper, work] = ["upper", "work"].map(|name| host.mkdir(layers.join(name)));
+    let workspace = host.workspace();
+    bwrap(host)
+        .arg("--overlay-src")
+        .arg(workspace)
+        .arg("--overlay")
+        .args([&upper, &work, workspace])
+}
+
+pub fn sandlock(host: &TestHost) -> Cmd {
+    sandlock_with(host, &[])
+}
+
+/// With its copy-on-write workspace, whose changes are not committed.
+pub fn sandlock_workdir(host: &TestHost) -> Cmd {
+    let workspace = host.path_str("");
+    sandlock_with(host, &["-w", &workspace, "--workdir", &workspace, "--on-exit", "abort"])
+}
+
+fn sandlock_with(host: &TestHost, flags: &[&str]) -> Cmd {
+    let program = host.tools().join("peers/bin/sandlock");
+    host.command(program, ["run", "-r", "/", "-w", "/dev/null"]).args(flags).arg("--")
+}
+
+/// Codex's own program, without npm's script in front of it.
+pub fn native_codex(host: &TestHost) -> String {
+    let find = "ls \"$0\"/node_modules/@openai/codex-linux-*/vendor/*/bin/codex";
+    host.sh(find).arg(host.tools()).ok().stdout.trim().to_owned()
+}
+
+pub fn codex_sandbox(host: &TestHost, mode: &str) -> Cmd {
+    host.command(native_codex(host), ["sandbox", "--config", &format!("sandbox_mode={mode}"), "--"])
+}
+
+/// Anthropic's sandbox runtime, with no network and these writable paths.
+pub fn srt(host: &TestHost, writable: &[&str]) -> Cmd {
+    let settings = serde_json::json!({
+        "network": {"allowedDomains": [], "deniedDomains": []},
+        "filesystem": {"denyRead": [], "allowWrite": writable, "denyWrite": []},
+    });
+    let file = host.write(format!("../srt-{}.json", writable.len()), settings.to_string());
+    host.command(host.tools().join("node_modules/.bin/srt"), ["--settings"]).arg(file)
+}
