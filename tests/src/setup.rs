@@ -32,12 +32,12 @@ impl Setup {
         umask(Mode::from_bits_truncate(0o022));
         mount_scratch();
         let setup = Self { host: TestHost::new(), user };
-        for (folder, mode) in
-            [("/home", 0o755), ("/root", 0o700), ("/tmp", 0o1777), ("/var/tmp", 0o1777)]
-        {
+        for (folder, mode) in [("/home", 0o755), ("/root", 0o700), ("/var/tmp", 0o1777)] {
             setup.replace_folder(folder);
             setup.chmod(folder, mode);
         }
+        // Codex's own sandbox fails if `/tmp` is a bind mount whose source is out of sight.
+        setup.mount_tmpfs("/tmp", "mode=1777");
         setup.mount_tmpfs("/run", "mode=755");
         setup.mount_tmpfs("/dev/shm", "mode=1777");
         setup.add_account();

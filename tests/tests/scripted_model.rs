@@ -29,6 +29,16 @@ fn commands_and_patches_run_in_both_tool_dialects() {
 }
 
 #[test]
+fn codexs_own_sandbox_works_on_a_tests_host() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.git_init();
+        host.command("codex", ["exec", "-s", "workspace-write", "RUN: echo one > a.txt"]).ok();
+        assert_eq!(host.read("a.txt"), "one\n");
+    });
+}
+
+#[test]
 fn a_held_answer_streams_its_start_and_waits() {
     as_user(|host| {
         let (host, model) = host.with_codex();
