@@ -41,6 +41,10 @@ pub(crate) fn wanted<'a>(
         parent.map(|jail| inherited(jail, policy, &readable, &writable)).unwrap_or_default();
     let carried: PathSet = wanted.iter().map(|root| &root.path).collect();
 
+    if let Some(jail) = parent.filter(|jail| jail.policy.mode < Mode::Full) {
+        check_parent_sees(jail, &readable.intersection(&carried))?;
+    }
+
     let mut staged = PathSet::default();
     if policy.mode.is_writable() {
         staged.extend(policy.write.iter().chain([policy.workspace.as_path()]));
@@ -114,6 +118,16 @@ fn inherited<'a>(
         source: Source::Parent(root),
     };
     needed.map(inherit).collect()
+}
+
+/// The parent may have only part of an overlay, with empty folders of its own above that part.
+fn check_parent_sees(jail: &Enclosure, asked: &PathSet) -> Result<()> {
+    asked.first_outside(&jail.policy.readable()).map_or(Ok(()), |path| {
+        Err(Error::refused(
+            format!("`{}` is outside what {} can see", path.display(), jail.holder()),
+            "name a path inside that jail's workspace, or give it `--read` for this one too",
+        ))
+    })
 }
 
 fn is_in_every_jail(jail: &Enclosure, path: &Path) -> bool {
