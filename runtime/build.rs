@@ -18,14 +18,18 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=SUBJAIL_LINK_DYNAMICALLY");
     let variable = |name| env::var(name).unwrap_or_default();
-    let is_native_glibc = variable("CARGO_CFG_TARGET_ENV") == "gnu" && variable("HOST") == variable("TARGET");
-    let is_chosen = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") || env::var_os("SUBJAIL_LINK_DYNAMICALLY").is_some();
+    let is_native_glibc =
+        variable("CARGO_CFG_TARGET_ENV") == "gnu" && variable("HOST") == variable("TARGET");
+    let is_chosen = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
+        || env::var_os("SUBJAIL_LINK_DYNAMICALLY").is_some();
     if !is_native_glibc || is_chosen {
         return Ok(());
     }
     let folder = PathBuf::from(variable("OUT_DIR"));
     for (library, archives) in STAND_INS {
-        let Some(paths) = archives.iter().map(|archive| locate(archive)).collect::<Option<Vec<_>>>() else {
+        let Some(paths) =
+            archives.iter().map(|archive| locate(archive)).collect::<Option<Vec<_>>>()
+        else {
             println!("cargo::warning=no static C library is installed, so launches will be slower");
             return Ok(());
         };

@@ -33,6 +33,9 @@ pub struct Report {
     /// What the jail hid or narrowed unasked, as lines for a person.
     #[serde(default)]
     pub notices: Vec<String>,
+    /// Whether the run printed a question for the terminal, whose answer must not reach the shell.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub queried_terminal: bool,
     #[serde(flatten)]
     pub work: Work,
 }

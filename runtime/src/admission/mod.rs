@@ -7,7 +7,7 @@ mod workspace;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Policy};
 
@@ -22,6 +22,8 @@ const AGENT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 /// A policy that the lattice has granted, and what else was learnt on the way.
 pub(crate) struct Admitted {
     pub policy: Policy,
+    /// What the jail may change, staged: the policy's paths, and the git folder that serves them.
+    pub writable: PathSet,
     /// The repository around the workspace, if the jail may see it.
     pub repository: Option<Repository>,
     /// Files of the repository, and what the jail sees in their place.
@@ -56,7 +58,8 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
         workspace,
     };
     notices.extend(hidden::unmatched(&caller, &request.options.hide));
-    let project_limits = project::narrow(local, repository.as_ref(), &mut asked, &mut notices)?;
+    let project_limits =
+        project::narrow(local, request, repository.as_ref(), &mut asked, &mut notices)?;
     let redacted =
         hidden::add_defaults(local, repository.as_ref(), &named_reads, &mut asked, &mut notices);
 
@@ -77,7 +80,20 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
 
     let spelt = options.read.iter().chain(&options.write).chain(&options.cd);
     let spellings = spelt.map(|path| caller.absolute(path)).collect();
-    Ok(Admitted { policy, repository, redacted, spellings, variables, notices })
+    let mut writable = policy.writable();
+    if policy.mode.is_writable() && policy.only.is_none() {
+        let git = repository.iter().map(|repository| &repository.common_dir);
+        writable.extend(git.filter(|git| may_commit_to(local, request, git)));
+    }
+    Ok(Admitted { policy, writable, repository, redacted, spellings, variables, notices })
+}
+
+fn may_commit_to(local: &Local, request: &Request, git: &Path) -> bool {
+    request.every_ceiling(|ceiling| ceiling.can_write(git))
+        && local
+            .enclosure
+            .as_ref()
+            .is_none_or(|jail| jail.sees_the_hosts(git) || jail.layout.writable.covers(git))
 }
 
 /// The repository comes with the workspace, unless a ceiling leaves it out.

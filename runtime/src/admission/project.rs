@@ -1,5 +1,8 @@
 //! Narrows a request by the `.subjail.toml` files from the repository's top down to the workspace.
 
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use subjail_policy::{Limits, Mode, Network, PathSet, Policy};
@@ -9,11 +12,12 @@ use super::{hidden, narrowed};
 use crate::launcher::Local;
 use crate::repository::Repository;
 use crate::settings::{PROJECT_FILE, load_project};
-use crate::{Options, Result, Switch};
+use crate::{Options, Request, Result, Switch};
 
 /// Returns the files' limits. Those lower the admitted ones, so that they never raise a default.
 pub(super) fn narrow(
     local: &Local,
+    request: &Request,
     repository: Option<&Repository>,
     policy: &mut Policy,
     notices: &mut Vec<String>,
@@ -23,13 +27,21 @@ pub(super) fn narrow(
     let mut limits = Limits::default();
     for folder in workspace.ancestors().take_while(|folder| folder.starts_with(top)) {
         let path = folder.join(PROJECT_FILE);
-        if let Some(project) = load_project(&path, local.open_file(&path))? {
+        if let Some(project) = load_project(&path, open(local, request, &path))? {
             let mut lowered = |what| notices.push(format!("`{}` {what}", path.display()));
             apply(&Resolver { local, base: folder }, &project, policy, &mut lowered)?;
             limits = limits.min(project.limits());
         }
     }
     Ok(limits)
+}
+
+/// An error quotes the file, so a symlink must not lead to one that the caller may not read.
+fn open(local: &Local, request: &Request, path: &Path) -> io::Result<File> {
+    let file = local.open_file(path)?;
+    let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let is_readable = request.every_ceiling(|ceiling| ceiling.can_read(&real));
+    if is_readable { Ok(file) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
 fn apply(

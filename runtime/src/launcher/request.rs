@@ -53,6 +53,11 @@ impl Request {
         })
     }
 
+    /// Whether `test` holds for each of `ceilings`.
+    pub(crate) fn every_ceiling(&self, test: impl Fn(&Policy) -> bool) -> bool {
+        self.ceilings.iter().all(|(_, ceiling)| test(ceiling))
+    }
+
     pub(crate) fn variable(&self, name: &str) -> Option<&std::ffi::OsStr> {
         self.environment.iter().rev().find(|(key, _)| key == name).map(|(_, value)| &**value)
     }

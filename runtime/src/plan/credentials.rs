@@ -58,6 +58,18 @@ const NAMES: &[&str] = &[
     "id_ed25519",
 ];
 
+/// Where a version manager keeps its installations, and where `npm config set --global` or
+/// `pip config --site` puts a login in each.
+const IN_EACH_VERSION: &[(&str, &str)] = &[
+    ("versions/node", "etc/npmrc"),
+    ("installs/node", "etc/npmrc"),
+    ("installs/nodejs", "etc/npmrc"),
+    ("tools/image/node", "etc/npmrc"),
+    ("node-versions", "installation/etc/npmrc"),
+    ("versions", "pip.conf"),
+    ("installs/python", "pip.conf"),
+];
+
 /// Parts of the name of a setting whose value is a secret.
 const SECRET_SETTINGS: &[&str] = &[
     "token",
@@ -87,12 +99,22 @@ pub(crate) fn is_within_one(host: &Host, folder: &Path) -> bool {
             .any(|top| real(top) == folder)
 }
 
-/// The credential files at the top of `folder`.
-pub(super) fn inside(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| NAMES.iter().any(|name| entry.file_name() == *name))
-        .map(|entry| entry.path())
+/// The credential files at the top of `folder`, and in the versions that it manages.
+pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
+    let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let mut found = Vec::new();
+    for name in list(folder).map(|entry| entry.file_name()) {
+        if NAMES.iter().any(|secret| name == *secret) {
+            found.push(folder.join(&name));
+        }
+        for (versions, file) in
+            IN_EACH_VERSION.iter().filter(|(versions, _)| Path::new(versions).starts_with(&name))
+        {
+            let files = list(&folder.join(versions)).map(|version| version.path().join(file));
+            found.extend(files.filter(|file| file.is_file()));
+        }
+    }
+    found
 }
 
 /// An INI, TOML or YAML text without the lines that set a secret, and without logins in URLs.

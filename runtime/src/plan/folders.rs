@@ -1,6 +1,6 @@
 //! The granted folders: which overlays carry them, and which parts of those the jail gets.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use subjail_policy::{Mode, PathSet, Policy};
 use subjail_shim::{Access, Grant, Place, Step};
@@ -13,32 +13,16 @@ use crate::error::Context;
 use crate::launcher::{Enclosure, Local};
 use crate::{Error, Result};
 
-/// What the jail may change, staged: the policy's paths, and the git folder that serves them.
-pub(super) fn writable(local: &Local, admitted: &Admitted) -> PathSet {
-    let mut writable = admitted.policy.writable();
-    let git = admitted.repository.as_ref().map(|repository| &repository.common_dir);
-    let parent_may = |git: &&PathBuf| {
-        local
-            .enclosure
-            .as_ref()
-            .is_none_or(|jail| jail.sees_the_hosts(git) || jail.layout.writable.covers(git))
-    };
-    if admitted.policy.mode.is_writable() && admitted.policy.only.is_none() {
-        writable.extend(git.filter(parent_may));
-    }
-    writable
-}
-
 /// The overlays for `admitted`, outer ones first, and the single files that it may read.
 pub(crate) fn wanted<'a>(
     local: &'a Local,
     admitted: &Admitted,
 ) -> Result<(Vec<Wanted<'a>>, PathSet)> {
     let policy = &admitted.policy;
-    let (readable, writable) = (policy.readable(), writable(local, admitted));
+    let (readable, writable) = (policy.readable(), &admitted.writable);
     let parent = local.enclosure.as_deref();
     let mut wanted =
-        parent.map(|jail| inherited(jail, policy, &readable, &writable)).unwrap_or_default();
+        parent.map(|jail| inherited(jail, policy, &readable, writable)).unwrap_or_default();
     let carried: PathSet = wanted.iter().map(|root| &root.path).collect();
 
     if let Some(jail) = parent.filter(|jail| jail.policy.mode < Mode::Full) {

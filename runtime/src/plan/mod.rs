@@ -68,14 +68,7 @@ impl Layout {
             )),
         };
         let (repository, redacted) = (admitted.repository.clone(), admitted.redacted.clone());
-        Self {
-            roots,
-            files,
-            writable: folders::writable(local, admitted),
-            repository,
-            redacted,
-            toolchains,
-        }
+        Self { roots, files, writable: admitted.writable.clone(), repository, redacted, toolchains }
     }
 
     /// What the jail can read whatever its policy lists.

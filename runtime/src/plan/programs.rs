@@ -1,5 +1,6 @@
 //! Makes the command, and everything on the caller's `PATH`, work in the jail.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -30,26 +31,35 @@ pub(super) fn add(finder: &mut Finder) {
     folders.sort();
     folders.dedup();
     for folder in folders {
-        let Some(real) = finder.follow(&folder).filter(|real| !finder.is_visible(real)) else {
+        let Some(real) = finder.follow(&folder).filter(|real| !finder.is_given(real)) else {
             continue;
         };
-        if !add_folder(finder, &real) {
-            continue;
-        }
-        let entries = real.read_dir().into_iter().flatten().flatten();
-        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            add_program(finder, &link.path());
+        if finder.is_visible(&real) || add_folder(finder, &real) {
+            link_targets(&real).iter().for_each(|target| add_program(finder, target));
         }
     }
-    let named = finder
-        .request
-        .command
-        .first()
-        .map(Path::new)
-        .filter(|program| program.components().count() > 1);
-    if let Some(program) = named {
-        add_program(finder, &finder.request.cwd.join(program));
+    let request = finder.request;
+    let named =
+        request.command.first().map(Path::new).filter(|program| program.components().count() > 1);
+    let may_read = |program: &PathBuf| {
+        request.every_ceiling(|ceiling| {
+            program.canonicalize().is_ok_and(|real| ceiling.can_read(&real))
+        })
+    };
+    if let Some(program) = named.map(|program| request.cwd.join(program)).filter(may_read) {
+        add_program(finder, &program);
     }
+}
+
+/// Where the symlinks in `folder` lead, other than to their neighbours.
+fn link_targets(folder: &Path) -> BTreeSet<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let targets = links.filter_map(|link| link.path().read_link().ok());
+    targets
+        .filter(|target| target.components().count() > 1)
+        .map(|target| folder.join(target))
+        .collect()
 }
 
 /// Shows a folder of programs, with the installation around it. Returns whether it could.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use subjail_policy::PathSet;
+use subjail_policy::{Mode, PathSet};
 
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
 use super::{credentials, git_identity, programs, system};
@@ -34,14 +34,20 @@ pub(crate) struct Toolchains {
 pub(super) struct Finder<'a> {
     pub host: &'a Host,
     pub request: &'a Request,
-    /// The workspace and the like. A symlink in them may be anyone's, so none is followed.
-    granted: &'a PathSet,
+    /// The workspace and the like, and wherever a confined caller can write. A symlink in them may
+    /// be anyone's, so none is followed.
+    granted: PathSet,
     found: Toolchains,
 }
 
 impl Toolchains {
     /// `spellings` are paths to granted folders that must work in the jail as written.
     pub fn find(host: &Host, request: &Request, granted: &PathSet, spellings: &[PathBuf]) -> Self {
+        let mut granted = granted.clone();
+        for (_, ceiling) in request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full)
+        {
+            granted.extend(ceiling.writable().iter());
+        }
         let mut finder = Finder { host, request, granted, found: Self::default() };
         finder.found.private.insert(host.home.clone());
         let named_home = finder.variable("HOME").filter(|home| *home != host.home);
@@ -117,8 +123,13 @@ impl Finder<'_> {
         self.found.folders.extend(real.filter(|real| real.is_dir()));
     }
 
+    /// Whether `real` is the system's, or in a granted folder.
+    pub fn is_given(&self, real: &Path) -> bool {
+        system::covers(real) || self.granted.covers(real)
+    }
+
     pub fn is_visible(&self, real: &Path) -> bool {
-        system::covers(real) || self.found.folders.covers(real) || self.granted.covers(real)
+        self.is_given(real) || self.found.folders.covers(real)
     }
 
     /// Whether `real` is narrow enough to be a toolchain, whatever a variable or a link claims.
