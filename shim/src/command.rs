@@ -33,13 +33,17 @@ pub(crate) struct Built {
     pub has_rename_listener: bool,
 }
 
-pub(crate) fn main(launcher: &Channel, init: &Channel) -> ! {
-    let Err(error) = confine_and_exec(launcher, init);
+pub(crate) fn main(launcher: &Channel, init: &Channel, is_in_cgroup: bool) -> ! {
+    let Err(error) = confine_and_exec(launcher, init, is_in_cgroup);
     let _ = init.send(&Err::<(), _>(error), &[]);
     sys::exit(1)
 }
 
-fn confine_and_exec(launcher: &Channel, init: &Channel) -> Result<Infallible, SetupError> {
+fn confine_and_exec(
+    launcher: &Channel,
+    init: &Channel,
+    is_in_cgroup: bool,
+) -> Result<Infallible, SetupError> {
     // These two need no plan, so they are done while the launcher makes it.
     let renames = syscalls::deny_dangerous()?;
     let root = Root::empty()?;
@@ -49,11 +53,15 @@ fn confine_and_exec(launcher: &Channel, init: &Channel) -> Result<Infallible, Se
     tell(init, Wishes { network: plan.network.clone(), timeout: plan.timeout }, &[])?;
     let root = root.build(&plan, &passed)?;
     let proc = open("/proc", OFlags::CLOEXEC, Mode::empty()).during(Stage::Proc, "open /proc")?;
+    let segments = open("/proc/sysvipc/shm", OFlags::CLOEXEC, Mode::empty()).ok();
     let listener =
         UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
     let landlock_abi = access::restrict(&plan)?;
     let terminal =
         connect_streams(&plan, &passed).during(Stage::Process, "connect the standard streams")?;
+    if !is_in_cgroup {
+        limit_processes(&plan).during(Stage::Process, "limit the processes")?;
+    }
     enter_workspace(&plan).during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
 
     let ((), network) = init.receive().during(Stage::Process, "hear from PID 1")?;
@@ -63,9 +71,15 @@ fn confine_and_exec(launcher: &Channel, init: &Channel) -> Result<Infallible, Se
     }
     privileges::drop_all()?;
 
-    let confirmation = Confirmation { landlock_abi, has_terminal: terminal.is_some() };
+    let confirmation = Confirmation {
+        landlock_abi,
+        is_in_cgroup,
+        has_segments: segments.is_some(),
+        has_terminal: terminal.is_some(),
+    };
     let mut handed = vec![root.as_fd(), proc.as_fd(), listener.as_fd()];
-    handed.extend(terminal.iter().flatten().chain(&renames).map(AsFd::as_fd));
+    handed
+        .extend(segments.iter().chain(terminal.iter().flatten()).chain(&renames).map(AsFd::as_fd));
     tell(init, Built { confirmation, has_rename_listener: renames.is_some() }, &handed)?;
     if terminal.is_some() {
         init.receive::<()>().during(Stage::Process, "wait for the terminal")?;
@@ -108,20 +122,28 @@ fn open_terminal_like(model: &OwnedFd) -> io::Result<[OwnedFd; 2]> {
     let master = pty::openpt(flags)?;
     pty::unlockpt(&master)?;
     let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
-    termios::tcsetattr(&slave, termios::OptionalActions::Now, &termios::tcgetattr(model)?)?;
+    // Other settings are those of a program that has the caller's terminal now, such as a pager.
+    let settings = termios::tcgetattr(model)?;
+    if settings.local_modes.contains(termios::LocalModes::ICANON) {
+        termios::tcsetattr(&slave, termios::OptionalActions::Now, &settings)?;
+    }
     termios::tcsetwinsize(&slave, termios::tcgetwinsize(model)?)?;
     Ok([master, slave])
 }
 
 fn enter_workspace(plan: &Plan) -> io::Result<()> {
     rustix::process::setpgid(None, None)?;
+    std::env::set_current_dir(&plan.cwd)
+}
+
+fn limit_processes(plan: &Plan) -> io::Result<()> {
     if let Some(wanted) = plan.max_processes {
         // Set inside the user namespace, this counts only the jail's tasks, PID 1 among them.
         let ceiling = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
         let limit = Some(wanted.saturating_add(1).min(ceiling));
         rustix::process::setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })?;
     }
-    std::env::set_current_dir(&plan.cwd)
+    Ok(())
 }
 
 /// Every descriptor but the standard streams closes here: the shim opens none without `CLOEXEC`.

@@ -1,5 +1,6 @@
 //! PID 1: makes the network, then reaps, forwards signals and ends the jail.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,12 +16,15 @@ use rustix::process::{self, DumpableBehavior, Signal, WaitOptions};
 
 use crate::command::{self, Built, Wishes};
 use crate::error::During;
+use crate::jail::cgroup::Custody;
 use crate::jail::{Confirmation, Order};
 use crate::{Channel, Event, Exit, SetupError, Stage, Status};
 use crate::{folder_rename, network, privileges, sys};
 
 /// The command is the first process that PID 1 forks.
 const COMMAND: i32 = 2;
+/// How often a frozen jail is stopped again, since a timer of its own can wake a process.
+const REFREEZE: Duration = Duration::from_millis(100);
 
 /// The caller's ids, which the jail keeps.
 #[derive(Clone, Copy)]
@@ -39,30 +43,50 @@ impl Identity {
     }
 }
 
-pub(crate) fn main(socket: BorrowedFd, identity: Identity, own_network: bool) -> ! {
+pub(crate) fn main(
+    socket: BorrowedFd,
+    identity: Identity,
+    own_network: bool,
+    awaits_cgroup: bool,
+) -> ! {
     let Ok(launcher) = sys::close_all_except(socket).map(Channel::from) else { sys::exit(1) };
-    let _ = match set_up(&launcher, identity, own_network) {
+    let mut custody = None;
+    let _ = match set_up(&launcher, identity, own_network, awaits_cgroup.then_some(&mut custody)) {
         Ok(init) => init.serve(&launcher),
         Err(error) => launcher.send(&Err::<Confirmation, _>(error), &[]),
     };
+    drop(custody);
     sys::exit(0)
 }
 
-fn set_up(launcher: &Channel, identity: Identity, own_network: bool) -> Result<Init, SetupError> {
+fn set_up(
+    launcher: &Channel,
+    identity: Identity,
+    own_network: bool,
+    custody: Option<&mut Option<Custody>>,
+) -> Result<Init, SetupError> {
     identity.map().during(Stage::Namespaces, "map the user into its namespace")?;
     let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
-    let others = CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWCGROUP;
+    let others = CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
     unshare(others).during(Stage::Namespaces, "create the jail's namespaces")?;
 
     let (command, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
     // Opened before PID 2 starts to change what paths mean.
     let own_proc = File::open("/proc/self").during(Stage::Proc, "open /proc")?;
-    if sys::fork(CloneFlags::empty()).during(Stage::Process, "fork")?.is_none() {
-        command::main(launcher, &theirs);
-    }
-    drop(theirs);
-
-    let loopback = own_network.then(make_network).transpose()?;
+    let make_loopback = || own_network.then(make_network).transpose();
+    let loopback = match custody {
+        None => start_command(launcher, theirs, None).and_then(|()| make_loopback())?,
+        // The launcher makes the cgroup meanwhile.
+        Some(custody) => {
+            let loopback = make_loopback()?;
+            let (leaf, _): (Option<OsString>, _) =
+                launcher.receive().during(Stage::Process, "hear of the cgroup")?;
+            let (taken, leaf) = leaf.and_then(|leaf| Custody::take(leaf.as_ref()).ok()).unzip();
+            *custody = taken;
+            start_command(launcher, theirs, leaf)?;
+            loopback
+        }
+    };
     let namespace = own_network.then(|| network_namespace(&own_proc)).transpose()?;
     let Wishes { network, timeout } = hear::<Wishes>(&command)?.0;
     let (sockets, helper) = match (loopback, network) {
@@ -97,6 +121,23 @@ fn set_up(launcher: &Channel, identity: Identity, own_network: bool) -> Result<I
         .during(Stage::Process, "confirm the launch")?;
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     Ok(Init { signals, renames, helper, deadline, is_frozen: false })
+}
+
+/// Forks PID 2, into `cgroup` if the kernel lets it.
+fn start_command(
+    launcher: &Channel,
+    init: Channel,
+    cgroup: Option<OwnedFd>,
+) -> Result<(), SetupError> {
+    let placed = cgroup.and_then(|cgroup| sys::fork_into(cgroup.as_fd()).ok());
+    let is_child = match placed {
+        Some(is_child) => is_child,
+        None => sys::fork(CloneFlags::CLONE_NEWCGROUP).during(Stage::Namespaces, "fork")?.is_none(),
+    };
+    if is_child {
+        command::main(launcher, &init, placed.is_some());
+    }
+    Ok(())
 }
 
 /// Sheds what the fork inherited. Returns the descriptor on which every signal now arrives.
@@ -151,10 +192,11 @@ impl Init {
     fn serve(mut self, launcher: &Channel) -> io::Result<()> {
         let mut status = self.watch(launcher)?;
         let timed_out = status.is_none() && self.time_left() == Some(Duration::ZERO);
-        send_signal(-1, libc::SIGKILL);
-        while let Ok(Some((pid, ended))) = process::wait(WaitOptions::empty()) {
+        let mut last_processes = u64::from(status.is_some());
+        kill_and_reap(|pid, ended| {
             status = status.or(command_status(pid, ended));
-        }
+            last_processes += 1;
+        });
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         let microseconds = (usage.user_time() + usage.system_time()).num_microseconds();
         let exit = Exit {
@@ -162,6 +204,7 @@ impl Init {
             timed_out,
             cpu_time: Duration::from_micros(microseconds.unsigned_abs()),
             max_resident_bytes: usage.max_rss().unsigned_abs() * 1024,
+            last_processes,
         };
         launcher.send(&Event::Exited(exit), &[])?;
         // Leaving last makes the unmounting this process's work, and not the launcher's.
@@ -174,6 +217,9 @@ impl Init {
     fn watch(&mut self, launcher: &Channel) -> io::Result<Option<Status>> {
         while self.time_left() != Some(Duration::ZERO) {
             let [order, signal, rename, request] = self.wait(launcher)?;
+            if self.is_frozen {
+                send_signal(-1, libc::SIGSTOP);
+            }
             if order {
                 match launcher.receive()?.0 {
                     Order::Signal(signal) => self.forward(signal),
@@ -207,7 +253,8 @@ impl Init {
         ];
         let mut polled: Vec<_> =
             sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        let timeout = self.time_left().and_then(|left| Timespec::try_from(left).ok());
+        let soonest = self.time_left().into_iter().chain(self.is_frozen.then_some(REFREEZE)).min();
+        let timeout = soonest.and_then(|left| Timespec::try_from(left).ok());
         rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let mut ready = polled.iter().map(|fd| !fd.revents().is_empty());
         Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
@@ -237,9 +284,24 @@ impl Init {
         self.is_frozen = signal == libc::SIGSTOP || was_frozen && signal != libc::SIGCONT;
         if self.is_frozen != was_frozen {
             send_signal(-1, signal);
-        } else if !send_signal(-COMMAND, signal) {
+        } else if !send_signal(-addressed_group(signal), signal) {
             send_signal(COMMAND, signal);
         }
+    }
+}
+
+/// The signals that keys make are for the job in the foreground of the jail's terminal.
+fn addressed_group(signal: i32) -> i32 {
+    let foreground = || rustix::termios::tcgetpgrp(File::open("/dev/tty").ok()?).ok();
+    let is_from_a_key = matches!(signal, libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP);
+    let group = is_from_a_key.then(foreground).flatten().map(process::Pid::as_raw_pid);
+    group.filter(|&group| group > COMMAND).unwrap_or(COMMAND)
+}
+
+pub(crate) fn kill_and_reap(mut on_end: impl FnMut(process::Pid, process::WaitStatus)) {
+    send_signal(-1, libc::SIGKILL);
+    while let Ok(Some((pid, ended))) = process::wait(WaitOptions::empty()) {
+        on_end(pid, ended);
     }
 }
 

@@ -1,8 +1,13 @@
 //! The launcher's end of a jail, and what the two say to each other.
 
+pub(crate) mod cgroup;
+
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -16,6 +21,8 @@ use crate::{Channel, Plan, SetupError, Stage};
 pub struct Blank {
     pub(crate) channel: Channel,
     pub(crate) pidfd: OwnedFd,
+    /// Whether PID 1 waits to hear which cgroup to start PID 2 in.
+    pub(crate) awaits_cgroup: bool,
 }
 
 /// A jail whose command has started. Dropping it ends every process in it.
@@ -24,12 +31,16 @@ pub struct Jail(Blank);
 /// What the launcher gets from a jail once its command runs.
 pub struct Started {
     pub landlock_abi: u32,
+    /// Whether the command is in the cgroup that [`Blank::place`] named.
+    pub is_in_cgroup: bool,
     /// The jail's `/`. Close it before the [`Jail`], or unmounting becomes the launcher's work.
     pub root: OwnedFd,
     /// The jail's `/proc`, which the command cannot take away.
     pub proc: OwnedFd,
     /// Bound at [`Plan::listener`].
     pub listener: UnixListener,
+    /// The jail's `/proc/sysvipc/shm`, which lists the segments of whoever opened it.
+    pub segments: Option<OwnedFd>,
     /// The master side, if a stream is a terminal.
     pub terminal: Option<OwnedFd>,
     /// What the network's set-up made.
@@ -40,6 +51,8 @@ pub struct Started {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Confirmation {
     pub landlock_abi: u32,
+    pub is_in_cgroup: bool,
+    pub has_segments: bool,
     pub has_terminal: bool,
 }
 
@@ -64,6 +77,8 @@ pub struct Exit {
     pub cpu_time: Duration,
     /// The peak of the largest single process.
     pub max_resident_bytes: u64,
+    /// How many processes there were as the command ended, itself included.
+    pub last_processes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -73,12 +88,31 @@ pub enum Status {
 }
 
 impl Blank {
+    /// The cgroup v2 beneath which this user may make one for a run, if there is any.
+    pub fn delegated_cgroup() -> Option<&'static Path> {
+        cgroup::delegated()
+    }
+
+    /// Removes a cgroup and those beneath it, as far as they have no process.
+    pub fn remove_cgroup(folder: &Path) -> io::Result<()> {
+        Ok(cgroup::remove(rustix::fs::CWD, &CString::new(folder.as_os_str().as_bytes())?)?)
+    }
+
+    /// Has the command start in the cgroup `leaf`. The jail removes the cgroup above it as it ends.
+    pub fn place(&mut self, leaf: Option<&Path>) {
+        if std::mem::take(&mut self.awaits_cgroup) {
+            // A jail that cannot hear this fails its launch.
+            let _ = self.channel.send(&leaf.map(Path::as_os_str), &[]);
+        }
+    }
+
     /// Builds the jail and starts its command.
     pub fn launch(
-        self,
+        mut self,
         plan: &Plan,
         descriptors: &[BorrowedFd],
     ) -> Result<(Jail, Started), SetupError> {
+        self.place(None);
         // If the jail failed early and left, its own account of why is the one to give.
         let sent = self.channel.send(plan, descriptors);
         if sent.is_err() {
@@ -89,12 +123,21 @@ impl Blank {
             .receive()
             .map_err(|error| sent.err().unwrap_or(error))
             .during(Stage::Process, "hear from the jail")?;
-        let Confirmation { landlock_abi, has_terminal } = answer?;
+        let Confirmation { landlock_abi, is_in_cgroup, has_segments, has_terminal } = answer?;
         let mut sockets = descriptors.split_off(descriptors.len().min(3));
         let [root, proc, listener] = exactly(descriptors)?;
-        let terminal = (has_terminal && !sockets.is_empty()).then(|| sockets.remove(0));
-        let started =
-            Started { landlock_abi, root, proc, listener: listener.into(), terminal, sockets };
+        let [segments, terminal] = [has_segments, has_terminal]
+            .map(|is_sent| (is_sent && !sockets.is_empty()).then(|| sockets.remove(0)));
+        let started = Started {
+            landlock_abi,
+            is_in_cgroup,
+            root,
+            proc,
+            listener: listener.into(),
+            segments,
+            terminal,
+            sockets,
+        };
         Ok((Jail(self), started))
     }
 }
@@ -105,7 +148,8 @@ impl Jail {
         self.0.channel.receive().map(|(event, _)| event)
     }
 
-    /// Signals the command's process group. `SIGSTOP` and the `SIGCONT` after it go to every process.
+    /// Signals the command's process group or, as a key would, its terminal's foreground group.
+    /// `SIGSTOP` and the `SIGCONT` after it go to every process.
     pub fn signal(&self, signal: i32) {
         self.tell(&Order::Signal(signal));
     }

@@ -19,9 +19,10 @@ impl Blank {
     pub fn fork(own_network: bool) -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
         let identity = init::Identity::current();
+        let awaits_cgroup = Self::delegated_cgroup().is_some();
         match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
-            Some(pidfd) => Ok(Self { channel, pidfd }),
-            None => init::main(theirs.as_fd(), identity, own_network),
+            Some(pidfd) => Ok(Self { channel, pidfd, awaits_cgroup }),
+            None => init::main(theirs.as_fd(), identity, own_network, awaits_cgroup),
         }
     }
 }
@@ -54,11 +55,11 @@ impl Nursery {
     }
 
     pub fn collect(&mut self) -> Result<Blank, SetupError> {
-        let (forked, descriptors): (Result<(), SetupError>, _) =
+        let (forked, descriptors): (Result<bool, SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;
-        forked?;
+        let awaits_cgroup = forked?;
         let [socket, pidfd] = crate::jail::exactly(descriptors)?;
-        Ok(Blank { channel: socket.into(), pidfd })
+        Ok(Blank { channel: socket.into(), pidfd, awaits_cgroup })
     }
 }
 
@@ -79,9 +80,11 @@ pub fn nursery_main() -> io::Result<()> {
     loop {
         let (own_network, _) = launcher.receive()?;
         match Blank::fork(own_network) {
-            Ok(blank) => launcher
-                .send(&Ok::<(), SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
-            Err(error) => launcher.send(&Err::<(), _>(error), &[])?,
+            Ok(blank) => launcher.send(
+                &Ok::<_, SetupError>(blank.awaits_cgroup),
+                &[blank.channel.as_fd(), blank.pidfd.as_fd()],
+            )?,
+            Err(error) => launcher.send(&Err::<bool, _>(error), &[])?,
         }
     }
 }

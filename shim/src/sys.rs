@@ -30,6 +30,22 @@ pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<OwnedFd>> {
     Ok((pid != 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }
 
+/// Forks into `cgroup`, which becomes the root of the child's cgroup namespace. True in the child.
+pub(crate) fn fork_into(cgroup: BorrowedFd) -> io::Result<bool> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    // This changes nothing, but fails unless the caller is the only thread.
+    nix::sched::unshare(CloneFlags::CLONE_VM)?;
+    // SAFETY: the struct holds only integers, and zero leaves each feature off.
+    let mut request: libc::clone_args = unsafe { std::mem::zeroed() };
+    request.flags = CLONE_INTO_CGROUP | libc::CLONE_NEWCGROUP as u64;
+    request.exit_signal = libc::SIGCHLD as u64;
+    request.cgroup = cgroup.as_raw_fd() as u64;
+    // SAFETY: as in `fork`, the caller has one thread and the child goes on with a copy of its
+    // stack. The kernel only reads `request`.
+    let pid = unsafe { libc::syscall(libc::SYS_clone3, &raw const request, size_of_val(&request)) };
+    checked(pid).map(|pid| pid == 0)
+}
+
 /// Starts a process that only waits to be killed, in a new user namespace. Any thread may call it.
 pub(crate) fn spawn_namespace_holder() -> io::Result<nix::unistd::Pid> {
     let mut stack = vec![0; 64 << 10];

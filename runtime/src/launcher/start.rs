@@ -11,8 +11,8 @@ use super::host_errors::{explain, explain_exec};
 use super::{Enclosure, Local, Request, Running, Stdio};
 use crate::changes::Staging;
 use crate::plan::{self, Ingredients, Layout};
-use crate::supervise::{Node, Streams, Supervisor};
-use crate::{Error, Report, Result, admission, codex, delegation, net};
+use crate::supervise::{Instruments, Node, Streams, Supervisor};
+use crate::{Error, LimitMechanism, Report, Result, admission, codex, delegation, net};
 
 impl Local {
     /// `is_wanted` is asked while a nested launch waits for its turn.
@@ -30,10 +30,11 @@ impl Local {
         let policy = &admitted.policy;
         let parent = self.enclosure.as_ref().map(|jail| &jail.node);
         let (seat, orders) = Node::seat(parent, policy.limits, is_wanted)?;
-        let blank = self.host.supply.take(policy.mode < Mode::Full)?;
+        let mut blank = self.host.supply.take(policy.mode < Mode::Full)?;
 
         let mut run = self.host.store.create(request.name.as_deref(), &seat.ancestors())?;
         seat.begin(run.id(), run.folder());
+        blank.place(seat.make_cgroup().as_deref());
         let mut network =
             net::Service::prepare(policy, agent.as_ref().and_then(|agent| agent.provider.clone()))?;
         let furnished =
@@ -70,6 +71,7 @@ impl Local {
             ..Report::default()
         };
         run.record_start(&report, &staging)?;
+        let free_disk = Instruments::free_disk(run.folder());
         let started_at = Instant::now();
         let passed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
         let (jail, started) =
@@ -80,6 +82,9 @@ impl Local {
         drop(descriptors);
 
         report.enforcement.landlock_abi = started.landlock_abi;
+        if started.is_in_cgroup {
+            report.enforcement.limits = LimitMechanism::Cgroup;
+        }
         let node = seat.node();
         let connected = network
             .attach(started.sockets, node.clone())
@@ -91,12 +96,21 @@ impl Local {
             layout,
             root: started.root,
         };
-        let nested = Local { host: self.host.clone(), enclosure: Some(Arc::new(enclosure)) };
+        let enclosure = Arc::new(enclosure);
+        let nested = Local { host: self.host.clone(), enclosure: Some(enclosure.clone()) };
         // From here on the command may have changed files, so a failure ends the run and keeps it.
         let relays = connected.map_err(|error| seat.fail(error)).unwrap_or_default();
-        let supervisor = Supervisor {
-            jail,
+        let instruments = Arc::new(Instruments {
+            jail: enclosure,
             proc: started.proc,
+            segments: started.segments,
+            is_in_cgroup: started.is_in_cgroup,
+            free_disk,
+        });
+        let supervisor = Supervisor {
+            jail: Arc::new(jail),
+            instruments,
+            caller: self.clone(),
             server: delegation::Server::new(started.listener, nested),
             kept: furnishing.kept.into_iter().map(|(folder, _)| folder).collect(),
             held: furnishing.held,

@@ -21,8 +21,12 @@ pub(super) enum Message {
 #[derive(Clone)]
 pub(super) enum Ending {
     Limit(Limit),
+    /// The host itself had no more of what this limit bounds.
+    HostExhausted(Limit),
     Cancelled,
-    Concluded { failure: Option<String> },
+    Concluded {
+        failure: Option<String>,
+    },
     Failed(String),
 }
 

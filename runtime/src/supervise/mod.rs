@@ -1,32 +1,38 @@
 //! One running jail: its streams, signals, limits and outcome.
 
+mod cgroup;
 mod inbox;
+mod outcome;
 mod streams;
 mod tree;
 mod watchdog;
 
 pub(crate) use streams::Streams;
 pub(crate) use tree::Node;
+pub(crate) use watchdog::Instruments;
 
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use nix::libc::{SIGCONT, SIGSTOP};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use subjail_policy::Limit;
-use subjail_shim::{Event, Exit, Jail, Status};
+use subjail_shim::{Event, Exit, Jail};
 
 use crate::changes::Staging;
 use crate::error::Context;
+use crate::launcher::Local;
 use crate::store::LiveRun;
-use crate::{Control, Outcome, Progress, Report, Result, Running, delegation, net};
+use crate::{Control, Progress, Report, Result, Running, delegation, net};
 use inbox::{Ending, Inbox, Message};
 use streams::Relays;
 use tree::Seat;
-use watchdog::Sample;
+use watchdog::{Disk, Folders, Watchdog};
 
 /// How long PID 1 has to end its jail before it is killed, and a reader to take an ended run's output.
 const GRACE: Duration = Duration::from_secs(1);
@@ -42,8 +48,9 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<(
 
 /// Everything that belongs to a run while it goes.
 pub(crate) struct Supervisor {
-    pub jail: Jail,
-    pub proc: OwnedFd,
+    pub jail: Arc<Jail>,
+    pub instruments: Arc<Instruments>,
+    pub caller: Local,
     pub server: delegation::Server,
     pub network: net::Service,
     pub relays: Relays,
@@ -59,37 +66,50 @@ pub(crate) struct Supervisor {
     pub started_at: Instant,
 }
 
+/// What a supervisor learns on the way.
+struct Course {
+    watchdog: Watchdog,
+    /// The first reason to end a run is the one that it is reported with.
+    ending: Option<Ending>,
+    is_frozen: bool,
+    news: mpsc::Sender<Result<Progress>>,
+}
+
 impl Supervisor {
     pub fn spawn(self, terminal: Option<OwnedFd>) -> Result<Running> {
         let (news, progress) = mpsc::channel();
-        let (id, inbox) = (self.report.id.clone(), self.seat.node().inbox.clone());
-        spawn(move || self.supervise(&news))?;
+        let node = self.seat.node();
+        let _ = node.jail.set(Arc::downgrade(&self.jail));
+        let (id, inbox) = (self.report.id.clone(), node.inbox.clone());
+        spawn(move || self.supervise(news))?;
         let control = Control(Arc::new(move |order| inbox.send(order.into())));
         Ok(Running { id, control, progress, terminal })
     }
 
-    fn supervise(mut self, news: &mpsc::Sender<Result<Progress>>) {
-        let mut ending = None;
-        let exit = self.watch(&mut ending, news);
+    fn supervise(mut self, news: mpsc::Sender<Result<Progress>>) {
+        let node = self.seat.node();
+        let mut course = Course { watchdog: self.watchdog(), ending: None, is_frozen: false, news };
+        let exit = self.watch(&mut course);
         if exit.is_none() {
             self.jail.kill();
         }
-        let node = self.seat.node();
         self.report.usage.wall_ms = self.started_at.elapsed().as_millis() as u64;
         self.server.close(|| node.close());
         self.relays.stop_input();
         if exit.is_some_and(|exit| exit.timed_out) {
-            ending.get_or_insert(Ending::Limit(Limit::Timeout));
+            course.ending.get_or_insert(Ending::Limit(Limit::Timeout));
         }
-        self.drain(&mut ending);
-        if let Some(exit) = exit {
-            node.record(Sample { cpu_time: exit.cpu_time, ..Sample::default() });
-        }
-        conclude(&mut self.report, &node, exit, ending);
+        self.drain(&mut course);
+        course.watchdog.conclude(exit);
+        self.obey_all(&mut course);
 
-        let Self { jail, proc, server, network, seat, run, staging, held, mut report, .. } = self;
+        let Course { watchdog, ending, news, .. } = course;
+        let Self {
+            jail, instruments, server, network, seat, run, staging, held, mut report, ..
+        } = self;
+        outcome::conclude(&mut report, &node, watchdog, exit, ending);
         // The jail goes last, so that unmounting falls to PID 1 and nobody waits for it.
-        drop((proc, server, network));
+        drop((instruments, server, network));
         drop(jail);
         let stored = if self.is_throwaway {
             run.erase();
@@ -101,39 +121,45 @@ impl Supervisor {
         let _ = news.send(stored.map(|()| Progress::Ended(Box::new(report))));
     }
 
+    fn watchdog(&mut self) -> Watchdog {
+        let folders = Folders::of(&self.run, &self.staging, std::mem::take(&mut self.kept));
+        if let Some(parent) = &self.instruments.jail.node.parent {
+            parent.bill(folders.copies.iter().map(PathBuf::as_path));
+        }
+        let disk = Disk::new(self.instruments.clone(), folders, self.relays.meter.clone());
+        Watchdog::new(self.instruments.clone(), disk)
+    }
+
     /// Serves the jail until its command has ended. `None` if PID 1 did not say how.
-    fn watch(
-        &mut self,
-        ending: &mut Option<Ending>,
-        news: &mpsc::Sender<Result<Progress>>,
-    ) -> Option<Exit> {
-        let mut next_check = Instant::now() + watchdog::PERIOD;
+    fn watch(&mut self, course: &mut Course) -> Option<Exit> {
+        let mut next_check = Instant::now() + watchdog::SHORTEST_TICK;
         loop {
-            let was_ending = ending.is_some();
+            let was_ending = course.ending.is_some();
             let [event, message, request, packet] = self.wait(next_check);
             if message {
-                self.orders.take_all().into_iter().for_each(|message| self.obey(message, ending));
+                self.obey_all(course);
             }
             if event {
                 match self.jail.next_event().ok()? {
                     Event::Exited(exit) => return Some(exit),
-                    Event::Suspended => drop(news.send(Ok(Progress::Suspended))),
+                    Event::Suspended if course.is_frozen => {}
+                    Event::Suspended => drop(course.news.send(Ok(Progress::Suspended))),
                 }
             }
             if request {
                 self.server.accept();
             }
             if packet && let Err(error) = self.network.wake() {
-                ending.get_or_insert(Ending::Failed(error.message));
+                course.ending.get_or_insert(Ending::Failed(error.message));
             }
             if Instant::now() >= next_check {
                 if was_ending {
                     return None;
                 }
-                *ending = ending.take().or_else(|| self.check());
-                next_check = Instant::now() + watchdog::PERIOD;
+                next_check = Instant::now() + course.watchdog.tick();
+                course.ending = course.ending.take().or_else(|| self.reason_to_end());
             }
-            if ending.is_some() && !was_ending {
+            if course.ending.is_some() && !was_ending {
                 self.jail.end();
                 next_check = Instant::now() + GRACE;
             }
@@ -157,90 +183,49 @@ impl Supervisor {
         ]
     }
 
-    /// The first reason to end a run is the one that it is reported with.
-    fn obey(&mut self, message: Message, ending: &mut Option<Ending>) {
+    fn obey_all(&mut self, course: &mut Course) {
+        self.orders.take_all().into_iter().for_each(|message| self.obey(message, course));
+    }
+
+    fn obey(&mut self, message: Message, course: &mut Course) {
         match message {
+            // A launcher that is suspended watches no jail, so the whole tree stops with it.
+            Message::Signal(SIGSTOP) => {
+                course.is_frozen = true;
+                self.seat.node().signal_all(SIGSTOP);
+                let _ = course.news.send(Ok(Progress::Suspended));
+            }
+            Message::Signal(SIGCONT) if course.is_frozen => {
+                course.is_frozen = false;
+                self.seat.node().signal_all(SIGCONT);
+            }
             Message::Signal(signal) => self.jail.signal(signal),
             Message::Log(text) => {
+                self.relays.meter.to_files.fetch_add(text.len() as u64, Ordering::Relaxed);
                 drop(self.run.open_log().map(|mut log| log.write_all(text.as_bytes())))
             }
-            Message::End(why) => drop(ending.get_or_insert(why)),
+            Message::End(why) => drop(course.ending.get_or_insert(why)),
             Message::Drained => self.relays.outputs = self.relays.outputs.saturating_sub(1),
         }
     }
 
-    fn check(&mut self) -> Option<Ending> {
-        let node = self.seat.node();
-        node.record(watchdog::sample(&self.proc));
-        let total = node.total();
-        let peak = &mut self.report.usage.peak_memory_bytes;
-        *peak = total.memory_bytes.max(*peak);
-        let is_overdue = node
-            .limits
-            .timeout_ms
-            .is_some_and(|most| self.started_at.elapsed() > Duration::from_millis(most));
-        let excess = total.first_excess(node.limits).or(is_overdue.then_some(Limit::Timeout));
-        excess
-            .map(Ending::Limit)
-            .or_else(|| self.run.is_asked_to_stop().then_some(Ending::Cancelled))
+    fn reason_to_end(&self) -> Option<Ending> {
+        let timeout = self.report.policy.limits.timeout_ms.map(Duration::from_millis);
+        if timeout.is_some_and(|most| self.started_at.elapsed() > most) {
+            return Some(Ending::Limit(Limit::Timeout));
+        }
+        self.run.is_asked_to_stop().then_some(Ending::Cancelled)
     }
 
     /// Waits for the last output to be read. A run that was ended does not wait long.
-    fn drain(&mut self, ending: &mut Option<Ending>) {
-        self.orders.take_all().into_iter().for_each(|message| self.obey(message, ending));
+    fn drain(&mut self, course: &mut Course) {
+        self.obey_all(course);
         while self.relays.outputs > 0 {
             match self.orders.messages.recv_timeout(GRACE) {
-                Ok(message) => self.obey(message, ending),
-                Err(_) if ending.is_some() || self.run.is_asked_to_stop() => break,
+                Ok(message) => self.obey(message, course),
+                Err(_) if course.ending.is_some() || self.run.is_asked_to_stop() => break,
                 Err(_) => {}
             }
         }
-    }
-}
-
-fn conclude(report: &mut Report, node: &Node, exit: Option<Exit>, ending: Option<Ending>) {
-    (report.usage.tokens, report.usage.model_requests, report.denials) = node.ledger();
-    report.usage.cpu_ms = node.total().cpu_time.as_millis() as u64;
-    report.usage.peak_memory_bytes =
-        report.usage.peak_memory_bytes.max(exit.map_or(0, |exit| exit.max_resident_bytes));
-    let killed = Status::Signal(rustix::process::Signal::KILL.as_raw());
-    let mut status = exit.map_or(killed, |exit| exit.status);
-    report.outcome = Some(match ending {
-        None if matches!(status, Status::Code(_)) => Outcome::Exited,
-        None => Outcome::Signaled,
-        Some(Ending::Cancelled) => {
-            status = killed;
-            Outcome::Cancelled
-        }
-        Some(Ending::Concluded { failure }) => {
-            status = Status::Code(failure.is_some().into());
-            report.error = failure;
-            Outcome::Exited
-        }
-        Some(Ending::Failed(cause)) => {
-            report.error = Some(cause);
-            Outcome::Error
-        }
-        Some(Ending::Limit(limit)) => {
-            status = killed;
-            report.limit = Some(limit);
-            outcome_of(limit)
-        }
-    });
-    match status {
-        Status::Code(code) => report.exit_code = Some(code),
-        Status::Signal(signal) => report.signal = Some(signal),
-    }
-}
-
-fn outcome_of(limit: Limit) -> Outcome {
-    match limit {
-        Limit::Timeout => Outcome::Timeout,
-        Limit::Memory => Outcome::Memory,
-        Limit::Disk => Outcome::Disk,
-        Limit::CpuTime => Outcome::CpuTime,
-        Limit::MaxOutput => Outcome::Output,
-        Limit::MaxTokens | Limit::MaxTurns => Outcome::Budget,
-        Limit::Processes | Limit::MaxDepth | Limit::MaxChildren => Outcome::Signaled,
     }
 }

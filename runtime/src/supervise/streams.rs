@@ -44,7 +44,7 @@ pub(crate) struct Relays {
 #[derive(Default)]
 pub(super) struct Meter {
     printed: AtomicU64,
-    /// The part that went to the caller's files, and so counts towards `--disk`.
+    /// The part that went to the log or the caller's files, and so counts towards `--disk`.
     pub to_files: AtomicU64,
 }
 
@@ -213,9 +213,8 @@ impl Output {
         if let Some(log) = &self.log {
             (&**log).write_all(bytes)?;
         }
-        if self.is_file {
-            self.meter.to_files.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        }
+        let copies = u64::from(self.is_file) + u64::from(self.log.is_some());
+        self.meter.to_files.fetch_add(copies * bytes.len() as u64, Ordering::Relaxed);
         while let (Some(mut sink), [_, ..]) = (self.sink.as_ref(), bytes) {
             bytes = &bytes[patiently(&mut sink, PollFlags::OUT, |sink| sink.write(bytes))?..];
         }

@@ -1,11 +1,13 @@
 //! The tree of running jails, and what its members share: places, budgets and their end.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
-use subjail_policy::{Limit, Limits};
+use subjail_policy::{Limit, Limits, PathSet};
+use subjail_shim::Jail;
 
+use super::cgroup::Cgroup;
 use super::inbox::{self, Ending, Inbox, Message, Sender};
 use super::lock;
 use super::watchdog::Sample;
@@ -20,7 +22,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// One running jail.
 pub(crate) struct Node {
     identity: OnceLock<(String, PathBuf)>,
-    parent: Option<Arc<Node>>,
+    pub(super) parent: Option<Arc<Node>>,
+    pub(super) jail: OnceLock<Weak<Jail>>,
     pub(super) limits: Limits,
     pub(super) inbox: Sender,
     /// Shared by the whole tree. Held while a jail joins or leaves, and signalled afterwards.
@@ -34,9 +37,13 @@ struct State {
     is_closed: bool,
     /// This jail alone, as last sampled.
     own: Sample,
+    cgroup: Option<Arc<Cgroup>>,
     /// What descendants that have ended leave on the bill.
     ended_cpu_time: Duration,
-    ended_folders: Vec<PathBuf>,
+    /// Whether a descendant was refused a fork under a limit that it shares with this jail.
+    was_refused_below: bool,
+    /// What descendants keep on disk: their copies of this jail's files and, once ended, all else.
+    billed_folders: PathSet,
     /// These two include every descendant.
     tokens: Tokens,
     model_requests: u64,
@@ -58,6 +65,7 @@ impl Node {
         let node = Arc::new(Node {
             identity: OnceLock::new(),
             parent: parent.cloned(),
+            jail: OnceLock::new(),
             limits,
             inbox: sender,
             gate,
@@ -118,8 +126,45 @@ impl Node {
         drop(changed.wait_while(held, |()| !self.children().is_empty()));
     }
 
-    pub(super) fn record(&self, own: Sample) {
-        lock(&self.state).own = own;
+    /// Sends `signal` to this jail and to every jail below it.
+    pub(super) fn signal_all(&self, signal: i32) {
+        self.jail.get().and_then(Weak::upgrade).inspect(|jail| jail.signal(signal));
+        self.children().iter().for_each(|child| child.signal_all(signal));
+    }
+
+    pub(super) fn cgroup(&self) -> Option<Arc<Cgroup>> {
+        lock(&self.state).cgroup.clone()
+    }
+
+    pub(super) fn record(&self, update: impl FnOnce(&mut Sample)) {
+        update(&mut lock(&self.state).own);
+    }
+
+    /// How much more this jail may use before it, or a jail above it, is past `limit`.
+    pub(super) fn headroom(&self, limit: Limit) -> u64 {
+        let left =
+            |node: &Node| Some(node.limits.get(limit)?.saturating_sub(node.total().get(limit)));
+        self.lineage().filter_map(left).min().unwrap_or(u64::MAX)
+    }
+
+    /// The highest jail, from this one up, whose tree is past a limit.
+    fn highest_excess(&self) -> Option<(usize, Limit)> {
+        let excess =
+            |(at, node): (usize, &Node)| Some((at, node.total().first_excess(node.limits)?));
+        self.lineage().enumerate().filter_map(excess).last()
+    }
+
+    /// Ends this run if it is past a limit, with the runs above it that share that limit.
+    pub(super) fn enforce(&self) {
+        if let Some((holder, limit)) = self.highest_excess() {
+            self.end_up_to(holder, limit);
+        }
+    }
+
+    /// The highest goes first, or it might end on its own, of its child's failure.
+    fn end_up_to(&self, holder: usize, limit: Limit) {
+        let lineage: Vec<_> = self.lineage().take(holder + 1).collect();
+        lineage.iter().rev().for_each(|node| node.inbox.send(Message::End(Ending::Limit(limit))));
     }
 
     /// What this jail and its descendants use together.
@@ -135,9 +180,17 @@ impl Node {
         total
     }
 
-    /// The run folders of descendants that have ended. What they hold still takes up disk.
-    pub(super) fn ended_folders(&self) -> Vec<PathBuf> {
-        lock(&self.state).ended_folders.clone()
+    pub(super) fn was_refused_below(&self) -> bool {
+        lock(&self.state).was_refused_below
+    }
+
+    pub(super) fn billed_folders(&self) -> PathSet {
+        lock(&self.state).billed_folders.clone()
+    }
+
+    /// Counts what `folders` hold towards this jail's disk.
+    pub(super) fn bill<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
+        lock(&self.state).billed_folders.extend(folders);
     }
 
     /// Tokens, model requests and denials.
@@ -178,9 +231,7 @@ impl net::Account for Node {
             lineage.iter().for_each(|node| lock(&node.state).model_requests += 1);
             return true;
         };
-        lineage[..=holder]
-            .iter()
-            .for_each(|node| node.inbox.send(Message::End(Ending::Limit(limit))));
+        self.end_up_to(holder, limit);
         false
     }
 
@@ -198,6 +249,16 @@ impl Seat {
         let _ = self.0.identity.set((id.to_owned(), folder.to_owned()));
     }
 
+    /// Gives the run a cgroup, inside its parent's, where the host allows. Returns the command's leaf.
+    pub fn make_cgroup(&self) -> Option<PathBuf> {
+        let above = match &self.0.parent {
+            Some(parent) => parent.cgroup()?.folder().to_owned(),
+            None => subjail_shim::Blank::delegated_cgroup()?.to_owned(),
+        };
+        let cgroup = Cgroup::create(&above, self.0.id(), self.0.limits).ok()?;
+        Some(lock(&self.0.state).cgroup.insert(Arc::new(cgroup)).leaf())
+    }
+
     /// The ids of the enclosing jails, outermost first.
     pub fn ancestors(&self) -> Vec<String> {
         let mut ids: Vec<_> = self.0.lineage().skip(1).map(|node| node.id().to_owned()).collect();
@@ -213,18 +274,22 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
+        let cgroup = lock(&self.0.state).cgroup.take();
+        let was_refused =
+            cgroup.is_some_and(|cgroup| cgroup.refused_a_fork()) || self.0.was_refused_below();
         let Some(parent) = &self.0.parent else { return };
         let (gate, changed) = &*self.0.gate;
         let cpu_time = self.0.total().cpu_time;
-        let mut folders = self.0.ended_folders();
+        let mut folders = self.0.billed_folders();
         folders.extend(self.0.identity.get().map(|(_, folder)| folder.clone()));
-        folders.retain(|folder| folder.exists());
 
         let _held = lock(gate);
         let mut state = lock(&parent.state);
         state.children.retain(|child| !Arc::ptr_eq(child, &self.0));
         state.ended_cpu_time += cpu_time;
-        state.ended_folders.extend(folders);
+        state.was_refused_below |=
+            was_refused && parent.limits.processes == self.0.limits.processes;
+        state.billed_folders.extend(folders.iter().filter(|folder| folder.exists()));
         changed.notify_all();
     }
 }

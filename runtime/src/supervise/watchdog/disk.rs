@@ -1,0 +1,211 @@
+//! The disk that a run takes up. Adding it up walks its folders, so that has a thread of its own.
+
+use std::collections::HashSet;
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use subjail_policy::{Limit, PathSet};
+
+use super::pace::Pace;
+use super::{Instruments, processes};
+use crate::changes::Staging;
+use crate::store::LiveRun;
+use crate::supervise::inbox::{Ending, Message};
+use crate::supervise::streams::Meter;
+
+/// The least that an entry counts for, so that empty files add up too.
+const ENTRY_BYTES: u64 = 4096;
+/// How long the walk at a run's end may take, unless the free space says that it matters.
+const LAST_WALK: Duration = Duration::from_millis(10);
+/// The same under a limit of less than half the free space, which is someone's choice.
+const LAST_WALK_IF_CHOSEN: Duration = Duration::from_millis(100);
+/// With less than this free, the run that took the rest is ended whatever its limit.
+const HOSTS_RESERVE: u64 = 64 << 20;
+
+/// Where a run writes.
+pub(in crate::supervise) struct Folders {
+    run: PathBuf,
+    own: Vec<PathBuf>,
+    /// Snapshots and the like, which the jail did not write.
+    pub copies: Vec<PathBuf>,
+}
+
+impl Folders {
+    pub fn of(run: &LiveRun, staging: &Staging, mut own: Vec<PathBuf>) -> Self {
+        let run = run.folder().to_owned();
+        own.extend(staging.roots.iter().filter_map(|root| Some(root.scratch.as_ref()?.0.clone())));
+        own.push(run.join("private"));
+        let layers = staging.roots.iter().flat_map(|root| &root.lower);
+        Self { copies: layers.filter(|layer| layer.starts_with(&run)).cloned().collect(), own, run }
+    }
+}
+
+pub(in crate::supervise) struct Disk {
+    survey: Arc<Survey>,
+    /// The thread has it while it walks.
+    pace: Option<Pace<1>>,
+    walker: Option<JoinHandle<Pace<1>>>,
+}
+
+struct Survey {
+    instruments: Arc<Instruments>,
+    folders: Folders,
+    meter: Arc<Meter>,
+    is_called_off: AtomicBool,
+}
+
+impl Disk {
+    pub fn new(instruments: Arc<Instruments>, folders: Folders, meter: Arc<Meter>) -> Self {
+        let pace = Some(Pace::starting_at([u64::MAX - instruments.free_disk]));
+        let survey = Survey { instruments, folders, meter, is_called_off: false.into() };
+        Self { survey: Arc::new(survey), pace, walker: None }
+    }
+
+    pub(super) fn tick(&mut self) {
+        if let Some(walker) = self.walker.take_if(|walker| walker.is_finished()) {
+            self.pace = Some(walker.join().unwrap_or_default());
+        }
+        let (gauge, headroom) = self.survey.gauge();
+        if let Some(mut pace) = self.pace.take_if(|pace| pace.is_due(gauge, headroom)) {
+            let survey = self.survey.clone();
+            let walk = move || {
+                pace.measure(gauge, || [survey.measure(&|| survey.is_called_off.load(Relaxed))]);
+                pace
+            };
+            self.walker = std::thread::Builder::new().spawn(walk).ok();
+            self.pace = self.walker.is_none().then(Pace::default);
+        }
+    }
+
+    pub(super) fn conclude(&mut self) {
+        let survey = &self.survey;
+        survey.is_called_off.store(true, Relaxed);
+        self.walker.take().map(JoinHandle::join);
+        let (gauge, headroom) = survey.gauge();
+        let limit = survey.instruments.jail.node.limits.disk_bytes.unwrap_or(u64::MAX);
+        let at_first = u64::MAX - survey.instruments.free_disk;
+        let is_alarmed = gauge[0].saturating_sub(at_first) > limit
+            || self.pace.as_mut().is_some_and(|pace| pace.is_alarmed(gauge, headroom));
+        let is_chosen = limit < survey.instruments.free_disk / 2;
+        let until = Instant::now() + if is_chosen { LAST_WALK_IF_CHOSEN } else { LAST_WALK };
+        survey.measure(&|| !is_alarmed && Instant::now() > until);
+    }
+}
+
+impl Survey {
+    /// A gauge that rises as the file system fills, and how far it may.
+    fn gauge(&self) -> ([u64; 1], [u64; 1]) {
+        let free = Instruments::free_disk(&self.folders.run);
+        let headroom = self.instruments.jail.node.headroom(Limit::Disk);
+        ([u64::MAX - free], [headroom.min(free.saturating_sub(HOSTS_RESERVE))])
+    }
+
+    /// Records the run's use, ends it if that is too much, and returns it.
+    fn measure(&self, is_out_of_time: &dyn Fn() -> bool) -> u64 {
+        let Instruments { jail, proc, .. } = &*self.instruments;
+        let node = &jail.node;
+        let mut folders: PathSet = node.billed_folders();
+        folders.extend(&self.folders.own);
+        let most = node.limits.disk_bytes.unwrap_or(u64::MAX);
+        let mut walk =
+            Walk { bytes: 0, most, linked: HashSet::new(), is_out_of_time, is_whole: true };
+        for folder in folders.iter().filter_map(|path| open_folder(fs::CWD, path)) {
+            walk.add_tree(folder);
+        }
+        let tmpfs = fs::fstat(&jail.root).map_or(0, |root| root.st_dev);
+        let unnamed =
+            processes::nameless_files(proc, tmpfs).on_disk + self.meter.to_files.load(Relaxed);
+        let bytes = walk.bytes.saturating_add(unnamed);
+        node.record(|own| {
+            own.disk_bytes = if walk.is_whole { bytes } else { bytes.max(own.disk_bytes) }
+        });
+        node.enforce();
+        if bytes > 4 * HOSTS_RESERVE && Instruments::free_disk(&self.folders.run) < HOSTS_RESERVE {
+            node.inbox.send(Message::End(Ending::HostExhausted(Limit::Disk)));
+        }
+        bytes
+    }
+}
+
+struct Walk<'a> {
+    bytes: u64,
+    /// There is no need to count on past this.
+    most: u64,
+    /// Files with several names, whose content counts once.
+    linked: HashSet<u64>,
+    is_out_of_time: &'a dyn Fn() -> bool,
+    is_whole: bool,
+}
+
+impl Walk<'_> {
+    /// Goes back up by `..`, so that a tree of any depth takes one descriptor.
+    fn add_tree(&mut self, mut folder: OwnedFd) {
+        let mut levels = vec![(inode(&folder), self.add_entries(&folder))];
+        while let (true, Some((_, unvisited))) = (self.is_whole, levels.last_mut()) {
+            if let Some(name) = unvisited.pop() {
+                if let Some(inner) = open_folder(&folder, &*name) {
+                    folder = inner;
+                    levels.push((inode(&folder), self.add_entries(&folder)));
+                }
+                continue;
+            }
+            levels.pop();
+            let Some((expected, _)) = levels.last() else { return };
+            match open_folder(&folder, "..").filter(|above| inode(above) == *expected) {
+                Some(above) => folder = above,
+                // The child has moved the folder meanwhile.
+                None => return,
+            }
+        }
+    }
+
+    /// Returns the names of the folders among them.
+    fn add_entries(&mut self, folder: &OwnedFd) -> Vec<CString> {
+        let mut folders = Vec::new();
+        let entries = folder.try_clone().ok().and_then(|folder| Dir::new(folder).ok());
+        for entry in entries.into_iter().flatten().map_while(Result::ok) {
+            let name = entry.file_name();
+            if self.bytes > self.most || (self.is_out_of_time)() {
+                self.is_whole = false;
+                break;
+            }
+            let stat = || insisting(|| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW));
+            let Some(entry) = (name != c"." && name != c"..").then(stat).flatten() else {
+                continue;
+            };
+            if FileType::from_raw_mode(entry.st_mode).is_dir() {
+                folders.push(name.to_owned());
+            } else if entry.st_nlink > 1 && !self.linked.insert(entry.st_ino) {
+                continue;
+            }
+            // A sparse file counts as it will once it is applied.
+            let size = entry.st_size.unsigned_abs().max(entry.st_blocks.unsigned_abs() * 512);
+            self.bytes = self.bytes.saturating_add(size.max(ENTRY_BYTES));
+        }
+        folders
+    }
+}
+
+fn inode(folder: &OwnedFd) -> Option<u64> {
+    fs::fstat(folder).ok().map(|found| found.st_ino)
+}
+
+fn open_folder(above: impl AsFd, name: impl rustix::path::Arg + Copy) -> Option<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    insisting(|| fs::openat(&above, name, flags, Mode::empty()))
+}
+
+/// Makes `call` whatever permissions the child has given its files.
+fn insisting<T>(call: impl Fn() -> Result<T, Errno>) -> Option<T> {
+    match call() {
+        Err(Errno::ACCESS) => subjail_shim::as_owner(call).ok()?.ok(),
+        done => done.ok(),
+    }
+}

@@ -1,0 +1,73 @@
+//! When a dear measure is worth taking, judged by cheap gauges that rise along with it.
+
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Far from a limit, the pause after a measure is this many times its cost.
+const LEISURE: u32 = 400;
+const SHORTEST_LEISURE: Duration = Duration::from_millis(50);
+
+pub(super) struct Pace<const N: usize> {
+    last: Option<Instant>,
+    cost: Duration,
+    /// The lowest that each gauge has stood at since the last measure.
+    floors: [u64; N],
+    measured: [u64; N],
+    /// By how much each gauge had risen, if that made the measure due.
+    alarms: [Option<u64>; N],
+    /// Grows with each alarm that the rest of the host caused, and stretches the least pause.
+    doubt: u32,
+}
+
+impl<const N: usize> Default for Pace<N> {
+    fn default() -> Self {
+        let (floors, measured, alarms) = ([u64::MAX; N], [0; N], [None; N]);
+        Self { last: None, cost: Duration::ZERO, floors, measured, alarms, doubt: 0 }
+    }
+}
+
+impl<const N: usize> Pace<N> {
+    pub fn starting_at(floors: [u64; N]) -> Self {
+        Self { floors, ..Self::default() }
+    }
+
+    /// Whether a gauge has risen by its headroom.
+    pub fn is_alarmed(&mut self, gauges: [u64; N], headroom: [u64; N]) -> bool {
+        for at in 0..N {
+            self.floors[at] = self.floors[at].min(gauges[at]);
+            self.alarms[at] =
+                Some(gauges[at] - self.floors[at]).filter(|&rise| rise >= headroom[at].max(1));
+        }
+        self.alarms.iter().any(Option::is_some)
+    }
+
+    pub fn is_due(&mut self, gauges: [u64; N], headroom: [u64; N]) -> bool {
+        let pause = if self.is_alarmed(gauges, headroom) {
+            self.cost * self.doubt
+        } else {
+            (self.cost * LEISURE).max(SHORTEST_LEISURE)
+        };
+        self.last.is_none_or(|last| last.elapsed() >= pause)
+    }
+
+    /// `take` returns the jail's own share of what each gauge shows.
+    pub fn measure(&mut self, gauges: [u64; N], take: impl FnOnce() -> [u64; N]) {
+        let before = thread_time();
+        let measured = take();
+        self.cost = thread_time().saturating_sub(before);
+        let is_own =
+            |at: usize| Some(measured[at].saturating_sub(self.measured[at]) > self.alarms[at]? / 8);
+        self.doubt = match (0..N).filter_map(is_own).max() {
+            Some(false) => (self.doubt * 2 + 1).min(LEISURE),
+            Some(true) => 0,
+            None => self.doubt / 2,
+        };
+        (self.last, self.floors, self.measured) = (Some(Instant::now()), gauges, measured);
+    }
+}
+
+/// Unlike the wall clock, this does not grow when the jail crowds the watchdog out.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

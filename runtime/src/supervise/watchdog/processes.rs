@@ -1,0 +1,120 @@
+//! Counts a jail's processes and their processor time, from the jail's own `/proc`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use procfs::FromRead;
+use procfs::process::Stat;
+use rustix::fs::{self, Dir, Mode, OFlags, Stat as FileStat};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Sample;
+
+const IGNORES_CHILDREN: u64 = 1 << (nix::libc::SIGCHLD - 1);
+
+/// Rises as fast as any jail's processor time can, in milliseconds.
+pub(super) fn cpu_gauge() -> u64 {
+    static CORES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
+        rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count().into())
+    });
+    let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+    now.as_millis() as u64 * *CORES
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    /// The clock ticks of each process, by its id and its start.
+    seen: HashMap<(i32, u64), u64>,
+    ticks: u64,
+    has_careless_parent: bool,
+}
+
+impl Census {
+    /// The memory in the result counts a shared page once for each process that maps it.
+    pub fn take(&mut self, proc: &OwnedFd) -> Sample {
+        let (mut sample, mut with_children) = (Sample::default(), 0);
+        let before = std::mem::take(&mut self.seen);
+        self.has_careless_parent = false;
+        let stat = |pid| Stat::from_read(open(proc, &format!("{pid}/stat"))?).ok();
+        for stat in numbered(proc, ".").filter_map(stat) {
+            with_children += stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs();
+            if stat.pid == 1 {
+                continue;
+            }
+            let (identity, own) = ((stat.pid, stat.starttime), stat.utime + stat.stime);
+            self.ticks += own.saturating_sub(before.get(&identity).copied().unwrap_or(0));
+            self.seen.insert(identity, own);
+            with_children += own;
+            self.has_careless_parent |= stat.sigignore & IGNORES_CHILDREN != 0;
+            sample.memory_bytes += stat.rss * procfs::page_size();
+            sample.processes += stat.num_threads.unsigned_abs();
+        }
+        // The running sum misses short lives, and this one misses children that nobody waited for.
+        self.ticks = self.ticks.max(with_children);
+        sample.cpu_time = Duration::from_millis(self.ticks * 1000 / procfs::ticks_per_second());
+        sample
+    }
+
+    /// Whether a limit on processor time depends on seeing each child alive: the kernel keeps no
+    /// account of those whose parent ignores `SIGCHLD`.
+    pub fn may_lose_children(&self, cpu_headroom: u64) -> bool {
+        self.has_careless_parent && cpu_headroom < u64::MAX
+    }
+}
+
+/// Every process but PID 1, which is subjail's.
+pub(super) fn pids(proc: &OwnedFd) -> impl Iterator<Item = u32> {
+    numbered(proc, ".").filter(|&pid| pid != 1)
+}
+
+pub(super) fn open(proc: &OwnedFd, path: &str) -> Option<File> {
+    fs::openat(proc, path, OFlags::CLOEXEC, Mode::empty()).ok().map(File::from)
+}
+
+/// The sum of the bytes in files that have no name but are still open, in memory and on disk.
+#[derive(Default)]
+pub(super) struct Nameless {
+    pub in_memory: u64,
+    pub on_disk: u64,
+}
+
+/// Files on the device `counted` are left out.
+pub(super) fn nameless_files(proc: &OwnedFd, counted: u64) -> Nameless {
+    let mut found = HashMap::new();
+    for pid in pids(proc) {
+        for number in numbered(proc, &format!("{pid}/fd")) {
+            let link = format!("{pid}/fd/{number}");
+            let is_nameless = |file: &FileStat| {
+                file.st_nlink == 0
+                    && fs::FileType::from_raw_mode(file.st_mode).is_file()
+                    && file.st_dev != counted
+            };
+            if let Some(file) =
+                fs::statat(proc, &link, fs::AtFlags::empty()).ok().filter(is_nameless)
+            {
+                let name = fs::readlinkat(proc, &link, []).unwrap_or_default();
+                let is_memory = name.as_bytes().starts_with(b"/memfd:");
+                found.insert(
+                    (file.st_dev, file.st_ino),
+                    (is_memory, file.st_blocks.unsigned_abs() * 512),
+                );
+            }
+        }
+    }
+    let sum = |wanted| {
+        found.values().filter(|(is_memory, _)| *is_memory == wanted).map(|(_, bytes)| bytes).sum()
+    };
+    Nameless { in_memory: sum(true), on_disk: sum(false) }
+}
+
+/// The entries of a folder whose names are numbers.
+fn numbered(proc: &OwnedFd, folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = open(proc, folder).and_then(|folder| Dir::new(folder).ok());
+    entries
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok)
+        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+}

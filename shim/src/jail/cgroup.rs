@@ -1,0 +1,92 @@
+//! Starts the command inside a cgroup v2, and removes that cgroup even if the launcher is killed.
+//!
+//! PID 2 is born in it, because moving a process makes the kernel wait for milliseconds. PID 1 stays
+//! outside, where the memory limit cannot kill it.
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use rustix::fs::{self, Access, AtFlags, Dir, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{OpenTreeFlags, open_tree};
+
+const HIERARCHY: &str = "/sys/fs/cgroup";
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+/// The jails nested in this one end at the same moment, and may take a while to.
+const REMOVAL_TRIES: usize = 500;
+const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
+
+/// The nearest cgroup above this process in which its user may limit memory and processes.
+pub(crate) fn delegated() -> Option<&'static Path> {
+    static FOUND: OnceLock<Option<PathBuf>> = OnceLock::new();
+    FOUND.get_or_init(find_delegated).as_deref()
+}
+
+fn find_delegated() -> Option<PathBuf> {
+    fs::statfs(HIERARCHY).ok().filter(|mount| mount.f_type == libc::CGROUP2_SUPER_MAGIC)?;
+    let memberships = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    for folder in Path::new(own).ancestors().map(|above| Path::new(HIERARCHY).join(above)) {
+        fs::access(folder.join("cgroup.procs"), Access::WRITE_OK).ok()?;
+        let read = |file| std::fs::read_to_string(folder.join(file)).unwrap_or_default();
+        let controllers = read("cgroup.subtree_control");
+        if controllers.contains("memory") && controllers.contains("pids") {
+            return Some(folder);
+        }
+        // A jail beside this cgroup would be free of the limits that were put on its caller.
+        let is_set = |file| read(file).starts_with(|first: char| first.is_ascii_digit());
+        if ["memory.max", "memory.high", "cpu.max"].into_iter().any(is_set) {
+            return None;
+        }
+    }
+    None
+}
+
+/// PID 1's hold on a run's cgroup. Dropping it ends the jail and removes the cgroup.
+pub(crate) struct Custody {
+    /// A mount of its own, so that `..` leads nowhere.
+    above: OwnedFd,
+    name: CString,
+}
+
+impl Custody {
+    /// `leaf` is for the processes, and the folder above it is the run's. Also returns the open leaf.
+    pub fn take(leaf: &Path) -> io::Result<(Self, OwnedFd)> {
+        let run = leaf.parent().ok_or(Errno::INVAL)?;
+        let (above, name) = run.parent().zip(run.file_name()).ok_or(Errno::INVAL)?;
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let (above, name) = (open_tree(fs::CWD, above, flags)?, CString::new(name.as_bytes())?);
+        let leaf = fs::open(leaf, FOLDER, Mode::empty())?;
+        // PID 1 must outlive the launcher to clean up. It still sees the launcher's socket close.
+        rustix::process::set_parent_process_death_signal(None)?;
+        Ok((Self { above, name }, leaf))
+    }
+}
+
+impl Drop for Custody {
+    fn drop(&mut self) {
+        crate::init::kill_and_reap(|_, _| {});
+        for _ in 0..REMOVAL_TRIES {
+            if remove(self.above.as_fd(), &self.name) != Err(Errno::BUSY) {
+                break;
+            }
+            std::thread::sleep(REMOVAL_PAUSE);
+        }
+    }
+}
+
+/// Removes a cgroup and those beneath it, as far as they have no process.
+pub(crate) fn remove(above: BorrowedFd, name: &CStr) -> Result<(), Errno> {
+    let folder = fs::openat(above, name, FOLDER, Mode::empty())?;
+    for entry in Dir::read_from(&folder)?.flatten() {
+        if entry.file_type().is_dir() && ![c".", c".."].contains(&entry.file_name()) {
+            let _ = remove(folder.as_fd(), entry.file_name());
+        }
+    }
+    fs::unlinkat(above, name, AtFlags::REMOVEDIR)
+}
