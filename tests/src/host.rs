@@ -7,7 +7,6 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
 use serde_json::Value;
 
 use crate::{Cmd, Process, layout, processes};
@@ -22,8 +21,8 @@ pub struct TestHost {
 }
 
 impl TestHost {
-    pub(crate) fn new() -> Self {
-        let user = if geteuid().is_root() { "root" } else { layout::USER_NAME };
+    pub(crate) fn new(user: u32) -> Self {
+        let user = if user == 0 { "root" } else { layout::USER_NAME };
         let path = format!("{}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin", layout::BIN);
         let environment = [
             ("HOME", layout::HOME),
@@ -58,6 +57,11 @@ impl TestHost {
         path.push(":");
         path.push(&self.environment[OsStr::new("PATH")]);
         self.with_env("PATH", path)
+    }
+
+    /// The variables that each command gets.
+    pub fn environment(&self) -> Vec<(OsString, OsString)> {
+        self.environment.clone().into_iter().collect()
     }
 
     pub fn home(&self) -> &Path {

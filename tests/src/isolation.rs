@@ -60,7 +60,7 @@ fn isolate(user: u32, setup: impl FnOnce(&Setup), body: impl FnOnce(&TestHost)) 
             process::exit(reap_until_exit_of(start_body(user)));
         }
         Ok(_) => {
-            body(&TestHost::new());
+            body(&TestHost::new(user));
             fs::write(layout::PASSED, "").unwrap();
             process::exit(0);
         }
@@ -111,18 +111,21 @@ fn leave_the_callers_terminal() {
     });
 }
 
+/// The body gets the host's clean environment too, for tests that call the library.
 fn start_body(user: u32) -> Pid {
-    let mut body = Command::new(layout::TEST_PROGRAM);
+    let mut body = TestHost::new(user).command(layout::TEST_PROGRAM, only_this_test());
+    if in_user_namespace() && user != 0 {
+        let id = user.to_string();
+        body = body.under(&["unshare", "--map-user", &id, "--map-group", &id]);
+    }
+    let mut body = body.to_std();
     if !in_user_namespace() {
         body.uid(user).gid(user);
-    } else if user != 0 {
-        body = Command::new("unshare");
-        body.args([format!("--map-user={user}"), format!("--map-group={user}")]);
-        body.arg(layout::TEST_PROGRAM);
     }
-    body.args(only_this_test()).env(STAGE, "body").env("HOME", layout::HOME).env_remove("TMPDIR");
-    let pid = body.current_dir(layout::WORKSPACE).stdin(Stdio::null()).spawn().unwrap().id();
-    Pid::from_raw(pid.cast_signed())
+    let settings = ["SUBJAIL_TEST_", "SUBJAIL_BENCH", "RUST_BACKTRACE", "PROPTEST_"];
+    let is_setting = |name: &str| settings.iter().any(|prefix| name.starts_with(prefix));
+    body.envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_setting)));
+    Pid::from_raw(body.env(STAGE, "body").stdin(Stdio::null()).spawn().unwrap().id().cast_signed())
 }
 
 fn reap_until_exit_of(body: Pid) -> i32 {

@@ -31,7 +31,7 @@ impl Setup {
     pub(crate) fn private_host(user: u32) -> Self {
         umask(Mode::from_bits_truncate(0o022));
         mount_scratch();
-        let setup = Self { host: TestHost::new(), user };
+        let setup = Self { host: TestHost::new(0), user };
         for (folder, mode) in [("/home", 0o755), ("/root", 0o700), ("/var/tmp", 0o1777)] {
             setup.replace_folder(folder);
             setup.chmod(folder, mode);

@@ -15,8 +15,11 @@ fn sleepers(host: &TestHost) -> usize {
 }
 
 fn start(host: &TestHost, command: Cmd) -> Background {
-    let running = command.spawn();
-    wait_until("all three sleepers run", || sleepers(host) == 3);
+    let mut running = command.spawn();
+    wait_until("all three sleepers run", || {
+        assert!(running.is_running(), "it ended too soon\n{running}");
+        sleepers(host) == 3
+    });
     running
 }
 
@@ -52,7 +55,7 @@ fn nothing_outlives_the_command() {
 #[test]
 fn nothing_outlives_a_timeout() {
     as_user(|host| {
-        let mut run = start(host, host.jailed(&["--timeout", "5s"], STUBBORN));
+        let mut run = start(host, host.jailed(&["--timeout", "8s"], STUBBORN));
         wait_until("the run times out", || !run.is_running());
         run.wait().exits(124);
         assert_eq!(sleepers(host), 0);

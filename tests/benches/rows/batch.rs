@@ -5,7 +5,7 @@ use subjail_tests::{Cmd, TestHost};
 use crate::measure::{Bench, peak_memory, print_memory, side, time};
 use crate::{fixtures, peers};
 
-pub fn command_rows(host: &TestHost, rows: usize, parallel: &str) -> Cmd {
+fn command_rows(host: &TestHost, rows: usize, parallel: &str) -> Cmd {
     let (table, output) = (fixtures::table(host, rows), fixtures::new_output(host));
     host.subjail(["batch", &table, "--out", &output, "-p", parallel, "--", "/bin/true", "{n}"])
 }

@@ -6,6 +6,7 @@ mod codex;
 mod crowd;
 mod fixtures;
 mod launch;
+mod library;
 mod mcp;
 mod measure;
 mod nested;
@@ -31,6 +32,7 @@ const ROWS: &[Row] = &[
     ("nested", nested::run),
     ("batch", batch::run),
     ("mcp", mcp::run),
+    ("library", library::run),
     ("crowd", crowd::run),
     ("watchdog", watchdog::run),
     ("network", network::run),
