@@ -1,0 +1,155 @@
+//! What a jail gets back: the provider's reply as it arrives, or the gateway's own failure.
+
+use std::fmt::Display;
+use std::io;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::stream;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
+use hyper::{HeaderMap, Response, StatusCode};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+
+use super::meter::{Meter, Voice};
+use super::secrets::Secrets;
+use super::upstream::PROVIDER_TIMEOUT;
+use super::{CLIENT_TIMEOUT, MAX_BODY_BYTES, headers};
+
+type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub(super) type Reply = Response<Body>;
+
+/// An error of the gateway's own, in the shape of the provider's.
+pub(super) struct Failure {
+    status: StatusCode,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: format!("subjail's model gateway: {message}") }
+    }
+
+    /// Codex ends its turn at once on this status, and retries most others.
+    pub fn refused(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn of_provider(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, message)
+    }
+}
+
+impl From<Failure> for Reply {
+    fn from(Failure { status, message }: Failure) -> Self {
+        let error = serde_json::json!({"error": {"message": message, "type": "subjail_gateway"}});
+        let json = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        reply(status, HeaderMap::from_iter([json]), whole(error.to_string().into()))
+    }
+}
+
+fn reply(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
+    let mut reply = Response::new(body);
+    *reply.status_mut() = status;
+    *reply.headers_mut() = headers;
+    reply
+}
+
+fn whole(bytes: Bytes) -> Body {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
+}
+
+/// Gives `answer` the provider's reply, and reads that to its end even if the jail does not.
+pub(super) async fn pass_on(
+    response: Response<Incoming>,
+    secrets: &Secrets,
+    meter: &mut Meter<'_>,
+    answer: oneshot::Sender<Reply>,
+) {
+    let (head, body) = response.into_parts();
+    let mut headers = headers::for_jail(&head.headers);
+    headers.values_mut().for_each(|value| secrets.scrub_header(value));
+    let is_json = |kind: &HeaderValue| kind.as_bytes().starts_with(b"application/json");
+
+    let outcome = if head.status.is_redirection() {
+        Err(Failure::refused(format!(
+            "the provider answered {}, and a credential follows no redirect; put the new address \
+             in your Codex configuration",
+            head.status
+        )))
+    } else if head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+        Err(Failure::refused("the provider compressed its reply, although it was asked not to"))
+    } else if !head.status.is_success() {
+        collect(body).await.map(|error| secrets.scrub(error))
+    } else if head.headers.get(CONTENT_TYPE).is_some_and(is_json) {
+        collect(body).await.map(|json| scrub_as(meter.read(&json), secrets, json))
+    } else {
+        let (jail, mut chunks) = mpsc::channel(4);
+        let frames = StreamBody::new(stream::poll_fn(move |context| chunks.poll_recv(context)));
+        answer.send(reply(head.status, headers, frames.boxed_unsync())).ok();
+        return Stream { secrets, meter, jail: Some(jail) }.run(body).await;
+    };
+    let passed = outcome.map(|bytes| reply(head.status, headers, whole(bytes)));
+    answer.send(passed.unwrap_or_else(Reply::from)).ok();
+}
+
+async fn collect(body: Incoming) -> Result<Bytes, Failure> {
+    match timeout(PROVIDER_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        _ => Err(Failure::of_provider("the provider's reply broke off")),
+    }
+}
+
+fn scrub_as(voice: Voice, secrets: &Secrets, bytes: Bytes) -> Bytes {
+    match voice {
+        Voice::Model => secrets.scrub_output(bytes),
+        Voice::ProviderError => secrets.scrub(bytes),
+    }
+}
+
+/// Server-sent events on their way to a jail. A line is counted before the jail can act on it.
+struct Stream<'a, 'b> {
+    secrets: &'a Secrets,
+    meter: &'a mut Meter<'b>,
+    /// `None` once the jail has stopped reading.
+    jail: Option<mpsc::Sender<io::Result<Frame<Bytes>>>>,
+}
+
+impl Stream<'_, '_> {
+    async fn run(mut self, mut body: Incoming) {
+        let mut pending = BytesMut::new();
+        while pending.len() <= MAX_BODY_BYTES {
+            let chunk = match timeout(PROVIDER_TIMEOUT, body.frame()).await {
+                Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
+                Ok(None) => return self.pass_lines(pending.freeze()).await,
+                Ok(Some(Err(_))) | Err(_) => break,
+            };
+            pending.extend_from_slice(&chunk);
+            if let Some(last) = memchr::memrchr(b'\n', &chunk) {
+                let unfinished = chunk.len() - last - 1;
+                self.pass_lines(pending.split_to(pending.len() - unfinished).freeze()).await;
+            }
+        }
+        self.send(Err(io::ErrorKind::UnexpectedEof.into())).await;
+    }
+
+    async fn pass_lines(&mut self, lines: Bytes) {
+        let mut passed = BytesMut::with_capacity(lines.len());
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            let voice = line.strip_prefix(b"data:").map(|json| self.meter.read(json));
+            let voice = voice.unwrap_or(Voice::Model);
+            passed.extend_from_slice(&scrub_as(voice, self.secrets, lines.slice_ref(line)));
+        }
+        self.send(Ok(Frame::data(passed.freeze()))).await;
+    }
+
+    async fn send(&mut self, frame: io::Result<Frame<Bytes>>) {
+        if let Some(jail) = &self.jail
+            && jail.send_timeout(frame, CLIENT_TIMEOUT).await.is_err()
+        {
+            self.jail = None;
+        }
+    }
+}
