@@ -1,67 +1,67 @@
 //! Codex as a jailed child.
+//!
+//! A [`Task`] is one turn of one agent in one jail. Its run ends with the turn, so that its changes
+//! can be reviewed; a follow-up is a new task that names the [`Session`].
+//!
+//! ```no_run
+//! use subjail::codex::Task;
+//!
+//! let launcher = subjail::Launcher::new()?;
+//! let mut task = Task::new("fix the failing test")?;
+//! task.request.options.writable = true;
+//! let child = task.start(&launcher)?;
+//! let handle = child.handle();
+//! std::thread::spawn(move || handle.steer("leave the public API as it is"));
+//! let result = child.wait(|event| eprintln!("{event}"));
+//!
+//! let mut follow_up = Task::new("now add a changelog entry")?;
+//! follow_up.agent.session = result.session;
+//! follow_up.request.options.writable = true;
+//! follow_up.start(&launcher)?.wait(|_| ());
+//! # Ok::<(), subjail::Error>(())
+//! ```
 
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::sync::Arc;
+// The caller's side, which may itself be in a jail.
+mod agent;
+mod child;
+mod conversation;
+mod event;
+mod inputs;
+mod outcome;
+mod protocol;
+mod task;
+pub(crate) mod wrap;
 
-use serde::{Deserialize, Serialize};
-use subjail_policy::Policy;
+// The launcher's side, which trusts nothing that the caller sends.
+mod briefing;
+mod furnishing;
+mod install;
+mod needs;
+mod preparation;
+mod role;
+mod session;
+mod settings;
 
-use crate::launcher::{Local, Served};
-use crate::net::Provider;
-use crate::store::LiveRun;
-use crate::{Request, Result};
+pub use agent::Agent;
+pub use child::{Child, Handle};
+pub use event::Event;
+pub(crate) use furnishing::Furnishing;
+pub use inputs::{Image, Schema};
+pub(crate) use install::is_binary_name;
+pub(crate) use outcome::failure_of;
+pub(crate) use preparation::Preparation;
+pub use session::Session;
+pub use task::{Outline, Task, TaskResult};
 
-pub(crate) const OPERATIONS: &[Served] = &[];
+use crate::launcher::{Served, serve};
 
-/// Which Codex child a request wants. A jail may send any value.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Agent {}
+pub(crate) const OPERATIONS: &[Served] =
+    &[serve::<preparation::Check>(), serve::<session::Find>(), serve::<session::LastMessage>()];
 
-/// What a jail needs besides its policy in order to run Codex.
-#[derive(Default)]
-pub(crate) struct Furnishing {
-    /// Replaces the request's command.
-    pub command: Option<Vec<OsString>>,
-    /// Host folders to show read-only at their own paths, such as Codex's vendor folder.
-    pub shown: Vec<PathBuf>,
-    /// A host folder or file to show read-only, and where. No stand-in covers it.
-    pub shown_at: Vec<(PathBuf, PathBuf)>,
-    /// Files to create under `/.subjail/codex`, by absolute path.
-    pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// Symlinks to create under `/.subjail/codex`, and their targets.
-    pub links: Vec<(PathBuf, PathBuf)>,
-    /// A folder of the store that the jail writes to directly, and where it appears. It outlives
-    /// the run, counts towards `--disk`, and holds whatever the child put there.
-    pub kept: Vec<(PathBuf, PathBuf)>,
-    /// Files of the jail to cover with the `subjail` binary.
-    pub stand_ins: Vec<PathBuf>,
-    pub variables: Vec<(OsString, OsString)>,
-    /// Dropped when the run has ended, such as a lock on the session.
-    pub held: Option<Box<dyn Send>>,
-}
+/// The folder of a jail that holds all that is put there for Codex.
+pub(crate) const FOLDER: &str = "/.subjail/codex";
 
-/// A request for Codex or `wrap`, resolved against the user's Codex set-up.
-pub(crate) struct Preparation {
-    pub provider: Option<Arc<Provider>>,
-}
-
-impl Preparation {
-    /// Runs before admission, and may narrow `request` or add to its `from`. `None` if the request
-    /// has nothing to do with Codex.
-    pub fn new(_local: &Local, _request: &mut Request) -> Result<Option<Self>> {
-        Ok(None)
-    }
-
-    /// Runs after admission.
-    pub fn furnish(
-        self,
-        _local: &Local,
-        _request: &Request,
-        _policy: &Policy,
-        _run: &LiveRun,
-        _gateway_url: &str,
-    ) -> Result<Furnishing> {
-        Ok(Furnishing::default())
-    }
+/// The native binary of the user's Codex.
+pub(crate) fn installed_binary() -> crate::Result<std::path::PathBuf> {
+    Ok(install::Install::find()?.binary)
 }

@@ -1,15 +1,55 @@
-use crate::Result;
+//! The `codex`, `batch` and `wrap` subcommands, and the stand-in for Codex.
 
+mod batch;
+mod codex;
+mod flags;
+mod stand_in;
+mod task_list;
+mod view;
+mod wrap;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::Result;
+use crate::error::Context;
+use crate::fanout::Halt;
+
+// Deferred, because clap's tree is built for every launch.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
-    Codex,
+    /// Run Codex agents, each in a jail of its own
+    Codex(Box<codex::Args>),
+    /// Run an agent or a command for each row of a CSV file, each in a jail of its own
+    Batch(Box<batch::Args>),
+    /// Jail a program that starts Codex, and turn each Codex that it starts into a jailed child
+    Wrap(Box<wrap::Args>),
 }
 
-pub(super) fn run(_command: Command) -> Result<u8> {
-    Ok(super::FAILED)
+pub(super) fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Codex(args) => codex::run(*args),
+        Command::Batch(args) => batch::run(*args),
+        Command::Wrap(args) => wrap::run(*args),
+    }
 }
 
 /// If this binary was started in place of Codex, under `wrap`, acts as Codex.
 pub(super) fn stand_in() -> Option<Result<u8>> {
-    None
+    crate::codex::is_binary_name(&std::env::current_exe().ok()?).then(stand_in::run)
+}
+
+/// A switch that Ctrl-C or a request to terminate throws, so that the results are still reported.
+fn halt_on_signals() -> Result<Halt> {
+    // `nohup` leaves SIGHUP ignored, and so it should stay.
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    let ignores_hangup = status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1);
+    let handled = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP));
+    let mut signals = Signals::new(handled).cannot("handle signals")?;
+    let halt = Halt::default();
+    let switch = halt.clone();
+    let listen = move || signals.forever().for_each(|_| switch.cancel());
+    std::thread::Builder::new().spawn(listen).cannot("start a thread")?;
+    Ok(halt)
 }

@@ -1,0 +1,145 @@
+//! What is put into a jail for Codex: a home of its own, with no credential in it.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use subjail_policy::Policy;
+use toml::{Table, Value};
+
+use super::install::Install;
+use super::session::Claim;
+use super::settings::{self, CARRIED_FILES, UserSettings};
+use super::wrap::{Surroundings, copies};
+use super::{Agent, FOLDER, briefing};
+use crate::error::Context;
+use crate::{Request, Result, text};
+
+/// What a jail needs besides its policy in order to run Codex.
+#[derive(Default)]
+pub(crate) struct Furnishing {
+    /// Replaces the request's command.
+    pub command: Option<Vec<OsString>>,
+    /// Host folders to show read-only at their own paths, such as Codex's vendor folder.
+    pub shown: Vec<PathBuf>,
+    /// A host folder or file to show read-only, and where. No stand-in covers it.
+    pub shown_at: Vec<(PathBuf, PathBuf)>,
+    /// Files to create under [`FOLDER`], by absolute path.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// Symlinks to create under [`FOLDER`], and their targets.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// A folder of the store that the jail writes to directly, and where it appears. It outlives
+    /// the run, counts towards `--disk`, and holds whatever the child put there.
+    pub kept: Vec<(PathBuf, PathBuf)>,
+    /// Files of the jail to cover with the `subjail` binary.
+    pub stand_ins: Vec<PathBuf>,
+    pub variables: Vec<(OsString, OsString)>,
+    /// Dropped when the run has ended, such as a lock on the session.
+    pub held: Option<Box<dyn Send>>,
+}
+
+/// The jail's `CODEX_HOME`.
+pub(super) fn codex_home() -> PathBuf {
+    Path::new(FOLDER).join("home")
+}
+
+/// Where the jail finds the agent's attachment number `index`.
+pub(super) fn attachment_path(index: usize, extension: &str) -> PathBuf {
+    let plain: String = extension.chars().filter(char::is_ascii_alphanumeric).take(8).collect();
+    Path::new(FOLDER).join(format!("attachment-{index}.{plain}"))
+}
+
+impl Furnishing {
+    pub(super) fn add_settings(
+        &mut self,
+        user: &UserSettings,
+        layers: impl Iterator<Item = Table>,
+        policy: &Policy,
+        gateway_url: &str,
+    ) -> Result<()> {
+        let mut carried = user.carried();
+        for key in CARRIED_FILES {
+            let Some(named) = user.all.get(*key).and_then(Value::as_str) else { continue };
+            let path = match named.strip_prefix("~/").zip(std::env::home_dir()) {
+                Some((rest, home)) => home.join(rest),
+                None => user.home.join(named),
+            };
+            let content = text::read_file(&path)
+                .cannot_with(|| format!("read `{}`, your Codex `{key}`", path.display()))?;
+            self.files.push((codex_home().join(key), content.into()));
+            carried.insert((*key).into(), (*key).into());
+        }
+        let config = settings::for_child([carried].into_iter().chain(layers), policy, gateway_url)?;
+        self.files.push((codex_home().join("config.toml"), config.into()));
+        Ok(())
+    }
+
+    /// The briefing goes here because Codex reads this file anew when a session is resumed.
+    pub(super) fn add_instructions(&mut self, user: &UserSettings, policy: &Policy) {
+        let read = |name| text::read_file(&user.home.join(name)).ok().filter(|it| !it.is_empty());
+        let own = ["AGENTS.override.md", "AGENTS.md"].into_iter().find_map(read);
+        let parts: Vec<_> = own.into_iter().chain([briefing::for_policy(policy)]).collect();
+        self.files.push((codex_home().join("AGENTS.md"), parts.join("\n\n").into()));
+    }
+
+    pub(super) fn add_skills(&mut self, user: &UserSettings, home: &Path, policy: &Policy) {
+        let mut names = HashSet::new();
+        for folder in [user.home.join("skills"), home.join(".agents/skills")] {
+            let Ok(folder) = folder.canonicalize() else { continue };
+            for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+                let Ok(skill) = entry.path().canonicalize() else { continue };
+                let name = entry.file_name();
+                let is_wanted = skill.is_dir()
+                    && !name.as_encoded_bytes().starts_with(b".")
+                    && !policy.hide.covers(&skill)
+                    && (skill.starts_with(&folder) || skill.join("SKILL.md").is_file());
+                if is_wanted && names.insert(name.clone()) {
+                    let shown = if skill.starts_with(&folder) { &folder } else { &skill };
+                    if !self.shown.contains(shown) {
+                        self.shown.push(shown.clone());
+                    }
+                    self.links.push((codex_home().join("skills").join(name), skill));
+                }
+            }
+        }
+    }
+
+    /// Covers each Codex that the jail could run. Returns where the real one is then found.
+    pub(super) fn add_stand_ins(
+        &mut self,
+        install: &Install,
+        user: &UserSettings,
+        request: &Request,
+        policy: &Policy,
+    ) -> Result<PathBuf> {
+        let moved = |path: &Path| {
+            Path::new(FOLDER).join("real").join(path.strip_prefix("/").unwrap_or(path))
+        };
+        self.shown_at.extend(install.parts().into_iter().map(|part| (part.clone(), moved(&part))));
+        self.shown.extend(install.packages.iter().cloned().chain(install.parts()));
+        let mut binaries = copies::find(request, &policy.workspace);
+        binaries.insert(install.binary.clone());
+        self.stand_ins.extend(binaries);
+        let binary = moved(&install.binary);
+        self.files.push(Surroundings::new(binary.clone(), user, policy).to_file()?);
+        Ok(binary)
+    }
+
+    pub(super) fn add_agent(
+        &mut self,
+        binary: PathBuf,
+        agent: &Agent,
+        request: &Request,
+        session: Claim,
+    ) -> Result<()> {
+        self.command = Some([binary.into()].into_iter().chain(request.command.clone()).collect());
+        self.variables.push(("CODEX_HOME".into(), codex_home().into()));
+        for (index, attachment) in agent.attachments.iter().enumerate() {
+            self.files.push((attachment_path(index, &attachment.extension), attachment.content()?));
+        }
+        self.kept.push((session.stored.kept(), codex_home().join("sessions")));
+        self.held = Some(Box::new(session));
+        Ok(())
+    }
+}

@@ -1,0 +1,180 @@
+//! One jail for each row of a table.
+
+mod command;
+mod job;
+mod results;
+mod table;
+mod template;
+
+pub(crate) use job::{Job, Work};
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Mutex;
+
+use sha1::{Digest, Sha1};
+
+use self::job::Prepared;
+use self::results::{Key, Results};
+use self::table::{Row, Table};
+use super::pool::{self, lock};
+use super::{DEFAULT_PARALLEL, Halt};
+use crate::{Error, Launcher, Result};
+
+pub(crate) struct Settings {
+    pub input: PathBuf,
+    pub output: PathBuf,
+    pub id_column: Option<String>,
+    pub shard: Shard,
+    pub parallel: Option<NonZeroUsize>,
+    /// Further attempts for a row that fails.
+    pub retries: u32,
+    /// Whether the rows that failed in an earlier pass run again.
+    pub retry_failed: bool,
+}
+
+/// Every `count`th row, from row `number`.
+#[derive(Clone, Copy)]
+pub(crate) struct Shard {
+    number: usize,
+    count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.split_once('/').and_then(|(number, count)| {
+            Some(Self { number: number.parse().ok()?, count: count.parse().ok()? })
+        });
+        let valid = parsed.filter(|shard| (1..=shard.count).contains(&shard.number));
+        valid.ok_or("write `K/N` with K from 1 to N, such as `2/8`")
+    }
+}
+
+/// How far a batch has come.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tally {
+    pub rows: usize,
+    pub completed: usize,
+    pub failed: usize,
+    /// Of this pass only, like `changed`.
+    pub tokens: u64,
+    /// Rows whose runs left changes to review.
+    pub changed: usize,
+}
+
+impl Tally {
+    pub fn ended(self) -> usize {
+        self.completed + self.failed
+    }
+}
+
+/// A table and a job that have been checked against each other. Nothing has run yet.
+pub(crate) struct Batch {
+    settings: Settings,
+    table: Table,
+    job: Prepared,
+    /// For each row of the table, its key, or `None` if it belongs to another shard.
+    keys: Vec<Option<Key>>,
+    results: Results,
+    /// What the user should know of how the files were read.
+    pub notes: Vec<String>,
+}
+
+impl Batch {
+    pub fn open(launcher: &Launcher, settings: Settings, job: Job) -> Result<Self> {
+        let mut wanted = job.placeholders();
+        wanted.extend(settings.id_column.clone());
+        let table = Table::open(&settings.input, &wanted)?;
+        let job = job.prepare(launcher, &table)?;
+        let keys = index(&table, &job, &settings)?;
+        let mut notes = Vec::from_iter(table.note());
+        let results = Results::open(&settings, &table.columns, &keys, &mut notes)?;
+        Ok(Self { settings, table, job, keys, results, notes })
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.results.tally()
+    }
+
+    /// Runs the rows that have no result yet, saves each as it ends, and then puts them in order.
+    pub fn run(
+        self,
+        launcher: &Launcher,
+        halt: &Halt,
+        tell: &(dyn Fn(Tally) + Sync),
+    ) -> Result<Tally> {
+        let Self { settings, table, job, keys, results, .. } = self;
+        let left = results.tally().rows - results.tally().ended();
+        let width = settings.parallel.or(job.max_threads).map_or(DEFAULT_PARALLEL, usize::from);
+        let (results, fault) = (Mutex::new(results), Mutex::new(None));
+
+        let keyed = table.rows().zip(&keys).filter_map(|(row, key)| Some((row, (*key)?)));
+        let due = keyed
+            .filter(|(_, key)| !lock(&results).has(*key))
+            .take_while(|_| halt.reason().is_none());
+        let run_row = |row: Row, key| {
+            let Some(ended) = job.run(launcher, &row, settings.retries, halt)? else {
+                return Ok(());
+            };
+            let mut results = lock(&results);
+            results.save(key, &row, &ended).map(|()| tell(results.tally()))
+        };
+        pool::for_each(width.min(left), due, |(row, key)| {
+            if let Err(error) = row.and_then(|row| run_row(row, key)) {
+                halt.close(&error.message);
+                lock(&fault).get_or_insert(error);
+            }
+        });
+
+        let mut results = lock(&results);
+        results.put_in_order(&keys)?;
+        lock(&fault).take().map_or(Ok(results.tally()), Err)
+    }
+}
+
+/// Checks every row, and gives each row of this shard the key that its result is saved under.
+///
+/// A key covers the job and the row's cells, so a result is never taken for that of another
+/// command or of an edited row, and it holds when rows are added or moved.
+fn index(table: &Table, job: &Prepared, settings: &Settings) -> Result<Vec<Option<Key>>> {
+    let id_column = settings.id_column.as_deref().map(|name| table.column(name, "`--id-column`"));
+    let id_column = id_column.transpose()?;
+    let (mut lines_of_ids, mut repeats, mut keys) = (HashMap::new(), HashMap::new(), Vec::new());
+    for (position, row) in table.rows().enumerate() {
+        let row = row?;
+        if let Some(id) = id_column.map(|column| row.cells[column].trim()) {
+            let wrong = |what| table.fault(row.line, what, "give each row an id of its own");
+            if id.is_empty() {
+                return Err(wrong("the id is empty".into()));
+            }
+            if let Some(first) = lines_of_ids.insert(digest([id]), row.line) {
+                return Err(wrong(format!("duplicate id `{id}`, first on line {first}")));
+            }
+        }
+        let content = digest([&job.fingerprint].into_iter().chain(&row.cells));
+        let repeat = repeats.entry(content).and_modify(|count| *count += 1).or_insert(0);
+        let is_ours = position % settings.shard.count == settings.shard.number - 1;
+        keys.push(is_ours.then_some(Key(content.wrapping_add(*repeat))));
+    }
+    if keys.is_empty() {
+        let message = format!("`{}` has a header and no rows", settings.input.display());
+        return Err(Error::bad_input(
+            message,
+            "put the column names first, then a line for each row",
+        ));
+    }
+    Ok(keys)
+}
+
+fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+    let mut hasher = Sha1::new();
+    for part in parts {
+        hasher.update((part.as_ref().len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte))
+}

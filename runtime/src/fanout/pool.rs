@@ -1,0 +1,82 @@
+//! A bounded number of workers, and one switch that ends them.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use crate::Control;
+
+/// Calls `work` for each item, on up to `parallel` threads. Items are drawn in order, as needed.
+pub(super) fn for_each<T>(
+    parallel: usize,
+    items: impl Iterator<Item = T> + Send,
+    work: impl Fn(T) + Sync,
+) {
+    let items = Mutex::new(items.fuse());
+    let next = || lock(&items).next();
+    let worker = || std::iter::from_fn(next).for_each(&work);
+    thread::scope(|scope| {
+        // If the system has no more threads to give, fewer do the work.
+        for _ in 1..parallel {
+            if thread::Builder::new().spawn_scoped(scope, worker).is_err() {
+                break;
+            }
+        }
+        worker();
+    });
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Ends a fan-out early. Clones share one switch.
+#[derive(Clone, Default)]
+pub(crate) struct Halt(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    reason: Option<String>,
+    is_cancelled: bool,
+    running: HashMap<String, Control>,
+}
+
+impl Halt {
+    /// Starts nothing more, and stops what is running.
+    pub fn cancel(&self) {
+        self.close("the command was interrupted");
+        let mut state = lock(&self.0);
+        state.is_cancelled = true;
+        state.running.values().for_each(Control::stop);
+    }
+
+    /// Starts nothing more, and lets what is running finish.
+    pub(super) fn close(&self, reason: &str) {
+        lock(&self.0).reason.get_or_insert_with(|| reason.to_owned());
+    }
+
+    /// Why nothing more starts.
+    pub fn reason(&self) -> Option<String> {
+        lock(&self.0).reason.clone()
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        lock(&self.0).is_cancelled
+    }
+
+    /// Calls `wait`, during which [`Halt::cancel`] stops the run.
+    pub(super) fn watch<T>(&self, id: String, control: Control, wait: impl FnOnce() -> T) -> T {
+        {
+            let mut state = lock(&self.0);
+            if state.is_cancelled {
+                control.stop();
+            }
+            state.running.insert(id.clone(), control);
+        }
+        let ended = wait();
+        lock(&self.0).running.remove(&id);
+        ended
+    }
+}
+
+pub(super) const OUT_OF_QUOTA: &str = "the model provider's quota is spent";

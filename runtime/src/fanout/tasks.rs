@@ -1,0 +1,170 @@
+//! A list of agent tasks, each in its own jail.
+
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+
+use serde::Serialize;
+
+use super::merge::{self, Verification};
+use super::pool::{self, OUT_OF_QUOTA, lock};
+use super::{DEFAULT_PARALLEL, Halt};
+use crate::codex::{Event, Outline, Task, TaskResult};
+use crate::{Error, Launcher, Result};
+
+/// Tasks that have all been checked, and what to do with their changes.
+pub(crate) struct FanOut {
+    pub members: Vec<Member>,
+    pub parallel: Option<NonZeroUsize>,
+    /// A shell command that each child's work must pass, and the merged whole.
+    pub verify: Option<String>,
+}
+
+pub(crate) struct Member {
+    pub task: Task,
+    pub outline: Outline,
+    /// What to call it: its run's name, its role's nickname, or its number.
+    pub label: String,
+}
+
+/// What happens to one task.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub(crate) enum News {
+    Started {
+        run: String,
+    },
+    Verifying,
+    Ended {
+        success: bool,
+        error: Option<String>,
+        tokens: u64,
+    },
+    #[serde(untagged)]
+    Agent(Event),
+}
+
+/// What came of one task, its check and its merge.
+#[derive(Default, Serialize)]
+pub(crate) struct Conclusion {
+    #[serde(flatten)]
+    pub result: TaskResult,
+    pub name: Option<String>,
+    pub role: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+    /// Under `--apply`, whether its changes are now in the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied: Option<bool>,
+}
+
+impl Member {
+    /// Checks every task, so that a mistake in one is found before any starts. An error comes with
+    /// the index of its task.
+    pub fn check_all(launcher: &Launcher, tasks: &[Task]) -> Result<Vec<Self>, (usize, Error)> {
+        let mut members: Vec<Self> = Vec::new();
+        for (index, task) in tasks.iter().enumerate() {
+            let outline = task.check(launcher).map_err(|error| (index, error))?;
+            let session = |outline: &Outline| outline.session.as_ref().map(|it| it.id.clone());
+            let shares = |other: &Self| {
+                let name = task
+                    .request
+                    .name
+                    .clone()
+                    .filter(|it| other.task.request.name.as_ref() == Some(it));
+                let id =
+                    session(&outline).filter(|it| session(&other.outline).as_ref() == Some(it));
+                name.map(|name| ("name", name)).or(id.map(|id| ("session", id)))
+            };
+            if let Some((kind, shared)) = members.iter().find_map(shares) {
+                let message = format!("the {kind} `{shared}` is given to two tasks");
+                return Err((
+                    index,
+                    Error::bad_input(message, format!("give each task its own {kind}")),
+                ));
+            }
+            let is_free = |name: &&String| members.iter().all(|other| other.label != **name);
+            let named = task.request.name.as_ref().or(outline.nicknames.iter().find(is_free));
+            let label = named.cloned().unwrap_or_else(|| format!("task {}", index + 1));
+            members.push(Self { task: task.clone(), outline, label });
+        }
+        Ok(members)
+    }
+}
+
+impl FanOut {
+    /// Runs every task, and returns what came of each, in order. One failure stops no other.
+    pub fn run(
+        &self,
+        launcher: &Launcher,
+        halt: &Halt,
+        tell: &(dyn Fn(usize, News) + Sync),
+    ) -> Vec<Conclusion> {
+        let ended = Mutex::new(Vec::new());
+        pool::for_each(self.width(), self.members.iter().enumerate(), |(index, member)| {
+            let conclusion = self.run_one(launcher, member, halt, &|news| tell(index, news));
+            let TaskResult { success, error, tokens, .. } = &conclusion.result;
+            tell(
+                index,
+                News::Ended { success: *success, error: error.clone(), tokens: tokens.total() },
+            );
+            lock(&ended).push((index, conclusion));
+        });
+        let mut ended = std::mem::take(&mut *lock(&ended));
+        ended.sort_by_key(|(index, _)| *index);
+        ended.into_iter().map(|(_, conclusion)| conclusion).collect()
+    }
+
+    /// How many tasks run at once.
+    pub fn width(&self) -> usize {
+        let saved = self.members.first().and_then(|member| member.outline.max_threads);
+        self.parallel.or(saved).map_or(DEFAULT_PARALLEL, usize::from).min(self.members.len())
+    }
+
+    fn run_one(
+        &self,
+        launcher: &Launcher,
+        member: &Member,
+        halt: &Halt,
+        tell: &dyn Fn(News),
+    ) -> Conclusion {
+        let mut result = match halt.reason() {
+            Some(reason) => {
+                TaskResult::not_started(&member.task.prompt, format!("not started: {reason}"))
+            }
+            None => run_task(launcher, member.task.clone(), halt, tell).unwrap_or_else(|error| {
+                TaskResult::not_started(&member.task.prompt, explain(&error))
+            }),
+        };
+        let command = self.verify.as_deref().filter(|_| result.success);
+        let verification = command.and_then(|command| {
+            tell(News::Verifying);
+            merge::verify_one(launcher, member, command, &mut result, halt)
+        });
+        let (name, role) = (Some(member.label.clone()), member.outline.role.clone());
+        Conclusion { result, name, role, verification, applied: None }
+    }
+}
+
+/// Runs one task under `halt`, which it closes if the quota is spent.
+pub(super) fn run_task(
+    launcher: &Launcher,
+    task: Task,
+    halt: &Halt,
+    tell: &dyn Fn(News),
+) -> Result<TaskResult> {
+    let child = task.start(launcher)?;
+    let run = child.id().to_owned();
+    tell(News::Started { run: run.clone() });
+    let result = halt.watch(run, child.control(), || child.wait(|event| tell(News::Agent(event))));
+    if result.out_of_quota {
+        halt.close(OUT_OF_QUOTA);
+    }
+    Ok(result)
+}
+
+/// An error and its hints as one line, for a result.
+pub(crate) fn explain(error: &Error) -> String {
+    let parts: Vec<_> =
+        [&error.message].into_iter().chain(&error.hints).map(String::as_str).collect();
+    parts.join("; ")
+}
