@@ -1,12 +1,16 @@
 //! One running jail: its streams, signals, limits and outcome.
 
 mod cgroup;
+mod denials;
 mod inbox;
 mod outcome;
+mod relay;
+mod screen;
 mod streams;
 mod tree;
 mod watchdog;
 
+pub(crate) use denials::flag as path_flag;
 pub(crate) use streams::Streams;
 pub(crate) use tree::Node;
 pub(crate) use watchdog::Instruments;
@@ -46,6 +50,11 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<(
     std::thread::Builder::new().spawn(work).cannot("start a thread")
 }
 
+/// Whether `terminal` is this process's own, and another job has it now.
+pub(crate) fn is_in_background(terminal: impl AsFd) -> bool {
+    rustix::termios::tcgetpgrp(terminal).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
 /// Everything that belongs to a run while it goes.
 pub(crate) struct Supervisor {
     pub jail: Arc<Jail>,
@@ -72,6 +81,9 @@ struct Course {
     /// The first reason to end a run is the one that it is reported with.
     ending: Option<Ending>,
     is_frozen: bool,
+    /// Whether the caller knows that the command is stopped. It hears no more until it sends a
+    /// signal, so that a child cannot forge the answer to `SIGSTOP`.
+    has_told_of_stop: bool,
     news: mpsc::Sender<Result<Progress>>,
 }
 
@@ -88,14 +100,20 @@ impl Supervisor {
 
     fn supervise(mut self, news: mpsc::Sender<Result<Progress>>) {
         let node = self.seat.node();
-        let mut course = Course { watchdog: self.watchdog(), ending: None, is_frozen: false, news };
+        let mut course = Course {
+            watchdog: self.watchdog(),
+            ending: None,
+            is_frozen: false,
+            has_told_of_stop: false,
+            news,
+        };
         let exit = self.watch(&mut course);
         if exit.is_none() {
             self.jail.kill();
         }
         self.report.usage.wall_ms = self.started_at.elapsed().as_millis() as u64;
         self.server.close(|| node.close());
-        self.relays.stop_input();
+        self.relays.stop();
         if exit.is_some_and(|exit| exit.timed_out) {
             course.ending.get_or_insert(Ending::Limit(Limit::Timeout));
         }
@@ -103,11 +121,16 @@ impl Supervisor {
         course.watchdog.conclude(exit);
         self.obey_all(&mut course);
 
+        self.report.queried_terminal = self.relays.meter.queried_terminal.load(Ordering::Relaxed);
         let Course { watchdog, ending, news, .. } = course;
         let Self {
             jail, instruments, server, network, seat, run, staging, held, mut report, ..
         } = self;
         outcome::conclude(&mut report, &node, watchdog, exit, ending);
+        if report.exit_code.is_some_and(|code| code != 0) {
+            let named = denials::of_named_paths(&report, &self.caller, &instruments.jail);
+            report.denials.extend(named);
+        }
         // The jail goes last, so that unmounting falls to PID 1 and nobody waits for it.
         drop((instruments, server, network));
         drop(jail);
@@ -142,8 +165,11 @@ impl Supervisor {
             if event {
                 match self.jail.next_event().ok()? {
                     Event::Exited(exit) => return Some(exit),
-                    Event::Suspended if course.is_frozen => {}
-                    Event::Suspended => drop(course.news.send(Ok(Progress::Suspended))),
+                    Event::Suspended if course.is_frozen || course.has_told_of_stop => {}
+                    Event::Suspended => {
+                        course.has_told_of_stop = true;
+                        let _ = course.news.send(Ok(Progress::Suspended));
+                    }
                 }
             }
             if request {
@@ -188,6 +214,7 @@ impl Supervisor {
     }
 
     fn obey(&mut self, message: Message, course: &mut Course) {
+        course.has_told_of_stop &= !matches!(message, Message::Signal(_));
         match message {
             // A launcher that is suspended watches no jail, so the whole tree stops with it.
             Message::Signal(SIGSTOP) => {

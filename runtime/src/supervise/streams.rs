@@ -2,24 +2,22 @@
 //! a descriptor of a host file, socket or terminal would reach past the jail.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, PipeWriter};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, fstatfs, makedev};
 use subjail_policy::{Limit, Policy};
 use subjail_shim::Stream;
 
 use super::inbox::{Ending, Message};
+use super::relay::{Console, Input, Meter, Output};
 use super::tree::Node;
 use crate::error::Context;
 use crate::store::LiveRun;
 use crate::{Result, Stdio};
 
 const PIPEFS_MAGIC: u64 = 0x5049_5045;
-const BUFFER_BYTES: usize = 64 << 10;
 
 /// The launcher's ends of the streams, before the jail exists.
 #[derive(Default)]
@@ -39,13 +37,8 @@ pub(crate) struct Relays {
     pub(super) meter: Arc<Meter>,
     /// Closing the pipe stops the thread.
     input: Option<(PipeWriter, std::thread::JoinHandle<()>)>,
-}
-
-#[derive(Default)]
-pub(super) struct Meter {
-    printed: AtomicU64,
-    /// The part that went to the log or the caller's files, and so counts towards `--disk`.
-    pub to_files: AtomicU64,
+    /// Closing it tells the relay of the terminal that the jail has ended.
+    console: Option<PipeWriter>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -144,14 +137,23 @@ impl Streams {
     }
 
     /// Starts a thread for each stream that is not passed straight through.
-    pub fn relay(mut self, terminal: Option<&OwnedFd>, node: &Arc<Node>) -> Result<Relays> {
+    pub fn relay(self, terminal: Option<&OwnedFd>, node: &Arc<Node>) -> Result<Relays> {
         let mut relays = Relays::default();
+        let mut outputs: Vec<_> =
+            self.outputs.into_iter().map(|(source, sink)| (source, sink, None)).collect();
         if let Some(master) = terminal {
-            self.outputs
-                .push((master.try_clone().cannot("read the jail's terminal")?, self.screen));
+            let (stopped, stop) = io::pipe().cannot("create a pipe")?;
+            relays.console = Some(stop);
+            let console = Console::new(master, stopped).cannot("open the jail's terminal")?;
+            outputs.push((
+                master.try_clone().cannot("read the jail's terminal")?,
+                self.screen,
+                Some(console),
+            ));
         }
-        for (source, sink) in self.outputs {
+        for (source, sink, console) in outputs {
             let output = Output {
+                console,
                 is_file: kind(sink.as_ref()) == Kind::File,
                 sink: sink.map(File::from),
                 log: self.log.clone(),
@@ -175,113 +177,12 @@ impl Streams {
 }
 
 impl Relays {
-    pub(super) fn stop_input(&mut self) {
+    /// For when the jail has ended. What it printed is still passed on.
+    pub(super) fn stop(&mut self) {
+        self.console = None;
         if let Some((stop, thread)) = self.input.take() {
             drop(stop);
             let _ = thread.join();
         }
-    }
-}
-
-struct Output {
-    sink: Option<File>,
-    is_file: bool,
-    log: Option<Arc<File>>,
-    meter: Arc<Meter>,
-}
-
-impl Output {
-    /// Returns whether the output went past `most`. If the sink fails, the source is closed, so the
-    /// command sees a broken pipe as it would have.
-    fn carry(self, mut source: File, most: Option<u64>) -> bool {
-        let mut buffer = vec![0; BUFFER_BYTES];
-        while let Ok(length @ 1..) =
-            patiently(&mut source, PollFlags::IN, |source| source.read(&mut buffer))
-        {
-            let before = self.meter.printed.fetch_add(length as u64, Ordering::Relaxed);
-            let allowed =
-                most.map_or(length, |most| most.saturating_sub(before).min(length as u64) as usize);
-            let is_delivered = self.deliver(&buffer[..allowed]).is_ok();
-            if allowed < length || !is_delivered {
-                return allowed < length;
-            }
-        }
-        false
-    }
-
-    fn deliver(&self, mut bytes: &[u8]) -> io::Result<()> {
-        if let Some(log) = &self.log {
-            (&**log).write_all(bytes)?;
-        }
-        let copies = u64::from(self.is_file) + u64::from(self.log.is_some());
-        self.meter.to_files.fetch_add(copies * bytes.len() as u64, Ordering::Relaxed);
-        while let (Some(mut sink), [_, ..]) = (self.sink.as_ref(), bytes) {
-            bytes = &bytes[patiently(&mut sink, PollFlags::OUT, |sink| sink.write(bytes))?..];
-        }
-        Ok(())
-    }
-}
-
-/// Retries `transfer` on a descriptor that its other users may have made non-blocking.
-fn patiently<F: AsFd>(
-    file: &mut F,
-    ready: PollFlags,
-    mut transfer: impl FnMut(&mut F) -> io::Result<usize>,
-) -> io::Result<usize> {
-    loop {
-        match transfer(file) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let _ = poll(&mut [PollFd::new(file, ready)], None);
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            done => return done,
-        }
-    }
-}
-
-struct Input {
-    source: File,
-    pipe: PipeWriter,
-    /// The pipe's other end, to learn how much the command left in it.
-    unread: PipeReader,
-}
-
-impl Input {
-    /// Afterwards a file stands where the command stopped reading, as a shell loop expects.
-    fn carry(self, stopped: &PipeReader) {
-        let Self { mut source, mut pipe, unread } = self;
-        let _ = rustix::io::ioctl_fionbio(&pipe, true);
-        let is_ready = |descriptor: &dyn AsFd, flags| {
-            let mut both = [
-                PollFd::from_borrowed_fd(descriptor.as_fd(), flags),
-                PollFd::new(stopped, PollFlags::IN),
-            ];
-            rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok()
-                && both[1].revents().is_empty()
-        };
-        let (mut buffer, mut pending) = (vec![0; BUFFER_BYTES], 0..0);
-        loop {
-            let moved = if pending.is_empty() {
-                is_ready(&source, PollFlags::IN)
-                    .then(|| source.read(&mut buffer).inspect(|&length| pending = 0..length))
-            } else {
-                is_ready(&pipe, PollFlags::OUT).then(|| {
-                    pipe.write(&buffer[pending.clone()]).inspect(|length| pending.start += length)
-                })
-            };
-            match moved {
-                Some(Ok(1..)) => {}
-                Some(Err(error))
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) => {}
-                _ => break,
-            }
-        }
-        drop(pipe);
-        is_ready(stopped, PollFlags::IN);
-        let left = pending.len() as u64 + rustix::io::ioctl_fionread(&unread).unwrap_or(0);
-        let _ = source.seek_relative(-left.cast_signed());
     }
 }

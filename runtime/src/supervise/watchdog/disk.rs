@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -18,14 +17,14 @@ use super::{Instruments, processes};
 use crate::changes::Staging;
 use crate::store::LiveRun;
 use crate::supervise::inbox::{Ending, Message};
-use crate::supervise::streams::Meter;
+use crate::supervise::relay::Meter;
 
 /// The least that an entry counts for, so that empty files add up too.
 const ENTRY_BYTES: u64 = 4096;
-/// How long the walk at a run's end may take, unless the free space says that it matters.
-const LAST_WALK: Duration = Duration::from_millis(10);
+/// How many entries the walk at a run's end looks at, unless the free space says that it matters.
+const LAST_WALK: u64 = 1000;
 /// The same under a limit of less than half the free space, which is someone's choice.
-const LAST_WALK_IF_CHOSEN: Duration = Duration::from_millis(100);
+const LAST_WALK_IF_CHOSEN: u64 = 20_000;
 /// With less than this free, the run that took the rest is ended whatever its limit.
 const HOSTS_RESERVE: u64 = 64 << 20;
 
@@ -76,7 +75,7 @@ impl Disk {
         if let Some(mut pace) = self.pace.take_if(|pace| pace.is_due(gauge, headroom)) {
             let survey = self.survey.clone();
             let walk = move || {
-                pace.measure(gauge, || [survey.measure(&|| survey.is_called_off.load(Relaxed))]);
+                pace.measure(gauge, || [survey.measure(&|_| survey.is_called_off.load(Relaxed))]);
                 pace
             };
             self.walker = std::thread::Builder::new().spawn(walk).ok();
@@ -94,8 +93,8 @@ impl Disk {
         let is_alarmed = gauge[0].saturating_sub(at_first) > limit
             || self.pace.as_mut().is_some_and(|pace| pace.is_alarmed(gauge, headroom));
         let is_chosen = limit < survey.instruments.free_disk / 2;
-        let until = Instant::now() + if is_chosen { LAST_WALK_IF_CHOSEN } else { LAST_WALK };
-        survey.measure(&|| !is_alarmed && Instant::now() > until);
+        let most = if is_chosen { LAST_WALK_IF_CHOSEN } else { LAST_WALK };
+        survey.measure(&|entries| !is_alarmed && entries > most);
     }
 }
 
@@ -108,14 +107,20 @@ impl Survey {
     }
 
     /// Records the run's use, ends it if that is too much, and returns it.
-    fn measure(&self, is_out_of_time: &dyn Fn() -> bool) -> u64 {
+    fn measure(&self, gives_up_at: &dyn Fn(u64) -> bool) -> u64 {
         let Instruments { jail, proc, .. } = &*self.instruments;
         let node = &jail.node;
         let mut folders: PathSet = node.billed_folders();
         folders.extend(&self.folders.own);
         let most = node.limits.disk_bytes.unwrap_or(u64::MAX);
-        let mut walk =
-            Walk { bytes: 0, most, linked: HashSet::new(), is_out_of_time, is_whole: true };
+        let mut walk = Walk {
+            bytes: 0,
+            most,
+            linked: HashSet::new(),
+            entries: 0,
+            gives_up_at,
+            is_whole: true,
+        };
         for folder in folders.iter().filter_map(|path| open_folder(fs::CWD, path)) {
             walk.add_tree(folder);
         }
@@ -140,7 +145,8 @@ struct Walk<'a> {
     most: u64,
     /// Files with several names, whose content counts once.
     linked: HashSet<u64>,
-    is_out_of_time: &'a dyn Fn() -> bool,
+    entries: u64,
+    gives_up_at: &'a dyn Fn(u64) -> bool,
     is_whole: bool,
 }
 
@@ -172,7 +178,8 @@ impl Walk<'_> {
         let entries = folder.try_clone().ok().and_then(|folder| Dir::new(folder).ok());
         for entry in entries.into_iter().flatten().map_while(Result::ok) {
             let name = entry.file_name();
-            if self.bytes > self.most || (self.is_out_of_time)() {
+            self.entries += 1;
+            if self.bytes > self.most || (self.gives_up_at)(self.entries) {
                 self.is_whole = false;
                 break;
             }

@@ -1,0 +1,160 @@
+//! Carries the bytes of a stream that is not passed straight through.
+
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
+
+use super::screen::Screen;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(super) struct Meter {
+    printed: AtomicU64,
+    /// The part that went to the log or the caller's files, and so counts towards `--disk`.
+    pub to_files: AtomicU64,
+    pub queried_terminal: AtomicBool,
+}
+
+/// What the relay of the jail's terminal has besides.
+pub(super) struct Console {
+    screen: Screen,
+    /// A terminal's output has no end while anyone holds it, so this pipe closes in its place.
+    stopped: PipeReader,
+    /// Keeps the terminal up for a command that closes it and opens `/dev/tty` later.
+    _slave: OwnedFd,
+}
+
+impl Console {
+    pub fn new(master: &OwnedFd, stopped: PipeReader) -> io::Result<Self> {
+        let slave = ioctl_tiocgptpeer(master, OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+        Ok(Self { screen: Screen::default(), stopped, _slave: slave })
+    }
+
+    fn has_more(&self, master: &File) -> bool {
+        let mut both =
+            [PollFd::new(master, PollFlags::IN), PollFd::new(&self.stopped, PollFlags::IN)];
+        // The last output may have come between the look at the one and at the other.
+        let mut is_readable = || {
+            rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok()
+                && !both[0].revents().is_empty()
+        };
+        is_readable() || is_readable()
+    }
+}
+
+pub(super) struct Output {
+    pub sink: Option<File>,
+    pub is_file: bool,
+    pub console: Option<Console>,
+    pub log: Option<Arc<File>>,
+    pub meter: Arc<Meter>,
+}
+
+impl Output {
+    /// Returns whether the output went past `most`. If the sink fails, the source is closed, so the
+    /// command sees a broken pipe as it would have.
+    pub fn carry(mut self, mut source: File, most: Option<u64>) -> bool {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while self.console.as_ref().is_none_or(|console| console.has_more(&source))
+            && let Ok(length @ 1..) =
+                patiently(&mut source, PollFlags::IN, |source| source.read(&mut buffer))
+        {
+            let before = self.meter.printed.fetch_add(length as u64, Ordering::Relaxed);
+            let allowed =
+                most.map_or(length, |most| most.saturating_sub(before).min(length as u64) as usize);
+            let is_delivered = self.deliver(&buffer[..allowed]).is_ok();
+            if allowed < length || !is_delivered {
+                return allowed < length;
+            }
+        }
+        false
+    }
+
+    fn deliver(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if let Some(log) = &self.log {
+            (&**log).write_all(bytes)?;
+        }
+        let copies = u64::from(self.is_file) + u64::from(self.log.is_some());
+        self.meter.to_files.fetch_add(copies * bytes.len() as u64, Ordering::Relaxed);
+        let adapted = self.console.as_mut().zip(self.sink.as_ref()).map(|(console, terminal)| {
+            let adapted = console.screen.adapt(bytes, terminal);
+            self.meter.queried_terminal.store(console.screen.has_asked, Ordering::Relaxed);
+            adapted
+        });
+        let mut bytes = adapted.as_deref().unwrap_or(bytes);
+        while let (Some(mut sink), [_, ..]) = (self.sink.as_ref(), bytes) {
+            bytes = &bytes[patiently(&mut sink, PollFlags::OUT, |sink| sink.write(bytes))?..];
+        }
+        Ok(())
+    }
+}
+
+/// Retries `transfer` on a descriptor that its other users may have made non-blocking.
+fn patiently<F: AsFd>(
+    file: &mut F,
+    ready: PollFlags,
+    mut transfer: impl FnMut(&mut F) -> io::Result<usize>,
+) -> io::Result<usize> {
+    loop {
+        match transfer(file) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let _ = poll(&mut [PollFd::new(file, ready)], None);
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            done => return done,
+        }
+    }
+}
+
+pub(super) struct Input {
+    pub source: File,
+    pub pipe: PipeWriter,
+    /// The pipe's other end, to learn how much the command left in it.
+    pub unread: PipeReader,
+}
+
+impl Input {
+    /// Afterwards a file stands where the command stopped reading, as a shell loop expects.
+    pub fn carry(self, stopped: &PipeReader) {
+        let Self { mut source, mut pipe, unread } = self;
+        let _ = rustix::io::ioctl_fionbio(&pipe, true);
+        let is_ready = |descriptor: &dyn AsFd, flags| {
+            let mut both = [
+                PollFd::from_borrowed_fd(descriptor.as_fd(), flags),
+                PollFd::new(stopped, PollFlags::IN),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok()
+                && both[1].revents().is_empty()
+        };
+        let (mut buffer, mut pending) = (vec![0; BUFFER_BYTES], 0..0);
+        loop {
+            let moved = if pending.is_empty() {
+                is_ready(&source, PollFlags::IN)
+                    .then(|| source.read(&mut buffer).inspect(|&length| pending = 0..length))
+            } else {
+                is_ready(&pipe, PollFlags::OUT).then(|| {
+                    pipe.write(&buffer[pending.clone()]).inspect(|length| pending.start += length)
+                })
+            };
+            match moved {
+                Some(Ok(1..)) => {}
+                Some(Err(error))
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) => {}
+                _ => break,
+            }
+        }
+        drop(pipe);
+        is_ready(stopped, PollFlags::IN);
+        let left = pending.len() as u64 + rustix::io::ioctl_fionread(&unread).unwrap_or(0);
+        let _ = source.seek_relative(-left.cast_signed());
+    }
+}
