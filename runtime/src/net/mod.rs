@@ -3,6 +3,7 @@
 mod dns;
 mod gateway;
 mod grants;
+mod lookup;
 mod outside;
 mod publish;
 mod pump;

@@ -6,9 +6,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use hickory_resolver::config::{LookupIpStrategy, ResolverConfig};
-use hickory_resolver::net::NetError;
-use hickory_resolver::{TokioResolver, system_conf};
 use hyper::Uri;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -19,6 +16,8 @@ use subjail_policy::{Host, Reach, is_inward};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower_service::Service;
+
+use super::lookup::resolve;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it, as RFC 8305 advises.
@@ -117,29 +116,6 @@ async fn addresses_within(
         addresses.retain(|at| !is_inward(*at) && !own.iter().any(|network| network.contains(at)));
     }
     if addresses.is_empty() { Err(Unreachable::Inward) } else { Ok(addresses) }
-}
-
-async fn resolve(host: &Host) -> Result<Vec<IpAddr>, Unreachable> {
-    static RESOLVER: LazyLock<Result<TokioResolver, NetError>> = LazyLock::new(|| {
-        // With no name server, the hosts file still resolves.
-        let no_servers = || (ResolverConfig::from_parts(None, vec![], vec![]), Default::default());
-        let (config, mut options) =
-            system_conf::read_system_conf().unwrap_or_else(|_| no_servers());
-        options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
-        TokioResolver::builder_with_config(config, Default::default()).with_options(options).build()
-    });
-    let name = match host {
-        Host::Address(address) => return Ok(vec![*address]),
-        // The final dot keeps search domains from turning a granted name into another.
-        Host::Name(name) if name.contains('.') => format!("{name}."),
-        Host::Name(name) => name.clone(),
-    };
-    let resolver = RESOLVER.as_ref().map_err(|error| io::Error::other(error.to_string()))?;
-    match resolver.lookup_ip(name).await {
-        Ok(found) => Ok(found.iter().map(|address| address.to_canonical()).collect()),
-        Err(error) if error.is_no_records_found() => Err(Unreachable::NoSuchHost),
-        Err(error) => Err(io::Error::other(error).into()),
-    }
 }
 
 /// The addresses at which this machine answers, read each time since a VPN can add one.

@@ -19,7 +19,7 @@ use crate::error::Context;
 use crate::{Error, Result};
 
 /// Each takes two of the descriptors that one message from the shim can carry.
-const MAX_HOST_PORTS: usize = 100;
+const MAX_HOST_PORTS: usize = 24;
 
 /// One jail's network service. Dropping it closes every connection and published port.
 ///

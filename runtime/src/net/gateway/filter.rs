@@ -15,6 +15,7 @@ const MAX_QUOTED_CHARS: usize = 80;
 
 /// The fields of a request that only tune the answer. Providers give others all kinds of powers.
 const SETTINGS: &[&str] = &[
+    "access_programs",
     "client_metadata",
     "context_management",
     "include",
