@@ -1,7 +1,7 @@
 //! Where the host has mounts, since no overlay can sit on a folder with one beneath it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
@@ -9,29 +9,37 @@ use crate::supervise::lock;
 
 const TABLE: &str = "/proc/self/mountinfo";
 
-/// The open table, which `poll` marks when it changes, and the mount points read from it.
-static KNOWN: Mutex<Option<(std::fs::File, Vec<PathBuf>)>> = Mutex::new(None);
+struct Known {
+    /// `poll` marks it when the table changes.
+    table: std::fs::File,
+    points: Arc<[PathBuf]>,
+}
 
-pub(crate) fn has_mounts_beneath(folder: &Path) -> bool {
+/// The host's mount points. It is the same allocation for as long as they have not changed.
+pub(crate) fn mount_points() -> Arc<[PathBuf]> {
+    static KNOWN: Mutex<Option<Known>> = Mutex::new(None);
     let mut known = lock(&KNOWN);
-    known.take_if(|(table, _)| {
-        poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Default::default())) != Ok(0)
+    known.take_if(|known| {
+        poll(&mut [PollFd::new(&known.table, PollFlags::PRI)], Some(&Default::default())) != Ok(0)
     });
     if known.is_none() {
         *known = read().ok();
     }
-    let mut points = known.iter().flat_map(|(_, points)| points);
-    points.any(|point| point.starts_with(folder) && point != folder)
+    known.as_ref().map(|known| known.points.clone()).unwrap_or_default()
 }
 
-fn read() -> std::io::Result<(std::fs::File, Vec<PathBuf>)> {
+pub(crate) fn has_mounts_beneath(folder: &Path) -> bool {
+    mount_points().iter().any(|point| point.starts_with(folder) && point != folder)
+}
+
+fn read() -> std::io::Result<Known> {
     let mut table = std::fs::File::open(TABLE)?;
     let mut text = Vec::with_capacity(16 << 10);
     std::io::Read::read_to_end(&mut table, &mut text)?;
     let escaped = text
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
-    Ok((table, escaped.map(unescape).collect()))
+    Ok(Known { table, points: escaped.map(unescape).collect() })
 }
 
 /// The kernel writes these four characters in octal.

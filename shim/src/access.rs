@@ -1,5 +1,6 @@
 //! Landlock: a second wall behind the mounts, and the reason why a jail cannot mount.
 
+use std::ffi::OsString;
 use std::io;
 
 use landlock::{
@@ -8,7 +9,7 @@ use landlock::{
 };
 
 use crate::error::During;
-use crate::{Grant, Plan, SetupError, Stage};
+use crate::{Grant, SetupError, Stage};
 
 /// Before this, Landlock forbids every rename and link across folders.
 const OLDEST: ABI = ABI::V2;
@@ -16,25 +17,28 @@ const OLDEST: ABI = ABI::V2;
 const NEWEST: ABI = ABI::V9;
 
 /// Returns the kernel's Landlock ABI.
-pub(crate) fn restrict(plan: &Plan) -> Result<u32, SetupError> {
-    enforce(plan)
+pub(crate) fn restrict(grants: &[(OsString, Grant)], own_network: bool) -> Result<u32, SetupError> {
+    enforce(grants, own_network)
         .map_err(io::Error::other)
         .during(Stage::Landlock, "enforce Landlock (ABI 2 or later)")
 }
 
-fn enforce(plan: &Plan) -> Result<u32, Box<dyn std::error::Error + Send + Sync>> {
+fn enforce(
+    grants: &[(OsString, Grant)],
+    own_network: bool,
+) -> Result<u32, Box<dyn std::error::Error + Send + Sync>> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(OLDEST))?
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(NEWEST))?
         .scope(Scope::Signal)?;
-    if plan.network.is_some() {
+    if own_network {
         ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
     }
     let reading = AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir;
     let mut ruleset = ruleset.create()?.add_rule(PathBeneath::new(PathFd::new("/")?, reading))?;
-    for (path, grant) in &plan.grants {
+    for (path, grant) in grants {
         ruleset = ruleset.add_rule(PathBeneath::new(PathFd::new(path)?, rights(*grant)))?;
     }
     match ruleset.restrict_self()?.landlock {

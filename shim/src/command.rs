@@ -1,139 +1,83 @@
-//! PID 2: builds the root, gives up every privilege, and becomes the command.
+//! The command's process: it gives up every privilege, and only then runs the command.
 
 use std::convert::Infallible;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixListener;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::time::Duration;
 
-use nix::sched::{CloneFlags, setns};
+use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
-use rustix::fs::{Mode, OFlags, open};
-use rustix::process::{Resource, Rlimit};
-use rustix::{pty, stdio, termios};
-use serde::{Deserialize, Serialize};
+use rustix::process::{Pid, Resource, Rlimit};
 
 use crate::error::During;
-use crate::jail::Confirmation;
-use crate::root::Root;
-use crate::{Channel, Plan, SetupError, Stage, Stream, access, network, privileges, sys, syscalls};
+use crate::streams::Sources;
+use crate::{Channel, Plan, SetupError, Stage, access, privileges, sys, syscalls};
 
-/// PID 1's part of the plan.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Wishes {
-    pub network: Option<network::Plan>,
-    pub timeout: Option<Duration>,
+/// To run a script with no `#!`, `execvp` copies the list of arguments onto the stack.
+const STACK_BYTES: usize = 8 << 20;
+
+pub(crate) struct Started {
+    pub pid: Pid,
+    pub landlock_abi: u32,
+    pub is_in_cgroup: bool,
+    pub renames: Option<OwnedFd>,
 }
 
-/// Comes with the launcher's descriptors, then the terminal's slave side and the rename listener.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Built {
-    pub confirmation: Confirmation,
-    pub has_rename_listener: bool,
-}
+/// Returns once the command runs. It starts in `cgroup`, if the kernel lets it.
+pub(crate) fn start(
+    plan: &Plan,
+    own_network: bool,
+    streams: Sources,
+    cgroup: Option<OwnedFd>,
+) -> Result<Started, SetupError> {
+    let (ours, init) = Channel::pair().during(Stage::Process, "create a socket")?;
+    let become_command = |is_in_cgroup| {
+        let Err(error) = confine_and_exec(plan, own_network, streams, is_in_cgroup, &init);
+        let _ = init.send(&Err::<(), _>(error), &[]);
+    };
+    let placed =
+        cgroup.and_then(|cgroup| sys::fork_into(cgroup.as_fd(), || become_command(true)).ok());
+    let spawn =
+        || sys::vfork(CloneFlags::CLONE_NEWCGROUP, STACK_BYTES, &mut || become_command(false));
+    let pid =
+        placed.map_or_else(spawn, Ok).during(Stage::Namespaces, "start the command's process")?;
+    drop(init);
 
-pub(crate) fn main(launcher: &Channel, init: &Channel, is_in_cgroup: bool) -> ! {
-    let Err(error) = confine_and_exec(launcher, init, is_in_cgroup);
-    let _ = init.send(&Err::<(), _>(error), &[]);
-    sys::exit(1)
+    let (confined, mut renames): (Result<u32, SetupError>, _) =
+        ours.receive().during(Stage::Process, "confine the command")?;
+    let landlock_abi = confined?;
+    // A successful `exec` closes the socket.
+    match ours.receive() {
+        Ok((Err::<(), SetupError>(error), _)) => Err(error),
+        _ => Ok(Started {
+            pid,
+            landlock_abi,
+            is_in_cgroup: placed.is_some(),
+            renames: renames.pop(),
+        }),
+    }
 }
 
 fn confine_and_exec(
-    launcher: &Channel,
-    init: &Channel,
+    plan: &Plan,
+    own_network: bool,
+    streams: Sources,
     is_in_cgroup: bool,
-) -> Result<Infallible, SetupError> {
-    // These two need no plan, so they are done while the launcher makes it.
-    let renames = syscalls::deny_dangerous()?;
-    let root = Root::empty()?;
-
-    let (plan, passed): (Plan, _) =
-        launcher.receive().during(Stage::Process, "receive the plan")?;
-    tell(init, Wishes { network: plan.network.clone(), timeout: plan.timeout }, &[])?;
-    let root = root.build(&plan, &passed)?;
-    let proc = open("/proc", OFlags::CLOEXEC, Mode::empty()).during(Stage::Proc, "open /proc")?;
-    let segments = open("/proc/sysvipc/shm", OFlags::CLOEXEC, Mode::empty()).ok();
-    let listener =
-        UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
-    let landlock_abi = access::restrict(&plan)?;
-    let terminal =
-        connect_streams(&plan, &passed).during(Stage::Process, "connect the standard streams")?;
-    if !is_in_cgroup {
-        limit_processes(&plan).during(Stage::Process, "limit the processes")?;
-    }
-    enter_workspace(&plan).during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
-
-    let ((), network) = init.receive().during(Stage::Process, "hear from PID 1")?;
-    for namespace in network {
-        setns(namespace, CloneFlags::CLONE_NEWNET)
-            .during(Stage::Namespaces, "join the jail's network")?;
-    }
-    privileges::drop_all()?;
-
-    let confirmation = Confirmation {
-        landlock_abi,
-        is_in_cgroup,
-        has_segments: segments.is_some(),
-        has_terminal: terminal.is_some(),
-    };
-    let mut handed = vec![root.as_fd(), proc.as_fd(), listener.as_fd()];
-    handed
-        .extend(segments.iter().chain(terminal.iter().flatten()).chain(&renames).map(AsFd::as_fd));
-    tell(init, Built { confirmation, has_rename_listener: renames.is_some() }, &handed)?;
-    if terminal.is_some() {
-        init.receive::<()>().during(Stage::Process, "wait for the terminal")?;
-    }
-    Err(exec(&plan)).during(Stage::Exec, "start the command")
-}
-
-fn tell(
     init: &Channel,
-    message: impl Serialize,
-    descriptors: &[BorrowedFd],
-) -> Result<(), SetupError> {
-    init.send(&Ok::<_, SetupError>(message), descriptors).during(Stage::Process, "tell PID 1")
-}
-
-/// Returns the master and slave sides of the jail's terminal, if a stream wants one.
-fn connect_streams(plan: &Plan, passed: &[OwnedFd]) -> io::Result<Option<[OwnedFd; 2]>> {
-    let given = |index: usize| passed.get(index).ok_or(io::ErrorKind::InvalidInput);
-    let mut terminal: Option<[OwnedFd; 2]> = None;
-    for (number, stream) in plan.streams.into_iter().enumerate() {
-        let source = match (stream, &terminal) {
-            (Stream::Null, _) => &open("/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?,
-            (Stream::Passed(index), _) => given(index)?,
-            (Stream::Terminal(_), Some([_, slave])) => slave,
-            (Stream::Terminal(index), None) => {
-                &terminal.insert(open_terminal_like(given(index)?)?)[1]
-            }
-        };
-        match number {
-            0 => stdio::dup2_stdin(source),
-            1 => stdio::dup2_stdout(source),
-            _ => stdio::dup2_stderr(source),
-        }?;
+) -> Result<Infallible, SetupError> {
+    streams.connect(plan.streams).during(Stage::Process, "connect the standard streams")?;
+    if !is_in_cgroup {
+        limit_processes(plan).during(Stage::Process, "limit the processes")?;
     }
-    Ok(terminal)
-}
-
-fn open_terminal_like(model: &OwnedFd) -> io::Result<[OwnedFd; 2]> {
-    let flags = pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC;
-    let master = pty::openpt(flags)?;
-    pty::unlockpt(&master)?;
-    let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
-    // Other settings are those of a program that has the caller's terminal now, such as a pager.
-    let settings = termios::tcgetattr(model)?;
-    if settings.local_modes.contains(termios::LocalModes::ICANON) {
-        termios::tcsetattr(&slave, termios::OptionalActions::Now, &settings)?;
-    }
-    termios::tcsetwinsize(&slave, termios::tcgetwinsize(model)?)?;
-    Ok([master, slave])
-}
-
-fn enter_workspace(plan: &Plan) -> io::Result<()> {
-    rustix::process::setpgid(None, None)?;
+    let landlock_abi = access::restrict(&plan.grants, own_network)?;
+    let renames = syscalls::deny_dangerous()?;
+    privileges::drop_all()?;
     std::env::set_current_dir(&plan.cwd)
+        .during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
+    let confined = Ok::<_, SetupError>(landlock_abi);
+    init.send(&confined, renames.as_ref().map(AsFd::as_fd).as_slice())
+        .during(Stage::Process, "tell PID 1")?;
+    Err(exec(plan)).during(Stage::Exec, "start the command")
 }
 
 fn limit_processes(plan: &Plan) -> io::Result<()> {

@@ -1,11 +1,7 @@
 //! The launcher's end of a jail, and what the two say to each other.
 
-pub(crate) mod cgroup;
-
-use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
@@ -15,14 +11,12 @@ use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use crate::error::During;
-use crate::{Channel, Plan, SetupError, Stage};
+use crate::{Channel, Foundation, Plan, SetupError, Stage};
 
-/// Fresh namespaces that wait for a plan. Dropping it ends them.
+/// Fresh namespaces that wait for a foundation, and then for a plan. Dropping it ends them.
 pub struct Blank {
     pub(crate) channel: Channel,
     pub(crate) pidfd: OwnedFd,
-    /// Whether PID 1 waits to hear which cgroup to start PID 2 in.
-    pub(crate) awaits_cgroup: bool,
 }
 
 /// A jail whose command has started. Dropping it ends every process in it.
@@ -31,7 +25,7 @@ pub struct Jail(Blank);
 /// What the launcher gets from a jail once its command runs.
 pub struct Started {
     pub landlock_abi: u32,
-    /// Whether the command is in the cgroup that [`Blank::place`] named.
+    /// Whether the command is in the cgroup that [`Plan::cgroup`] names.
     pub is_in_cgroup: bool,
     /// The jail's `/`. Close it before the [`Jail`], or unmounting becomes the launcher's work.
     pub root: OwnedFd,
@@ -90,29 +84,27 @@ pub enum Status {
 impl Blank {
     /// The cgroup v2 beneath which this user may make one for a run, if there is any.
     pub fn delegated_cgroup() -> Option<&'static Path> {
-        cgroup::delegated()
+        crate::cgroup::delegated()
     }
 
     /// Removes a cgroup and those beneath it, as far as they have no process.
     pub fn remove_cgroup(folder: &Path) -> io::Result<()> {
-        Ok(cgroup::remove(rustix::fs::CWD, &CString::new(folder.as_os_str().as_bytes())?)?)
+        crate::cgroup::remove(folder)
     }
 
-    /// Has the command start in the cgroup `leaf`. The jail removes the cgroup above it as it ends.
-    pub fn place(&mut self, leaf: Option<&Path>) {
-        if std::mem::take(&mut self.awaits_cgroup) {
-            // A jail that cannot hear this fails its launch.
-            let _ = self.channel.send(&leaf.map(Path::as_os_str), &[]);
+    /// Has the jail build `foundation`, without waiting for it. A failure shows at the launch.
+    pub fn lay(&self, foundation: &Foundation, trees: &[BorrowedFd]) {
+        if self.channel.send(foundation, trees).is_err() {
+            let _ = self.channel.socket().shutdown(std::net::Shutdown::Write);
         }
     }
 
-    /// Builds the jail and starts its command.
+    /// Builds the rest of the jail and starts its command.
     pub fn launch(
-        mut self,
+        self,
         plan: &Plan,
         descriptors: &[BorrowedFd],
     ) -> Result<(Jail, Started), SetupError> {
-        self.place(None);
         // If the jail failed early and left, its own account of why is the one to give.
         let sent = self.channel.send(plan, descriptors);
         if sent.is_err() {

@@ -1,11 +1,11 @@
 //! Turns a [`Plan`] into a rootless jail. It decides nothing, and holds all of subjail's `unsafe`.
 //!
-//! A jail is two processes in fresh namespaces, which set it up side by side. PID 1 (`init.rs`)
-//! makes the network and stays to reap. PID 2 (`command.rs`) builds the root, gives up every
-//! privilege and becomes the command. The launcher holds the other end of a socket, as a [`Jail`];
-//! when that closes, the jail ends.
+//! `setup.rs` lists the steps by which a forked process builds the jail and becomes its PID 1
+//! (`init.rs`). `command.rs` lists those by which the command is confined. The launcher holds the
+//! other end of a socket, as a [`Jail`]; when that closes, the jail ends.
 
 mod access;
+mod cgroup;
 mod channel;
 mod command;
 mod error;
@@ -13,11 +13,14 @@ mod folder_rename;
 mod init;
 mod jail;
 pub mod network;
+mod own_network;
 mod owner;
 mod plan;
 mod privileges;
 mod root;
+mod setup;
 mod spawn;
+mod streams;
 mod sys;
 mod syscalls;
 

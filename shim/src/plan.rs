@@ -8,10 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::network;
 
-/// One jail, as plain data. Paths are `OsString`s because they need not be UTF-8.
+/// The part of a jail that does not depend on the request, and so is built while that is read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Foundation {
+    pub own_network: bool,
+    /// Carried out in order, starting from an empty root.
+    pub steps: Vec<Step>,
+}
+
+/// The rest of one jail, as plain data. Paths are `OsString`s because they need not be UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
-    /// Carried out in order, starting from an empty root.
     pub steps: Vec<Step>,
     /// The size of the one tmpfs behind the root and the backstage.
     pub tmpfs_bytes: u64,
@@ -19,8 +26,10 @@ pub struct Plan {
     pub grants: Vec<(OsString, Grant)>,
     /// Where to listen for the launcher, inside the jail.
     pub listener: OsString,
-    /// Must be `Some` exactly if the [`Blank`](crate::Blank) has a network of its own.
-    pub network: Option<network::Plan>,
+    /// For a jail with a network of its own.
+    pub network: network::Plan,
+    /// The cgroup to start the command in. The jail removes the one above it as it ends.
+    pub cgroup: Option<OsString>,
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub cwd: OsString,
@@ -31,7 +40,7 @@ pub struct Plan {
     pub timeout: Option<Duration>,
 }
 
-/// An index into the descriptors that travel with the plan.
+/// An index into the descriptors that travel with the plan or the foundation.
 pub type Descriptor = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,21 +8,20 @@ use std::process::{Child, Command, Stdio};
 use nix::sched::CloneFlags;
 
 use crate::error::During;
-use crate::{Blank, Channel, SetupError, Stage, init, sys};
+use crate::{Blank, Channel, SetupError, Stage, setup, sys};
 
-/// The network namespace is the slow one, so PID 1 makes it while PID 2 builds the root.
+/// PID 1 makes the others itself, while the launcher goes on.
 const NAMESPACES: CloneFlags =
     CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID).union(CloneFlags::CLONE_NEWNS);
 
 impl Blank {
     /// Forks this process, which must still have one thread and must not have read a credential.
-    pub fn fork(own_network: bool) -> Result<Self, SetupError> {
+    pub fn fork() -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
-        let identity = init::Identity::current();
-        let awaits_cgroup = Self::delegated_cgroup().is_some();
+        let identity = setup::Identity::current();
         match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
-            Some(pidfd) => Ok(Self { channel, pidfd, awaits_cgroup }),
-            None => init::main(theirs.as_fd(), identity, own_network, awaits_cgroup),
+            Some(pidfd) => Ok(Self { channel, pidfd }),
+            None => setup::main(theirs.as_fd(), identity),
         }
     }
 }
@@ -45,21 +44,17 @@ impl Nursery {
         Ok(Self { channel, process })
     }
 
-    /// Orders a jail without waiting for it. Each order is picked up by one `collect`.
-    pub fn order(&mut self, own_network: bool) -> Result<(), SetupError> {
-        self.channel.send(&own_network, &[]).during(Stage::Process, "ask for a jail")
-    }
-
     pub fn is_alive(&mut self) -> bool {
         matches!(self.process.try_wait(), Ok(None))
     }
 
-    pub fn collect(&mut self) -> Result<Blank, SetupError> {
-        let (forked, descriptors): (Result<bool, SetupError>, _) =
+    pub fn fork(&mut self) -> Result<Blank, SetupError> {
+        self.channel.send(&(), &[]).during(Stage::Process, "ask for a jail")?;
+        let (forked, descriptors): (Result<(), SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;
-        let awaits_cgroup = forked?;
+        forked?;
         let [socket, pidfd] = crate::jail::exactly(descriptors)?;
-        Ok(Blank { channel: socket.into(), pidfd, awaits_cgroup })
+        Ok(Blank { channel: socket.into(), pidfd })
     }
 }
 
@@ -78,13 +73,11 @@ pub fn nursery_main() -> io::Result<()> {
     sys::reap_automatically(true)?;
     let launcher = Channel::from(sys::close_all_except(io::stdin().as_fd())?);
     loop {
-        let (own_network, _) = launcher.receive()?;
-        match Blank::fork(own_network) {
-            Ok(blank) => launcher.send(
-                &Ok::<_, SetupError>(blank.awaits_cgroup),
-                &[blank.channel.as_fd(), blank.pidfd.as_fd()],
-            )?,
-            Err(error) => launcher.send(&Err::<bool, _>(error), &[])?,
+        launcher.receive::<()>()?;
+        match Blank::fork() {
+            Ok(blank) => launcher
+                .send(&Ok::<_, SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
+            Err(error) => launcher.send(&Err::<(), _>(error), &[])?,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use rustix::process::Pid;
 
 pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
     let result = result.into();
@@ -30,20 +31,44 @@ pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<OwnedFd>> {
     Ok((pid != 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }))
 }
 
-/// Forks into `cgroup`, which becomes the root of the child's cgroup namespace. True in the child.
-pub(crate) fn fork_into(cgroup: BorrowedFd) -> io::Result<bool> {
+/// Runs `task` in a fork that is born in `cgroup`, which is the root of its cgroup namespace.
+/// The caller must have joined every thread that it started.
+pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
-    // This changes nothing, but fails unless the caller is the only thread.
-    nix::sched::unshare(CloneFlags::CLONE_VM)?;
     // SAFETY: the struct holds only integers, and zero leaves each feature off.
     let mut request: libc::clone_args = unsafe { std::mem::zeroed() };
     request.flags = CLONE_INTO_CGROUP | libc::CLONE_NEWCGROUP as u64;
     request.exit_signal = libc::SIGCHLD as u64;
     request.cgroup = cgroup.as_raw_fd() as u64;
-    // SAFETY: as in `fork`, the caller has one thread and the child goes on with a copy of its
+    // SAFETY: as in `fork`, no other thread holds a lock, and the child goes on with a copy of this
     // stack. The kernel only reads `request`.
     let pid = unsafe { libc::syscall(libc::SYS_clone3, &raw const request, size_of_val(&request)) };
-    checked(pid).map(|pid| pid == 0)
+    Ok(Pid::from_raw(checked(pid)? as i32).unwrap_or_else(|| {
+        task();
+        exit(1)
+    }))
+}
+
+/// Runs `task` in a process that shares this one's memory, and returns when that has called `exec`
+/// or ended. Every signal must be blocked, so that no handler runs there.
+pub(crate) fn vfork(
+    flags: CloneFlags,
+    stack_bytes: usize,
+    mut task: &mut dyn FnMut(),
+) -> io::Result<Pid> {
+    extern "C" fn enter(task: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: `task` points at the reference below, whose thread is suspended meanwhile.
+        let task = unsafe { &mut *task.cast::<&mut dyn FnMut()>() };
+        task();
+        0
+    }
+    let mut stack = Vec::<u128>::with_capacity(stack_bytes / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = flags.bits() | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: `CLONE_VFORK` suspends this thread, so the child is the only user of `stack`, of
+    // `task` and of this thread's local storage, and all three outlive its use of them.
+    let child = checked(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut task).cast()) })?;
+    Pid::from_raw(child as i32).ok_or(io::ErrorKind::Other.into())
 }
 
 /// Starts a process that only waits to be killed, in a new user namespace. Any thread may call it.

@@ -17,20 +17,19 @@ pub(crate) use supply::Supply;
 
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use subjail_policy::Policy;
 
 use crate::error::Context;
 use crate::host::Host;
-use crate::supervise::lock;
 use crate::{Report, Result, delegation};
 
 pub(crate) const OPERATIONS: &[Served] = &[serve::<Preview>()];
 
 /// Set by the command line, which is the `subjail` binary itself.
-static OWN_SUPPLY: Mutex<Option<Option<subjail_shim::Blank>>> = Mutex::new(None);
+static OWN_SUPPLY: OnceLock<Supply> = OnceLock::new();
 
 /// Starts jails, and reviews and applies what they changed.
 ///
@@ -49,8 +48,7 @@ impl Launcher {
     /// A launcher for this user, with the store that the environment names. It starts jails with
     /// the `subjail` binary on `PATH`, which must be of this library's version.
     pub fn new() -> Result<Self> {
-        let own = lock(&OWN_SUPPLY).as_mut().map(|forked| Supply::of_this_binary(forked.take()));
-        Self::with_supply(own.unwrap_or_default())
+        Self::with_supply(OWN_SUPPLY.get().cloned().unwrap_or_default())
     }
 
     /// As [`new`](Self::new), with the `subjail` binary at `binary`.
@@ -67,13 +65,10 @@ impl Launcher {
         Ok(Self(Side::Local(Local { host: Arc::new(Host::discover(supply)?), enclosure: None })))
     }
 
-    /// Declares this process the `subjail` binary. With `will_launch`, it forks a jail right away,
-    /// whose namespaces are then made while the request is still being read.
+    /// Declares this process the `subjail` binary, before it has a second thread or any secret.
     pub(crate) fn adopt_process(will_launch: bool) {
-        // A failure shows again, and is explained, when the launch asks for its jail.
-        let fork = || subjail_shim::Blank::fork(true).ok();
-        let forked = (will_launch && !delegation::is_in_a_jail()).then(fork).flatten();
-        *lock(&OWN_SUPPLY) = Some(forked);
+        OWN_SUPPLY
+            .get_or_init(|| Supply::of_this_process(will_launch && !delegation::is_in_a_jail()));
     }
 
     /// Admits `request`, builds its jail and starts its command.

@@ -30,11 +30,10 @@ impl Local {
         let policy = &admitted.policy;
         let parent = self.enclosure.as_ref().map(|jail| &jail.node);
         let (seat, orders) = Node::seat(parent, policy.limits, is_wanted)?;
-        let mut blank = self.host.supply.take(policy.mode < Mode::Full)?;
+        let blank = self.host.supply.take(policy.mode < Mode::Full)?;
 
         let mut run = self.host.store.create(request.name.as_deref(), &seat.ancestors())?;
         seat.begin(run.id(), run.folder());
-        blank.place(seat.make_cgroup().as_deref());
         let mut network =
             net::Service::prepare(policy, agent.as_ref().and_then(|agent| agent.provider.clone()))?;
         let furnished =
@@ -45,7 +44,7 @@ impl Local {
             Staging::prepare(self, &run, wanted, admitted.repository.as_ref(), policy, &request)?;
         let layout = Layout::new(self, &request, &admitted, staging.roots.clone(), files);
         let (streams, wiring, descriptors) = Streams::prepare(stdio, policy, &run)?;
-        let (plan, descriptors) = Ingredients {
+        let plan = Ingredients {
             local: self,
             request: &request,
             admitted: &admitted,
@@ -53,7 +52,7 @@ impl Local {
             furnishing: &furnishing,
             network: network.plan(),
             streams: wiring,
-            descriptors,
+            cgroup: seat.make_cgroup(),
             spare: run.folder().join("private"),
         }
         .into_plan()?;

@@ -1,52 +1,75 @@
-//! Fresh namespaces for each launch, made ahead where there will be more than one.
+//! Fresh jails, with their foundations laid. A launcher that starts many has some made ahead.
 
+use std::collections::VecDeque;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
-use subjail_shim::{Blank, Nursery, SetupError};
+use subjail_shim::{Blank, Nursery};
 
 use super::host_errors::explain;
 use crate::error::Context;
-use crate::supervise::lock;
-use crate::{Error, Result};
+use crate::mount_table::mount_points;
+use crate::supervise::{lock, spawn};
+use crate::{Error, Result, plan};
+
+/// How many jails are kept ready.
+const STOCK: usize = 2;
+/// A jail that waits holds on to the host's mounts, so it does not wait for long.
+const SHELF_LIFE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub(crate) struct Supply(Arc<Shared>);
 
 #[derive(Default)]
-pub(crate) struct Supply {
+struct Shared {
     binary: OnceLock<PathBuf>,
     /// Whether this process is the `subjail` binary.
     is_own_binary: bool,
+    nursery: Mutex<Option<Nursery>>,
     stock: Mutex<Stock>,
+    taken_one: Condvar,
 }
 
 #[derive(Default)]
 struct Stock {
+    /// Each with the host's mounts as they were when it was made.
+    ready: VecDeque<(Blank, Arc<[PathBuf]>)>,
     forked: Option<Blank>,
-    nursery: Option<Nursery>,
-    /// Jails with their own network that are ordered and not collected.
-    ordered: usize,
     taken: usize,
+    is_being_filled: bool,
+}
+
+fn lay_foundation(blank: Blank, is_confined: bool) -> Blank {
+    let (foundation, trees) = plan::foundation(is_confined);
+    blank.lay(&foundation, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    blank
 }
 
 impl Supply {
-    /// `forked` is a jail that the command line forked as it started.
-    pub fn of_this_binary(forked: Option<Blank>) -> Self {
-        Self {
-            is_own_binary: true,
-            stock: Mutex::new(Stock { forked, ..Stock::default() }),
-            ..Self::default()
-        }
+    /// For the `subjail` binary, as it starts. With `will_launch`, it forks a jail right away, which
+    /// is then built while the request is still being read.
+    pub fn of_this_process(will_launch: bool) -> Self {
+        // A failure shows again, and is explained, when the launch asks for its jail.
+        let forked = will_launch
+            .then(Blank::fork)
+            .and_then(Result::ok)
+            .map(|blank| lay_foundation(blank, true));
+        let stock = Mutex::new(Stock { forked, ..Stock::default() });
+        Self(Arc::new(Shared { is_own_binary: true, stock, ..Shared::default() }))
     }
 
     pub fn of_binary(binary: PathBuf) -> Self {
-        Self { binary: binary.into(), ..Self::default() }
+        Self(Arc::new(Shared { binary: binary.into(), ..Shared::default() }))
     }
 
     /// The `subjail` binary, which starts the jails and is shown inside them.
     pub fn binary(&self) -> Result<&Path> {
-        if let Some(binary) = self.binary.get() {
+        if let Some(binary) = self.0.binary.get() {
             return Ok(binary);
         }
-        let found = if self.is_own_binary {
+        let found = if self.0.is_own_binary {
             std::env::current_exe().cannot("find the subjail binary")?
         } else {
             let on_path = which::which("subjail").ok().and_then(|path| path.canonicalize().ok());
@@ -57,46 +80,60 @@ impl Supply {
                 )
             })?
         };
-        Ok(self.binary.get_or_init(|| found))
+        Ok(self.0.binary.get_or_init(|| found))
     }
 
     /// A jail is never reused: each call gives one that no command has run in.
-    pub fn take(&self, own_network: bool) -> Result<Blank> {
-        let mut stock = lock(&self.stock);
-        if let Some(blank) = stock.forked.take().filter(|_| own_network) {
-            return Ok(blank);
+    pub fn take(&self, is_confined: bool) -> Result<Blank> {
+        let mut stock = lock(&self.0.stock);
+        let forked = stock.forked.take();
+        if !is_confined {
+            drop(stock);
+            return self.make(false);
         }
-        let mut nursery = match stock.nursery.take() {
+        stock.taken += 1;
+        if stock.taken > 1 && !stock.is_being_filled {
+            let supply = self.clone();
+            stock.is_being_filled = spawn(move || supply.keep_stocked()).is_ok();
+        }
+        stock.ready.retain(|(_, mounts)| Arc::ptr_eq(mounts, &mount_points()));
+        let ready = forked.or_else(|| stock.ready.pop_front().map(|(blank, _)| blank));
+        drop(stock);
+        self.0.taken_one.notify_one();
+        ready.map_or_else(|| self.make(true), Ok)
+    }
+
+    fn keep_stocked(&self) {
+        loop {
+            let is_full = |stock: &mut Stock| stock.ready.len() >= STOCK;
+            let waited =
+                self.0.taken_one.wait_timeout_while(lock(&self.0.stock), SHELF_LIFE, is_full);
+            if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
+                break;
+            }
+            let mounts = mount_points();
+            let Ok(blank) = self.make(true) else { break };
+            lock(&self.0.stock).ready.push_back((blank, mounts));
+        }
+        *lock(&self.0.stock) = Stock::default();
+    }
+
+    fn make(&self, is_confined: bool) -> Result<Blank> {
+        let mut slot = lock(&self.0.nursery);
+        slot.take_if(|nursery| !nursery.is_alive());
+        let nursery = match &mut *slot {
             Some(nursery) => nursery,
             None => {
-                stock.ordered = 0;
                 let binary =
-                    if self.is_own_binary { Path::new("/proc/self/exe") } else { self.binary()? };
-                Nursery::start(binary).cannot_with(|| format!("start `{}`", binary.display()))?
+                    if self.0.is_own_binary { Path::new("/proc/self/exe") } else { self.binary()? };
+                slot.insert(
+                    Nursery::start(binary)
+                        .cannot_with(|| format!("start `{}`", binary.display()))?,
+                )
             }
         };
-        let blank = stock.collect(&mut nursery, own_network);
-        // Dropping a nursery would end the jails that it has made.
-        stock.nursery = nursery.is_alive().then_some(nursery);
-        blank.map_err(|error| explain(&error))
-    }
-}
-
-impl Stock {
-    fn collect(&mut self, nursery: &mut Nursery, own_network: bool) -> Result<Blank, SetupError> {
-        while !own_network && self.ordered > 0 {
-            self.ordered -= 1;
-            drop(nursery.collect());
-        }
-        match self.ordered.checked_sub(1) {
-            Some(left) => self.ordered = left,
-            None => nursery.order(own_network)?,
-        }
-        let blank = nursery.collect()?;
-        self.taken += 1;
-        if own_network && self.taken > 1 && nursery.order(true).is_ok() {
-            self.ordered += 1;
-        }
-        Ok(blank)
+        let blank = nursery.fork().map_err(|error| explain(&error))?;
+        drop(slot);
+        Ok(lay_foundation(blank, is_confined))
     }
 }

@@ -12,8 +12,8 @@ mod system;
 mod toolchains;
 
 pub(crate) use folders::wanted;
+pub(crate) use system::foundation;
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ use crate::changes::Root;
 use crate::codex::Furnishing;
 use crate::launcher::Local;
 use crate::repository::Repository;
-use crate::{Request, Result, net};
+use crate::{Request, Result};
 use mounts::Mounts;
 use toolchains::Toolchains;
 
@@ -88,14 +88,13 @@ pub(crate) struct Ingredients<'a> {
     pub furnishing: &'a Furnishing,
     pub network: Option<subjail_shim::network::Plan>,
     pub streams: [Stream; 3],
-    /// Those that `streams` refers to.
-    pub descriptors: Vec<OwnedFd>,
+    pub cgroup: Option<PathBuf>,
     /// A folder on disk that goes with the run.
     pub spare: PathBuf,
 }
 
 impl Ingredients<'_> {
-    pub fn into_plan(self) -> Result<(Plan, Vec<OwnedFd>)> {
+    pub fn into_plan(self) -> Result<Plan> {
         let Self { local, request, admitted, layout, furnishing, .. } = self;
         let (policy, host) = (&admitted.policy, &*local.host);
         let mut hidden = policy.hide.clone();
@@ -104,17 +103,12 @@ impl Ingredients<'_> {
             hidden.insert(host.store.root().to_owned());
         }
         let mut mounts = Mounts::new(hidden, layout.redacted.clone());
-        mounts.descriptors = self.descriptors;
+        system::stand_on_foundation(&mut mounts, policy.mode < Mode::Full);
 
         let mut visible = policy.readable();
         if policy.mode == Mode::Full {
             visible.insert("/".into());
-            system::add_whole_host(&mut mounts);
         } else {
-            system::add(&mut mounts);
-            for (path, content) in net::resolver_files() {
-                mounts.replace_system_file(path.as_ref(), content);
-            }
             let filled = layout
                 .roots
                 .iter()
@@ -137,8 +131,7 @@ impl Ingredients<'_> {
         add_own_folder(&mut mounts, host.supply.binary()?, furnishing, &is_visible);
 
         let added = admitted.variables.iter().chain(&furnishing.variables);
-        let descriptors = std::mem::take(&mut mounts.descriptors);
-        let plan = Plan {
+        Ok(Plan {
             grants: std::mem::take(&mut mounts.grants),
             steps: mounts.into_steps(),
             // Past the limit, so that filling it ends the run for `memory` and not with a full disk.
@@ -147,15 +140,15 @@ impl Ingredients<'_> {
                 .memory_bytes
                 .map_or(0, |limit| (limit.min(1 << 60) / 8 * 9) + (1 << 20)),
             listener: SOCKET.into(),
-            network: self.network,
+            network: self.network.unwrap_or_default(),
+            cgroup: self.cgroup.map(Into::into),
             command: furnishing.command.as_ref().unwrap_or(&request.command).clone(),
             environment: environment::build(request, policy, &host.home, added),
             cwd: policy.workspace.clone().into(),
             streams: self.streams,
             max_processes: policy.limits.processes,
             timeout: policy.limits.timeout_ms.map(Duration::from_millis),
-        };
-        Ok((plan, descriptors))
+        })
     }
 }
 

@@ -14,16 +14,22 @@ pub(super) struct Mounts {
     /// Files that an overlay shows with other content.
     redacted: Vec<(PathBuf, Vec<u8>)>,
     /// The folders in which the jail sees the host's entries, so that nothing is created there.
-    mirrored: PathSet,
+    pub mirrored: PathSet,
     steps: Vec<Step>,
     pub grants: Vec<(OsString, Grant)>,
     pub descriptors: Vec<OwnedFd>,
+    /// Keeps the foundation's backstage apart from the plan's.
+    backstage_prefix: &'static str,
     backstage_names: usize,
 }
 
 impl Mounts {
     pub fn new(hidden: PathSet, redacted: Vec<(PathBuf, Vec<u8>)>) -> Self {
         Self { hidden, redacted, ..Self::default() }
+    }
+
+    pub fn for_foundation() -> Self {
+        Self { backstage_prefix: "system", ..Self::default() }
     }
 
     pub fn add(&mut self, step: Step) {
@@ -38,7 +44,7 @@ impl Mounts {
 
     pub fn new_backstage_place(&mut self) -> Place {
         self.backstage_names += 1;
-        Place::backstage(self.backstage_names.to_string())
+        Place::backstage(format!("{}{}", self.backstage_prefix, self.backstage_names))
     }
 
     pub fn link(&mut self, at: &Path, target: impl Into<OsString>) {

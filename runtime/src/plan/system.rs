@@ -1,9 +1,10 @@
 //! The operating system as a jail sees it: programs and their settings, fresh devices, and no more.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use subjail_shim::{Access, Grant, Place, Step};
+use subjail_shim::{Access, Foundation, Grant, Place, Step};
 
 use super::mounts::Mounts;
 use crate::mount_table::has_mounts_beneath;
@@ -68,15 +69,38 @@ pub(super) fn is_package_store(path: &Path) -> bool {
     PACKAGE_STORES.iter().any(|store| path.starts_with(store))
 }
 
-/// The system of a jail below `full`.
-pub(super) fn add(mounts: &mut Mounts) {
+/// What every jail of this kind starts from, and the trees of mounts that it refers to.
+pub(crate) fn foundation(is_confined: bool) -> (Foundation, Vec<OwnedFd>) {
+    let mut mounts = Mounts::for_foundation();
+    if is_confined {
+        add_system(&mut mounts)
+    } else {
+        add_whole_host(&mut mounts)
+    }
+    let trees = std::mem::take(&mut mounts.descriptors);
+    (Foundation { own_network: is_confined, steps: mounts.into_steps() }, trees)
+}
+
+/// Tells `mounts`, which go on top of the foundation, what that holds and allows.
+pub(super) fn stand_on_foundation(mounts: &mut Mounts, is_confined: bool) {
+    if !is_confined {
+        mounts.mirrored.insert("/".into());
+        return mounts.grant("/", Grant::Everything);
+    }
+    mounts.mirrored.extend(FOLDERS);
+    TEMPORARY.iter().for_each(|folder| mounts.grant(folder, Grant::Everything));
+    mounts.grant("/dev", Grant::WriteExisting);
+    mounts.grant("/proc", Grant::WriteExisting);
+}
+
+fn add_system(mounts: &mut Mounts) {
     let is_root = rustix::process::geteuid().is_root();
     for folder in FOLDERS.iter().map(Path::new) {
         match folder.symlink_metadata() {
             Ok(found) if found.is_symlink() => {
                 mounts.link(folder, folder.read_link().unwrap_or_default())
             }
-            Ok(found) if folder.canonicalize().is_ok_and(|real| real == folder) => {
+            Ok(found) if !folder.ancestors().skip(1).any(Path::is_symlink) => {
                 add_folder(mounts, folder, is_root && found.uid() == 0);
             }
             _ => {}
@@ -89,19 +113,19 @@ pub(super) fn add(mounts: &mut Mounts) {
         mounts.link(link.as_ref(), target);
     }
     mounts.add(Step::Terminals(Place::jail("/dev/pts")));
-    mounts.grant("/dev", Grant::WriteExisting);
     for folder in TEMPORARY {
         mounts.add(Step::Folder { at: Place::jail(folder), mode: 0o1777 });
-        mounts.grant(folder, Grant::Everything);
     }
     // Root owns the host-wide switches in /proc, and needs no capability to throw them.
     let access = if is_root { Access::ReadOnly } else { Access::Unchanged };
     mounts.add(Step::Proc { to: Place::jail("/proc"), access });
-    mounts.grant("/proc", Grant::WriteExisting);
     for file in ROOTS_PROC_FILES.iter().filter(|_| is_root) {
         mounts.add(Step::Cover(Place::jail(Path::new("/proc").join(file))));
     }
     add_account(mounts);
+    for (path, content) in crate::net::resolver_files() {
+        mounts.replace_system_file(path.as_ref(), content);
+    }
 }
 
 fn add_folder(mounts: &mut Mounts, folder: &Path, is_owner: bool) {
@@ -163,7 +187,7 @@ fn add_account(mounts: &mut Mounts) {
 }
 
 /// Under `full`, the host's own root. It is bound entry by entry to leave room for subjail's folder.
-pub(super) fn add_whole_host(mounts: &mut Mounts) {
+fn add_whole_host(mounts: &mut Mounts) {
     for entry in Path::new("/").read_dir().into_iter().flatten().flatten() {
         let path = entry.path();
         match path.read_link() {
@@ -173,5 +197,4 @@ pub(super) fn add_whole_host(mounts: &mut Mounts) {
         }
     }
     mounts.add(Step::Proc { to: Place::jail("/proc"), access: Access::Unchanged });
-    mounts.grant("/", Grant::Everything);
 }

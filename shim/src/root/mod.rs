@@ -15,7 +15,7 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::error::During;
-use crate::{Access, Place, Plan, SetupError, Stage, Step, sys};
+use crate::{Access, Place, SetupError, Stage, Step, sys};
 use places::{Kind, Places};
 
 /// The backstage covers a folder that every host has and no plan needs. It is detached with the
@@ -27,6 +27,7 @@ pub(crate) struct Root {
     places: Places,
     /// The caller's, put back for the command.
     umask: Mode,
+    steps_taken: usize,
 }
 
 impl Root {
@@ -35,26 +36,32 @@ impl Root {
         mount::mount_change("/", private).during(Stage::Namespaces, "make the mounts private")?;
         let umask = rustix::process::umask(Mode::empty());
         let places = mount_backstage().during(Stage::Mounts, "mount the jail's tmpfs")?;
-        Ok(Self { places, umask })
+        Ok(Self { places, umask, steps_taken: 0 })
     }
 
-    /// Carries out the steps and makes the result this namespace's `/`, which it returns.
-    pub fn build(self, plan: &Plan, passed: &[OwnedFd]) -> Result<OwnedFd, SetupError> {
-        let size = format!("size={}", plan.tmpfs_bytes);
-        mount::mount_remount(BACKSTAGE, INERT, size.as_str())
-            .during(Stage::Mounts, "size the jail's tmpfs")?;
-        for (index, step) in plan.steps.iter().enumerate() {
-            self.perform(step, index, passed).map_err(|cause| {
+    pub fn resize(&self, bytes: u64) -> Result<(), SetupError> {
+        mount::mount_remount(BACKSTAGE, INERT, format!("size={bytes}").as_str())
+            .during(Stage::Mounts, "size the jail's tmpfs")
+    }
+
+    pub fn build(&mut self, steps: &[Step], passed: &[OwnedFd]) -> Result<(), SetupError> {
+        steps.iter().try_for_each(|step| {
+            self.steps_taken += 1;
+            self.perform(step, passed).map_err(|cause| {
                 let (stage, verb, place) = describe(step);
                 SetupError::new(stage, format!("{verb} `{}`", place.path().display()), cause)
-            })?;
-        }
+            })
+        })
+    }
+
+    /// Makes the root this namespace's `/`, and returns it.
+    pub fn enter(self) -> Result<OwnedFd, SetupError> {
         rustix::process::umask(self.umask);
         pivot(&self.places.jail).during(Stage::Mounts, "enter the jail's root")?;
         Ok(self.places.jail)
     }
 
-    fn perform(&self, step: &Step, index: usize, passed: &[OwnedFd]) -> io::Result<()> {
+    fn perform(&self, step: &Step, passed: &[OwnedFd]) -> io::Result<()> {
         let places = &self.places;
         match step {
             Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)),
@@ -66,7 +73,7 @@ impl Root {
             Step::Attach { tree, to } => {
                 self.attach(passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
             }
-            Step::Overlay(wanted) => overlay::mount(places, wanted, index),
+            Step::Overlay(wanted) => overlay::mount(places, wanted, self.steps_taken),
             Step::Shadow { from, at } => match places.find(at)? {
                 Some(_) => self.attach(&clone_tree(&places.open(from)?, Access::ReadOnly)?, at),
                 None => Ok(()),

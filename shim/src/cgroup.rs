@@ -1,6 +1,6 @@
 //! Starts the command inside a cgroup v2, and removes that cgroup even if the launcher is killed.
 //!
-//! PID 2 is born in it, because moving a process makes the kernel wait for milliseconds. PID 1 stays
+//! The command is born in it, because moving a process makes the kernel wait for milliseconds. PID 1 stays
 //! outside, where the memory limit cannot kill it.
 
 use std::ffi::{CStr, CString};
@@ -22,7 +22,7 @@ const REMOVAL_TRIES: usize = 500;
 const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
 
 /// The nearest cgroup above this process in which its user may limit memory and processes.
-pub(crate) fn delegated() -> Option<&'static Path> {
+pub fn delegated() -> Option<&'static Path> {
     static FOUND: OnceLock<Option<PathBuf>> = OnceLock::new();
     FOUND.get_or_init(find_delegated).as_deref()
 }
@@ -72,7 +72,7 @@ impl Drop for Custody {
     fn drop(&mut self) {
         crate::init::kill_and_reap(|_, _| {});
         for _ in 0..REMOVAL_TRIES {
-            if remove(self.above.as_fd(), &self.name) != Err(Errno::BUSY) {
+            if remove_at(self.above.as_fd(), &self.name) != Err(Errno::BUSY) {
                 break;
             }
             std::thread::sleep(REMOVAL_PAUSE);
@@ -81,11 +81,15 @@ impl Drop for Custody {
 }
 
 /// Removes a cgroup and those beneath it, as far as they have no process.
-pub(crate) fn remove(above: BorrowedFd, name: &CStr) -> Result<(), Errno> {
+pub fn remove(folder: &Path) -> io::Result<()> {
+    Ok(remove_at(fs::CWD, &CString::new(folder.as_os_str().as_bytes())?)?)
+}
+
+fn remove_at(above: BorrowedFd, name: &CStr) -> Result<(), Errno> {
     let folder = fs::openat(above, name, FOLDER, Mode::empty())?;
     for entry in Dir::read_from(&folder)?.flatten() {
         if entry.file_type().is_dir() && ![c".", c".."].contains(&entry.file_name()) {
-            let _ = remove(folder.as_fd(), entry.file_name());
+            let _ = remove_at(folder.as_fd(), entry.file_name());
         }
     }
     fs::unlinkat(above, name, AtFlags::REMOVEDIR)

@@ -1,0 +1,130 @@
+//! The steps that turn a fresh process into a jail's PID 1, in order.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::time::Instant;
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::process::{self, DumpableBehavior, Signal};
+
+use crate::cgroup::Custody;
+use crate::error::During;
+use crate::init::Init;
+use crate::jail::Confirmation;
+use crate::own_network::Builder;
+use crate::root::Root;
+use crate::{Channel, Foundation, Plan, SetupError, Stage, command, privileges, streams, sys};
+
+/// The caller's ids, which the jail keeps.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity(u32, u32);
+
+impl Identity {
+    pub fn current() -> Self {
+        Self(process::geteuid().as_raw(), process::getegid().as_raw())
+    }
+
+    /// Maps these ids, and no others, into the user namespace that this process has just entered.
+    pub fn map(self) -> io::Result<()> {
+        let Self(user, group) = self;
+        std::fs::write("/proc/self/setgroups", "deny")?;
+        std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
+        std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
+    }
+}
+
+/// All that a jail's first process does.
+pub(crate) fn main(socket: BorrowedFd, identity: Identity) -> ! {
+    let Ok(launcher) = sys::close_all_except(socket).map(Channel::from) else { sys::exit(1) };
+    let mut custody = None;
+    let _ = match set_up(&launcher, identity, &mut custody) {
+        Ok(init) => init.serve(&launcher),
+        Err(error) => launcher.send(&Err::<Confirmation, _>(error), &[]),
+    };
+    drop(custody);
+    sys::exit(0)
+}
+
+fn set_up(
+    launcher: &Channel,
+    identity: Identity,
+    custody: &mut Option<Custody>,
+) -> Result<Init, SetupError> {
+    identity.map().during(Stage::Namespaces, "map the user into its namespace")?;
+    let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
+    unshare(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
+        .during(Stage::Namespaces, "create the jail's namespaces")?;
+
+    let (foundation, trees): (Foundation, _) =
+        launcher.receive().during(Stage::Process, "receive the foundation")?;
+    let network = foundation.own_network.then(Builder::start).transpose()?;
+    let mut root = Root::empty()?;
+    root.build(&foundation.steps, &trees)?;
+
+    let (plan, passed): (Plan, _) =
+        launcher.receive().during(Stage::Process, "receive the plan")?;
+    network.iter().for_each(|network| network.furnish(plan.network.clone()));
+    let cgroup = plan.cgroup.as_ref().and_then(|leaf| Custody::take(leaf.as_ref()).ok());
+    let leaf = cgroup.map(|(taken, leaf)| {
+        *custody = Some(taken);
+        leaf
+    });
+    root.resize(plan.tmpfs_bytes)?;
+    root.build(&plan.steps, &[])?;
+    let (sockets, helper) = network.map(Builder::join).transpose()?.unwrap_or_default();
+    let root = root.enter()?;
+
+    let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
+    let segments = File::open("/proc/sysvipc/shm").ok().map(OwnedFd::from);
+    let listener =
+        UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
+    let terminal =
+        streams::open_terminal(&plan, &passed).during(Stage::Process, "open a terminal")?;
+    let slave = terminal.as_ref().map(|terminal| &terminal.slave);
+    let started = command::start(
+        &plan,
+        foundation.own_network,
+        streams::Sources { passed: &passed, slave },
+        leaf,
+    )?;
+    privileges::drop_all()?;
+
+    let confirmation = Confirmation {
+        landlock_abi: started.landlock_abi,
+        is_in_cgroup: started.is_in_cgroup,
+        has_segments: segments.is_some(),
+        has_terminal: terminal.is_some(),
+    };
+    let master = terminal.as_ref().map(|terminal| &terminal.master);
+    let mut handed = vec![root.as_fd(), proc.as_fd(), listener.as_fd()];
+    handed.extend(segments.iter().chain(master).chain(&sockets).map(AsFd::as_fd));
+    launcher
+        .send(&Ok::<_, SetupError>(confirmation), &handed)
+        .during(Stage::Process, "confirm the launch")?;
+    let deadline = plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    Ok(Init {
+        command: started.pid,
+        signals,
+        renames: started.renames,
+        helper,
+        deadline,
+        is_frozen: false,
+    })
+}
+
+/// Sheds what the fork inherited. Returns the descriptor on which every signal now arrives.
+fn leave_the_launcher() -> io::Result<SignalFd> {
+    sys::wipe_environment();
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    // The parent has one thread, or this is its first, so this follows the process.
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    process::setsid()?;
+    process::chdir("/")?;
+    sys::reap_automatically(false)?;
+    SigSet::all().thread_block()?;
+    Ok(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?)
+}
