@@ -12,6 +12,8 @@ pub(crate) struct Host {
     pub home: PathBuf,
     pub store: Store,
     pub supply: Supply,
+    /// The soft limit, before the network raises it.
+    pub max_open_files: Option<u64>,
 }
 
 impl Host {
@@ -25,7 +27,8 @@ impl Host {
                 .unwrap_or_else(|| home.join(".local/state"))
                 .join("subjail")
         });
-        Ok(Self { store: Store::open(&store)?, home, supply })
+        let max_open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        Ok(Self { max_open_files, store: Store::open(&store)?, home, supply })
     }
 
     pub fn config_home(&self) -> PathBuf {

@@ -11,7 +11,8 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MAX_DESCRIPTORS: usize = 64;
+/// The kernel's limit for one message.
+const MAX_DESCRIPTORS: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
 
 /// Messages with descriptors over a Unix socket. Each is a 32-bit length and that many bytes.

@@ -74,6 +74,10 @@ fn confine_and_exec(
     privileges::drop_all()?;
     std::env::set_current_dir(&plan.cwd)
         .during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
+    let open_files =
+        Rlimit { current: plan.max_open_files, ..rustix::process::getrlimit(Resource::Nofile) };
+    rustix::process::setrlimit(Resource::Nofile, open_files)
+        .during(Stage::Process, "limit the open files")?;
     let confined = Ok::<_, SetupError>(landlock_abi);
     init.send(&confined, renames.as_ref().map(AsFd::as_fd).as_slice())
         .during(Stage::Process, "tell PID 1")?;

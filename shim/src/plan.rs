@@ -36,6 +36,8 @@ pub struct Plan {
     /// Standard input, output and error.
     pub streams: [Stream; 3],
     pub max_processes: Option<u64>,
+    /// The soft limit that the caller had, since a launcher raises its own.
+    pub max_open_files: Option<u64>,
     /// PID 1 keeps this itself, so that it holds while the launcher is suspended.
     pub timeout: Option<Duration>,
 }

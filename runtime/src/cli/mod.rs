@@ -4,6 +4,7 @@ mod agents;
 mod detach;
 mod explain;
 mod foreground;
+mod generate;
 mod mcp;
 mod output;
 mod review;
@@ -18,9 +19,16 @@ use crate::{ErrorKind, Launcher, Result};
 /// The status for a refusal, or a failure of `subjail` itself.
 const FAILED: u8 = 125;
 
+const EXAMPLES: &str = "\
+Examples:
+  subjail run -w -- cargo fmt                    stage a command's edits
+  subjail codex run -w -t 'fix the test'         stage an agent's edits
+  subjail diff                                   review them
+  subjail apply                                  let them land; `subjail undo` takes them back";
+
 /// Run agents and other commands in a jail, and review their changes before they land
 #[derive(Parser)]
-#[command(name = "subjail", version, max_term_width = 100)]
+#[command(name = "subjail", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,6 +47,9 @@ enum Command {
     Explain(explain::Command),
     /// Serve jails and Codex children as MCP tools, on stdio
     Mcp(Box<mcp::Args>),
+    /// Print shell completions or a JSON schema, or write the man pages
+    #[command(subcommand)]
+    Generate(generate::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -68,6 +79,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Review(command) => review::run(command),
         Command::Agents(command) => agents::run(command),
         Command::Explain(command) => explain::run(command),
+        Command::Generate(command) => generate::run(command),
         Command::Mcp(args) => mcp::run(*args),
     }
 }

@@ -84,6 +84,14 @@ impl Launcher {
         self.start(request, stdio)?.wait()
     }
 
+    /// [`run`](Self::run) for async programs, on any executor. Dropping the future stops the run.
+    pub async fn run_async(&self, request: Request, stdio: Stdio) -> Result<Report> {
+        let launcher = self.clone();
+        let running = off_thread(move || launcher.start(request, stdio)).await?;
+        let _stops_when_dropped = running::Leash(running.control());
+        off_thread(move || running.wait()).await
+    }
+
     /// The policy that `request` would get, or why it would be refused. Nothing is started.
     pub fn preview(&self, request: &Request) -> Result<Policy> {
         self.perform(Preview(request.clone()), &mut std::io::sink())
@@ -105,6 +113,14 @@ impl Launcher {
             Side::Nested => delegation::perform(&operation, out),
         }
     }
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (result, awaited) = tokio::sync::oneshot::channel();
+    crate::supervise::spawn(move || drop(result.send(work())))?;
+    awaited.await.cannot("hear from the launcher's thread")?
 }
 
 #[derive(Serialize, Deserialize)]

@@ -60,6 +60,15 @@ impl Drop for Running {
     }
 }
 
+/// Stops a run when dropped, for whoever has handed its [`Running`] to another thread.
+pub(super) struct Leash(pub Control);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
 /// Signals or stops a run from any thread. After the run's end it does nothing.
 #[derive(Clone)]
 pub struct Control(pub(crate) Arc<dyn Fn(Order) + Send + Sync>);

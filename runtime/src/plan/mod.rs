@@ -147,6 +147,7 @@ impl Ingredients<'_> {
             cwd: policy.workspace.clone().into(),
             streams: self.streams,
             max_processes: policy.limits.processes,
+            max_open_files: host.max_open_files,
             timeout: policy.limits.timeout_ms.map(Duration::from_millis),
         })
     }

@@ -47,6 +47,13 @@ pub(super) fn add(finder: &mut Finder) {
         })
     };
     if let Some(program) = named.map(|program| request.cwd.join(program)).filter(may_read) {
+        // A virtual environment's `python` is a link that leads out of it.
+        let environment = program.parent().filter(|bin| bin.with_file_name("pyvenv.cfg").exists());
+        let may_read = |bin: &PathBuf| request.every_ceiling(|ceiling| ceiling.can_read(bin));
+        environment
+            .and_then(|bin| finder.follow(bin))
+            .filter(may_read)
+            .map(|bin| add_folder(finder, &bin));
         add_program(finder, &program);
     }
 }

@@ -1,0 +1,49 @@
+//! `subjail generate`: files that are derived from the command line's and the reports' types.
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+
+use super::{Cli, output};
+use crate::error::Context;
+use crate::{Report, Result};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    Man { folder: PathBuf },
+    /// Print the JSON schema of one kind of output
+    Schema { of: Output },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum Output {
+    /// `--report` and `show --json`
+    Report,
+    /// A line of `codex run --events`
+    Event,
+}
+
+pub(super) fn run(command: Command) -> Result<u8> {
+    let mut cli = Cli::command();
+    cli.build();
+    match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut cli, "subjail", &mut script);
+            output::print(&String::from_utf8_lossy(&script))
+        }
+        Command::Man { folder } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(cli, &folder))
+            .cannot_with(|| format!("write man pages into `{}`", folder.display())),
+        Command::Schema { of: Output::Report } => {
+            output::print_json(&schemars::schema_for!(Report))
+        }
+        Command::Schema { of: Output::Event } => {
+            output::print_json(&schemars::schema_for!(crate::codex::Event))
+        }
+    }
+    .map(|()| 0)
+}
