@@ -267,3 +267,6 @@ impl<'de> Visitor<'de> for Walk<'_> {
         self.judge(&words).map(|()| None)
     }
 }
+
+#[cfg(test)]
+mod tests;

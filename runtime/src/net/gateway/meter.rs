@@ -96,3 +96,52 @@ impl Drop for Meter<'_> {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use super::*;
+
+    impl Account for Mutex<Vec<u64>> {
+        fn deny(&self, _: crate::Denial) {}
+
+        fn admit_model_request(&self) -> bool {
+            true
+        }
+
+        fn charge(&self, tokens: Tokens) {
+            self.lock().unwrap().push(tokens.total());
+        }
+    }
+
+    fn charges(events: &[&str], is_finished: bool) -> Vec<u64> {
+        let account = Mutex::new(Vec::new());
+        let mut meter = Meter::new(&account, 4000);
+        for event in events {
+            meter.read(event.as_bytes());
+        }
+        if is_finished {
+            meter.finish()
+        } else {
+            drop(meter)
+        }
+        account.into_inner().unwrap()
+    }
+
+    #[test]
+    fn stated_usage_is_charged_once_however_the_reply_ends() {
+        let usage = r#""usage": {"input_tokens": 7, "output_tokens": 2}"#;
+        let incomplete = format!(r#"{{"type": "response.incomplete", "response": {{{usage}}}}}"#);
+        assert_eq!(charges(&[&incomplete, &incomplete], true), [9]);
+        assert_eq!(charges(&[&format!("{{{usage}}}")], true), [9]);
+    }
+
+    #[test]
+    fn without_usage_the_size_is_charged_unless_the_provider_gave_up_first() {
+        let created = r#"{"type": "response.created"}"#;
+        assert_eq!(charges(&[created, r#"{"type": "response.failed"}"#], true), [0; 0]);
+        assert_eq!(charges(&[created, r#"{"delta": "abc"}"#], true), [1004]);
+        assert_eq!(charges(&[created], false), [1000]);
+    }
+}
