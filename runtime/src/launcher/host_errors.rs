@@ -5,36 +5,57 @@ use subjail_shim::{SetupError, Stage};
 
 use crate::{Error, ErrorKind};
 
+const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
+
 pub(super) fn explain(error: &SetupError) -> Error {
+    Error::new(ErrorKind::Unsupported, error.to_string()).hint(fix(error))
+}
+
+fn fix(error: &SetupError) -> String {
     let errno = error.errno.map(Errno::from_raw_os_error);
     let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
-    let fix = match error.stage {
-        Stage::Namespaces | Stage::Mounts | Stage::Seccomp
-            if is_denied && is_in_codex_sandbox() =>
-        {
-            "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools"
+    let needs_namespace = matches!(error.stage, Stage::Namespaces | Stage::Mounts);
+    match error.stage {
+        Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
+            "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
         }
-        Stage::Namespaces | Stage::Mounts
-            if is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
-        {
-            "AppArmor keeps user namespaces from this program; `subjail doctor` prints a profile that allows them"
+        // A container shows the host's AppArmor setting, but the fix is the container's.
+        _ if needs_namespace && is_denied && is_in_a_container() => {
+            format!("start this container with `{DOCKER_FLAGS}`")
+        }
+        _ if needs_namespace && is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") => {
+            format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`")
+        }
+        Stage::Namespaces if is_denied && setting_is("kernel/unprivileged_userns_clone", "0") => {
+            "user namespaces are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into()
         }
         Stage::Namespaces if errno == Some(Errno::NOSPC) => {
-            "user namespaces are switched off or used up; raise `user.max_user_namespaces` with sysctl, or run `subjail doctor`"
+            "user namespaces are switched off or used up; run `sudo sysctl user.max_user_namespaces=16384`".into()
+        }
+        Stage::Namespaces if errno == Some(Errno::INVAL) => {
+            "use a kernel that is built with user, PID and network namespaces".into()
         }
         Stage::Namespaces if is_denied => {
-            "allow user namespaces: in Docker, with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined`; `subjail doctor` says more"
+            format!("a chroot or a seccomp filter forbids user namespaces here; in Docker, use `{DOCKER_FLAGS}`")
         }
         Stage::Proc => {
-            "a container masks parts of /proc; start it with `--security-opt systempaths=unconfined`"
+            "a container masks parts of /proc; start it with `--security-opt systempaths=unconfined`".into()
         }
+        Stage::Overlay if errno == Some(Errno::NODEV) => "run `sudo modprobe overlay`".into(),
         Stage::Overlay => {
-            "try `--snapshot`, or set `SUBJAIL_HOME` to a folder on a local disk; `subjail doctor` checks both"
+            "try `--snapshot`, or set `SUBJAIL_HOME` to a folder on a local disk; `subjail doctor` checks the store".into()
         }
-        Stage::Landlock => "use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` list",
-        _ => "run `subjail doctor`, which checks this host and prints the fix",
-    };
-    Error::new(ErrorKind::Unsupported, error.to_string()).hint(fix)
+        Stage::Landlock => "use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` list".into(),
+        Stage::Seccomp => "use Linux 5.19 or later, built with `CONFIG_SECCOMP_FILTER`".into(),
+        Stage::Network => {
+            "granting hosts needs nftables; run `sudo modprobe --all nf_tables nft_chain_nat nft_redir`".into()
+        }
+        _ if matches!(errno, Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE)) => {
+            "processes, memory or open files have run out; raise that limit, or run fewer jails at once".into()
+        }
+        _ => "run `subjail doctor`, which checks this host and prints the fix".into(),
+    }
 }
 
 /// For a launch whose jail stood, but whose `program` did not start.
@@ -56,6 +77,10 @@ fn is_in_codex_sandbox() -> bool {
     ["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"]
         .iter()
         .any(|name| std::env::var_os(name).is_some())
+}
+
+fn is_in_a_container() -> bool {
+    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists())
 }
 
 fn setting_is(name: &str, value: &str) -> bool {

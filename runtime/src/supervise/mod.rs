@@ -126,13 +126,15 @@ impl Supervisor {
         let Self {
             jail, instruments, server, network, seat, run, staging, held, mut report, ..
         } = self;
+        // This books the last denials and tokens.
+        drop(network);
         outcome::conclude(&mut report, &node, watchdog, exit, ending);
         if report.exit_code.is_some_and(|code| code != 0) {
             let named = denials::of_named_paths(&report, &self.caller, &instruments.jail);
             report.denials.extend(named);
         }
         // The jail goes last, so that unmounting falls to PID 1 and nobody waits for it.
-        drop((instruments, server, network));
+        drop((instruments, server));
         drop(jail);
         let stored = if self.is_throwaway {
             run.erase();

@@ -1,10 +1,25 @@
+//! `why` and `doctor`. Both try a real jail, so that what they say is what a run gets.
+
+mod doctor;
+mod trial;
+mod why;
+
 use crate::Result;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    Doctor,
+    /// Say what a policy allows for a path or a host, and which flag would change it
+    Why(Box<why::Args>),
+    /// Check this host, and print the fix for whatever is missing
+    Doctor(doctor::Args),
+    #[command(name = trial::SUBCOMMAND, hide = true)]
+    Inspect(trial::Args),
 }
 
-pub(super) fn run(_command: Command) -> Result<u8> {
-    Ok(super::FAILED)
+pub(super) fn run(command: Command) -> Result<u8> {
+    match command {
+        Command::Why(args) => why::run(*args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Inspect(args) => trial::inspect(&args),
+    }
 }

@@ -125,9 +125,9 @@ impl Survey {
             walk.add_tree(folder);
         }
         let tmpfs = fs::fstat(&jail.root).map_or(0, |root| root.st_dev);
-        let unnamed =
-            processes::nameless_files(proc, tmpfs).on_disk + self.meter.to_files.load(Relaxed);
-        let bytes = walk.bytes.saturating_add(unnamed);
+        let has_processes = !self.is_called_off.load(Relaxed);
+        let open = if has_processes { processes::nameless_files(proc, tmpfs).on_disk } else { 0 };
+        let bytes = walk.bytes.saturating_add(open + self.meter.to_files.load(Relaxed));
         node.record(|own| {
             own.disk_bytes = if walk.is_whole { bytes } else { bytes.max(own.disk_bytes) }
         });

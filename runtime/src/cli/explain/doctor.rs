@@ -1,0 +1,194 @@
+//! `subjail doctor`.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::trial;
+use crate::cli::output;
+use crate::error::Context;
+use crate::host::Host;
+use crate::launcher::Supply;
+use crate::text::inert;
+use crate::{Error, ErrorKind, Launcher, LimitMechanism, Options, Report, Request, Result, Switch, codex, net};
+
+const PROFILE: &str = include_str!("apparmor-profile");
+const PROFILES_BINARY: &str = "/usr/{,local/}bin/subjail";
+
+/// What every jail needs, and a word by which a failed launch names it.
+const FEATURES: [(&str, &str); 4] =
+    [("namespaces", "namespace"), ("seccomp", "seccomp"), ("landlock", "Landlock"), ("mounts", "")];
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// Print the checks as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print only an AppArmor profile that lets this binary create user namespaces
+    #[arg(long, conflicts_with = "json")]
+    apparmor_profile: bool,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    status: Status,
+    detail: String,
+    fix: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Jails work, but some feature does not.
+    Warn,
+    Fail,
+    /// An earlier failure is in the way.
+    Skip,
+}
+
+impl Check {
+    fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Self {
+        Self { name, status, detail: detail.into(), fix: Vec::new() }
+    }
+
+    fn of(name: &'static str, found: Result<String>, otherwise: Status) -> Self {
+        match found {
+            Ok(detail) => Self::new(name, Status::Ok, detail),
+            Err(error) => Self { name, status: otherwise, detail: error.message, fix: error.hints },
+        }
+    }
+
+    fn skipped(name: &'static str) -> Self {
+        Self::new(name, Status::Skip, "not known until the failure is fixed")
+    }
+}
+
+pub(super) fn run(args: Args) -> Result<u8> {
+    if args.apparmor_profile {
+        return output::print(&apparmor_profile()?).map(|()| 0);
+    }
+    let checks = check_all()?;
+    let is_ok = checks.iter().all(|check| check.status != Status::Fail);
+    if args.json {
+        output::print_json(&serde_json::json!({ "ok": is_ok, "checks": checks }))?;
+    } else {
+        output::print(&render(&checks)?)?;
+    }
+    Ok(u8::from(!is_ok))
+}
+
+fn render(checks: &[Check]) -> Result<String> {
+    let mut text = String::new();
+    for Check { name, status, detail, fix } in checks {
+        let status = serde_json::to_value(status).unwrap_or_default();
+        text += &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
+        text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
+    }
+    if checks.iter().flat_map(|check| &check.fix).any(|line| line.contains("AppArmor")) {
+        text += &format!("\n{}", apparmor_profile()?);
+    }
+    Ok(text)
+}
+
+fn apparmor_profile() -> Result<String> {
+    let binary = std::env::current_exe().cannot("find the subjail binary")?;
+    let literal = |byte: &u8| match byte {
+        b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'^' | b'"' | b'\\' | b'@' | ..0x20 | 0x7f.. => format!("\\x{byte:02x}"),
+        _ => char::from(*byte).to_string(),
+    };
+    let path: String = binary.as_os_str().as_encoded_bytes().iter().map(literal).collect();
+    Ok(PROFILE.replace(PROFILES_BINARY, &path))
+}
+
+fn check_all() -> Result<Vec<Check>> {
+    let mut checks = vec![Check::of("kernel", kernel(), Status::Fail)];
+    let launcher = match Launcher::new() {
+        Ok(launcher) if launcher.is_nested() => {
+            return Err(Error::bad_input("`doctor` checks a host, and this is a jail", "run it outside"));
+        }
+        Ok(launcher) => launcher,
+        Err(error) => {
+            let error = error.hint("set `SUBJAIL_HOME` to a folder of your own on a local disk");
+            checks.push(Check::of("store", Err(error), Status::Fail));
+            return Ok(checks);
+        }
+    };
+    let host = Host::discover(Supply::default())?;
+    let workspace = tempfile::tempdir().cannot("create a temporary folder")?;
+    let options = Options { cd: Some(workspace.path().to_owned()), ..Options::default() };
+    let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? });
+    let is_valid = policy.is_ok();
+    checks.push(Check::of("settings", policy.map(|_| "your saved settings are valid".into()), Status::Fail));
+    if is_valid {
+        checks.extend(check_jails(&launcher, &options, workspace.path(), host.store.root()));
+    }
+    checks.extend(check_codex(&host));
+    Ok(checks)
+}
+
+fn kernel() -> Result<String> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    if release.parse().is_ok_and(|version: procfs::KernelVersion| version < procfs::KernelVersion::new(5, 19, 0)) {
+        return Err(Error::new(ErrorKind::Unsupported, format!("Linux {release} is too old")).hint("use Linux 5.19 or later"));
+    }
+    Ok(format!("Linux {release}"))
+}
+
+fn check_jails(launcher: &Launcher, options: &Options, workspace: &Path, store: &Path) -> Vec<Check> {
+    let look = |options| trial::look(launcher, &options, workspace);
+    let read_only = Options { sandbox: Some(crate::Mode::ReadOnly), net: Some(Switch::Off), ..options.clone() };
+    let report = match look(read_only.clone()) {
+        Ok((_, report)) => report,
+        Err(error) => {
+            let failed = FEATURES.iter().find(|(_, word)| error.message.contains(word)).map(|(name, _)| *name);
+            let names = FEATURES.iter().map(|(name, _)| *name).chain(["store", "network", "limits"]);
+            let check = |name| match failed == Some(name) {
+                true => Check::of(name, Err(error.clone()), Status::Fail),
+                false => Check::skipped(name),
+            };
+            return names.map(check).collect();
+        }
+    };
+    let staging = look(Options { sandbox: None, writable: true, ..read_only.clone() }).and_then(|(sight, _)| {
+        let cause = || format!("`{}` cannot hold a run's changes", store.display());
+        let failure = || Error::new(ErrorKind::Unsupported, cause()).hint("set `SUBJAIL_HOME` to a folder on a local disk");
+        sight.is_writable.then(|| format!("`{}` can hold a run's changes", store.display())).ok_or_else(failure)
+    });
+    let relay = look(Options { net: Some(Switch::On), ..read_only }).map(|_| "hosts can be granted".into());
+    vec![
+        Check::new("namespaces", Status::Ok, "an unprivileged user can create them"),
+        Check::new("seccomp", Status::Ok, "the filter is installed"),
+        Check::new("landlock", Status::Ok, format!("ABI {}", report.enforcement.landlock_abi)),
+        Check::new("mounts", Status::Ok, "tmpfs, overlays and a fresh /proc"),
+        Check::of("store", staging, Status::Fail),
+        Check::of("network", relay, Status::Warn),
+        check_limits(&report),
+    ]
+}
+
+fn check_limits(report: &Report) -> Check {
+    let detail = match report.enforcement.limits {
+        LimitMechanism::Cgroup => "kept by cgroup v2",
+        LimitMechanism::Watchdog if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => {
+            "kept by the watchdog; under `systemd-run --user --scope`, by cgroup v2"
+        }
+        LimitMechanism::Watchdog => "kept by the watchdog, since this host has no cgroup v2",
+    };
+    Check::new("limits", Status::Ok, detail)
+}
+
+/// Only agents need Codex, so its absence is no failure.
+fn check_codex(host: &Host) -> Vec<Check> {
+    let binary = match codex::installed_binary() {
+        Ok(binary) => binary,
+        Err(error) => return vec![Check::of("codex", Err(error), Status::Warn)],
+    };
+    let version = std::process::Command::new(&binary).arg("--version").output();
+    let version = version.cannot_with(|| format!("run `{}`", binary.display())).map(|output| {
+        format!("{} at `{}`", String::from_utf8_lossy(&output.stdout).trim(), binary.display())
+    });
+    let provider = net::Provider::load(host, &binary).map(|_| "a provider and its credential are configured".into());
+    vec![Check::of("codex", version, Status::Warn), Check::of("model", provider, Status::Warn)]
+}

@@ -1,0 +1,170 @@
+//! `subjail why`.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use subjail_policy::{Policy, Reach};
+
+use super::trial::{self, Sight};
+use crate::cli::output;
+use crate::error::Context;
+use crate::supervise::path_flag;
+use crate::text::inert;
+use crate::{Launcher, Mode, Options, Request, Result, net};
+
+const EXAMPLES: &str = "\
+Examples:
+  subjail why ~/.npmrc
+  subjail why -w ./new.txt
+  subjail why --net on registry.npmjs.org";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(in crate::cli) struct Args {
+    /// A path, or HOST[:PORT]; start a path that is not there yet with `./`
+    #[arg(value_name = "PATH|HOST")]
+    target: PathBuf,
+    /// Print the answer as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    target: String,
+    verdict: &'static str,
+    reason: String,
+    /// The flag that would allow more, if any would.
+    flag: Option<String>,
+    #[serde(skip)]
+    effect: &'static str,
+}
+
+pub(super) fn run(Args { target, json, options }: Args) -> Result<u8> {
+    let launcher = Launcher::new()?;
+    let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? })?;
+    let answer = match as_host(&target) {
+        Some(host) => about_host(&policy, &host)?,
+        None => Question { launcher, options, policy, path: resolved(&target)? }.answer()?,
+    };
+    if json {
+        return output::print_json(&answer).map(|()| 0);
+    }
+    let Answer { target, verdict, reason, flag, effect } = answer;
+    let lines = [Some(format!("{target}: {verdict}")), Some(reason), flag.map(|flag| format!("`{flag}` would {effect}"))];
+    let lines: Vec<_> = lines.iter().flatten().map(|line| inert(line)).collect();
+    output::print(&(lines.join("\n  ") + "\n")).map(|()| 0)
+}
+
+fn as_host(target: &Path) -> Option<String> {
+    let text = target.to_str().filter(|_| target.symlink_metadata().is_err())?;
+    if let Some(url) = url::Url::parse(text).ok().filter(|_| text.contains("://")) {
+        return Some(format!("{}:{}", url.host_str()?, url.port_or_known_default().unwrap_or(443)));
+    }
+    let is_path = text.contains('/') || text.starts_with(['.', '~']);
+    (!is_path && (text.contains(['.', ':']) || text == "localhost")).then(|| text.to_owned())
+}
+
+fn about_host(policy: &Policy, host: &str) -> Result<Answer> {
+    let explained = net::explain(policy, host)?;
+    let (verdict, reason, effect) = match explained.reach {
+        Reach::Anywhere if policy.mode == Mode::Full => ("allowed", "the mode `full` has your network", ""),
+        Reach::Anywhere => ("allowed", "the policy grants this host and port", ""),
+        Reach::Public => ("allowed", "the policy grants it, unless it is at a private or local address", "allow it at any address"),
+        Reach::Denied => ("denied", "the policy does not grant this host and port", "allow it"),
+    };
+    Ok(Answer { target: explained.target, verdict, reason: reason.into(), flag: explained.flag, effect })
+}
+
+/// An absolute path, with the symlinks resolved in the part of it that exists.
+fn resolved(target: &Path) -> Result<PathBuf> {
+    let in_home = target.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let path = std::path::absolute(in_home.as_deref().unwrap_or(target)).cannot("read the path")?;
+    let real = path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+    Ok(real.unwrap_or(path).components().collect())
+}
+
+struct Question {
+    launcher: Launcher,
+    options: Options,
+    policy: Policy,
+    path: PathBuf,
+}
+
+impl Question {
+    fn answer(&self) -> Result<Answer> {
+        let Self { policy, path, .. } = self;
+        let (sight, report) = trial::look(&self.launcher, &self.options, path)?;
+        let on_host = path.metadata().ok();
+        let is_granted = policy.can_read(path) && policy.readable().covers(path);
+        let is_altered = on_host.as_ref().is_some_and(|found| found.is_file() && found.len() != sight.size);
+        let (verdict, reason) = match () {
+            () if policy.hide.covers(path) => ("hidden", "`--hide` names it, or it is hidden by default as a likely secret"),
+            () if on_host.is_some() && !sight.is_readable && is_granted => ("hidden", "its permissions keep you out"),
+            () if on_host.is_some() && !sight.is_readable => ("hidden", "a jail sees only the workspace, the system and your toolchains, less their credentials"),
+            () if is_altered => ("replaced", "the jail has a version of its own, without your credentials"),
+            () if sight.is_own && sight.is_writable => ("private", "the jail has its own in this place, which is thrown away"),
+            () if sight.is_own => ("hidden", "a jail sees only the workspace, the system and your toolchains"),
+            () if sight.is_writable => self.about_writes(is_granted),
+            () if sight.is_foreign => ("read-only", "it has another owner or group, so its changes cannot be staged"),
+            () if policy.protect.covers(path) => ("read-only", "`--protect` names it"),
+            () if is_granted && !policy.mode.is_writable() => ("read-only", "the mode is `read-only`"),
+            () if policy.can_write(path) => ("read-only", "its permissions let you only read"),
+            () => ("read-only", "it is outside what the jail may write"),
+        };
+        let (flag, effect) = match verdict {
+            "read-only" if sight.is_foreign => (Some("--snapshot".into()), "make it writable"),
+            "read-only" => (self.flag_to_write(), "make it writable"),
+            "writable" => (None, ""),
+            _ => (self.flag_to_read(), "show yours"),
+        };
+        let label = path.file_name().map(|name| format!("`{}` is hidden", name.display()));
+        let is_dotenv = label.is_some_and(|label| report.notices.iter().any(|notice| notice.starts_with(&label)));
+        let reason = if is_dotenv { "an untracked `.env` file is hidden by default" } else { reason };
+        Ok(Answer { target: path.display().to_string(), verdict, reason: reason.into(), flag, effect })
+    }
+
+    fn about_writes(&self, is_granted: bool) -> (&'static str, &'static str) {
+        let reason = match self.policy.mode {
+            _ if is_granted => "changes are staged until `subjail apply`",
+            Mode::Full => "under `full`, changes outside the workspace reach the host at once",
+            _ => "it belongs to a toolchain or a cache, and changes are thrown away",
+        };
+        ("writable", reason)
+    }
+
+    fn flag_to_read(&self) -> Option<String> {
+        let mut wider = self.options.clone();
+        wider.read.push(self.path.clone());
+        let size = self.path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
+        let sight = self.with(&wider)?;
+        let is_shown = sight.is_readable && !sight.is_own && size.is_none_or(|size| size == sight.size);
+        path_flag("--read", &self.path).filter(|_| is_shown)
+    }
+
+    fn flag_to_write(&self) -> Option<String> {
+        let mut wider = self.options.clone();
+        let mut flags = Vec::new();
+        if !self.policy.mode.is_writable() {
+            (wider.sandbox, wider.writable) = (None, true);
+            flags.push("-w".to_owned());
+        }
+        if !self.path.starts_with(&self.policy.workspace) {
+            let folder = self.path.ancestors().find(|above| above.is_dir())?;
+            wider.write.push(folder.to_owned());
+            flags.push(path_flag("--write", folder)?);
+        } else if self.policy.only.as_ref().is_some_and(|only| !only.covers(&self.path)) {
+            let nearest = self.path.ancestors().find(|above| above.exists())?;
+            wider.only.push(nearest.to_owned());
+            flags.push(path_flag("--only", nearest)?);
+        }
+        self.with(&wider)?.is_writable.then(|| flags.join(" "))
+    }
+
+    /// A flag is offered only once it has been seen to work.
+    fn with(&self, options: &Options) -> Option<Sight> {
+        trial::look(&self.launcher, options, &self.path).ok().map(|(sight, _)| sight)
+    }
+}
