@@ -8,7 +8,15 @@ fn why(host: &TestHost, flags: &[&str], target: &str) -> Value {
 }
 
 fn furnish(host: &TestHost) {
-    for file in ["a.txt", "src/b.txt", ".env", "~/notes/todo", "~/.ssh/id_ed25519", "~/.cargo/registry/crate", "~/.cargo/credentials.toml"] {
+    for file in [
+        "a.txt",
+        "src/b.txt",
+        ".env",
+        "~/notes/todo",
+        "~/.ssh/id_ed25519",
+        "~/.cargo/registry/crate",
+        "~/.cargo/credentials.toml",
+    ] {
         host.write(file, "text\n");
     }
     host.write("~/.npmrc", "fund=false\n//r.test/:_authToken=text\n");
@@ -34,15 +42,25 @@ fn why_agrees_with_the_jail_and_its_flags_work() {
         ];
         for &(flags, path, verdict, has_flag) in cases {
             let answer = why(host, flags, path);
-            assert_eq!((&answer["verdict"], answer["flag"].is_string()), (&verdict.into(), has_flag), "{answer}");
+            assert_eq!(
+                (&answer["verdict"], answer["flag"].is_string()),
+                (&verdict.into(), has_flag),
+                "{answer}"
+            );
             let can = |action, flags: &[&str]| {
                 host.jailed(flags, format!("probe {action} {path}")).run().probe_result().is_ok()
             };
             assert_eq!(can("read", flags), verdict != "hidden", "{answer}");
-            assert!(verdict == "hidden" || can("write", flags) == (verdict == "writable"), "{answer}");
+            assert!(
+                verdict == "hidden" || can("write", flags) == (verdict == "writable"),
+                "{answer}"
+            );
             if let Some(flag) = answer["flag"].as_str() {
                 let wider: Vec<_> = flags.iter().copied().chain(flag.split(' ')).collect();
-                assert!(can(if verdict == "hidden" { "read" } else { "write" }, &wider), "{answer}");
+                assert!(
+                    can(if verdict == "hidden" { "read" } else { "write" }, &wider),
+                    "{answer}"
+                );
             }
         }
     });
@@ -81,17 +99,33 @@ fn why_knows_hosts() {
 fn a_failed_run_names_the_paths_that_it_was_denied() {
     as_user(|host| {
         furnish(host);
-        let denied = |flags: &[&str], script| host.jailed(flags, script).run_with_report().1["denials"].clone();
+        let denied = |flags: &[&str], script| {
+            host.jailed(flags, script).run_with_report().1["denials"].clone()
+        };
         let one = |path, flag: Value| json!([{ "kind": "path", "target": host.path(path), "flag": flag }]);
-        assert_eq!(denied(&[], "cat ~/notes/todo"), one("~/notes/todo", "--read /home/tester/notes/todo".into()));
+        assert_eq!(
+            denied(&[], "cat ~/notes/todo"),
+            one("~/notes/todo", "--read /home/tester/notes/todo".into())
+        );
         assert_eq!(denied(&[], "cat .env"), one(".env", "--read .env".into()));
         assert_eq!(denied(&[], "cat ~/.ssh/id_ed25519"), one("~/.ssh/id_ed25519", Value::Null));
         assert_eq!(denied(&[], "echo x >new"), one("new", "-w".into()));
-        assert_eq!(denied(&["-w", "--protect", "src"], "rm src/b.txt"), one("src/b.txt", Value::Null));
-        assert_eq!(denied(&["-w"], "cp a.txt ~/notes/copy"), one("~/notes/copy", "--write /home/tester/notes".into()));
+        assert_eq!(
+            denied(&["-w", "--protect", "src"], "rm src/b.txt"),
+            one("src/b.txt", Value::Null)
+        );
+        assert_eq!(
+            denied(&["-w"], "cp a.txt ~/notes/copy"),
+            one("~/notes/copy", "--write /home/tester/notes".into())
+        );
         host.subjail(["run", "--", "touch", "a.txt"]).exits(1).stderr_has("`-w` would allow it");
 
-        for innocent in ["grep absent a.txt", "cat missing", "echo x > /tmp/x 2>/dev/null; false", "cat ~/notes/todo; true"] {
+        for innocent in [
+            "grep absent a.txt",
+            "cat missing",
+            "echo x > /tmp/x 2>/dev/null; false",
+            "cat ~/notes/todo; true",
+        ] {
             assert_eq!(denied(&[], innocent), json!([]), "{innocent}");
         }
         assert_eq!(denied(&["-w"], "rm a.txt; cat a.txt"), json!([]));
@@ -131,7 +165,9 @@ fn check<'a>(doctor: &'a Value, name: &str) -> &'a Value {
 fn doctor_passes_a_good_host_with_or_without_codex() {
     as_user(|host| {
         let doctor = host.subjail(["doctor", "--json"]).ok().json();
-        for name in ["kernel", "namespaces", "seccomp", "landlock", "mounts", "store", "network", "limits"] {
+        for name in
+            ["kernel", "namespaces", "seccomp", "landlock", "mounts", "store", "network", "limits"]
+        {
             assert_eq!(check(&doctor, name)["status"], "ok", "{doctor}");
         }
         assert_eq!(check(&doctor, "codex")["status"], "warn");
@@ -143,7 +179,11 @@ fn doctor_passes_a_good_host_with_or_without_codex() {
 #[test]
 fn doctor_finds_bad_settings_and_an_unusable_store() {
     as_user(|host| {
-        host.subjail(["doctor"]).env("SUBJAIL_HOME", "/usr/store").exits(1).stdout_has("fail  store").stdout_has("SUBJAIL_HOME");
+        host.subjail(["doctor"])
+            .env("SUBJAIL_HOME", "/usr/store")
+            .exits(1)
+            .stdout_has("fail  store")
+            .stdout_has("SUBJAIL_HOME");
         host.write("~/.config/subjail/config.toml", "nonsense = 1\n");
         host.subjail(["doctor"]).exits(1).stdout_has("fail  settings").stdout_has("nonsense");
     });
@@ -177,7 +217,12 @@ fn a_host_without_user_namespaces_is_refused() {
 #[test]
 fn a_host_without_landlock_or_seccomp_is_refused() {
     as_user(|host| {
-        refuses(host, &failing("inject=landlock_create_ruleset:error=EOPNOTSUPP"), "landlock", "lsm=");
+        refuses(
+            host,
+            &failing("inject=landlock_create_ruleset:error=EOPNOTSUPP"),
+            "landlock",
+            "lsm=",
+        );
         refuses(host, &failing("inject=seccomp:error=EINVAL"), "seccomp", "CONFIG_SECCOMP_FILTER");
     });
 }

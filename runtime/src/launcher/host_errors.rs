@@ -20,12 +20,34 @@ fn fix(error: &SetupError) -> String {
         Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
             "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
         }
+//! Names the fix for a host that refuses a step of the launch.
+
+use rustix::io::Errno;
+use subjail_shim::{SetupError, Stage};
+
+use crate::{Error, ErrorKind};
+
+const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
+
+pub(super) fn explain(error: &SetupError) -> Error {
+    Error::new(ErrorKind::Unsupported, error.to_string()).hint(fix(error))
+}
+
+fn fix(error: &SetupError) -> String {
+    let errno = error.errno.map(Errno::from_raw_os_error);
+    let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
+    let needs_namespace = matches!(error.stage, Stage::Namespaces | Stage::Mounts);
+    match error.stage {
+        Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
+            "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
+        }
         // A container shows the host's AppArmor setting, but the fix is the container's.
         _ if needs_namespace && is_denied && is_in_a_container() => {
             format!("start this container with `{DOCKER_FLAGS}`")
         }
         _ if needs_namespace && is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") => {
-            format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`")
+            format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`, or in Docker with `{DOCKER_FLAGS}`")
         }
         Stage::Namespaces if is_denied && setting_is("kernel/unprivileged_userns_clone", "0") => {
             "user namespaces are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`".into()
@@ -36,8 +58,8 @@ fn fix(error: &SetupError) -> String {
         Stage::Namespaces if errno == Some(Errno::INVAL) => {
             "use a kernel that is built with user, PID and network namespaces".into()
         }
-        Stage::Namespaces if is_denied => {
-            format!("a chroot or a seccomp filter forbids user namespaces here; in Docker, use `{DOCKER_FLAGS}`")
+        Stage::Namespaces | Stage::Mounts if is_denied => {
+            format!("a container, a chroot or a seccomp filter forbids this; in Docker, use `{DOCKER_FLAGS}`")
         }
         Stage::Proc => {
             "a container masks parts of /proc; start it with `--security-opt systempaths=unconfined`".into()
@@ -77,10 +99,6 @@ fn is_in_codex_sandbox() -> bool {
     ["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"]
         .iter()
         .any(|name| std::env::var_os(name).is_some())
-}
-
-fn is_in_a_container() -> bool {
-    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists())
 }
 
 fn setting_is(name: &str, value: &str) -> bool {

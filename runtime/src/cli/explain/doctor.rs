@@ -10,7 +10,10 @@ use crate::error::Context;
 use crate::host::Host;
 use crate::launcher::Supply;
 use crate::text::inert;
-use crate::{Error, ErrorKind, Launcher, LimitMechanism, Options, Report, Request, Result, Switch, codex, net};
+use crate::{
+    Error, ErrorKind, Launcher, LimitMechanism, Options, Report, Request, Result, Switch, codex,
+    net,
+};
 
 const PROFILE: &str = include_str!("apparmor-profile");
 const PROFILES_BINARY: &str = "/usr/{,local/}bin/subjail";
@@ -83,7 +86,8 @@ fn render(checks: &[Check]) -> Result<String> {
     let mut text = String::new();
     for Check { name, status, detail, fix } in checks {
         let status = serde_json::to_value(status).unwrap_or_default();
-        text += &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
+        text +=
+            &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
         text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
     }
     if checks.iter().flat_map(|check| &check.fix).any(|line| line.contains("AppArmor")) {
@@ -95,7 +99,9 @@ fn render(checks: &[Check]) -> Result<String> {
 fn apparmor_profile() -> Result<String> {
     let binary = std::env::current_exe().cannot("find the subjail binary")?;
     let literal = |byte: &u8| match byte {
-        b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'^' | b'"' | b'\\' | b'@' | ..0x20 | 0x7f.. => format!("\\x{byte:02x}"),
+        b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'^' | b'"' | b'\\' | b'@' | ..0x20 | 0x7f.. => {
+            format!("\\x{byte:02x}")
+        }
         _ => char::from(*byte).to_string(),
     };
     let path: String = binary.as_os_str().as_encoded_bytes().iter().map(literal).collect();
@@ -106,7 +112,10 @@ fn check_all() -> Result<Vec<Check>> {
     let mut checks = vec![Check::of("kernel", kernel(), Status::Fail)];
     let launcher = match Launcher::new() {
         Ok(launcher) if launcher.is_nested() => {
-            return Err(Error::bad_input("`doctor` checks a host, and this is a jail", "run it outside"));
+            return Err(Error::bad_input(
+                "`doctor` checks a host, and this is a jail",
+                "run it outside",
+            ));
         }
         Ok(launcher) => launcher,
         Err(error) => {
@@ -120,7 +129,11 @@ fn check_all() -> Result<Vec<Check>> {
     let options = Options { cd: Some(workspace.path().to_owned()), ..Options::default() };
     let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? });
     let is_valid = policy.is_ok();
-    checks.push(Check::of("settings", policy.map(|_| "your saved settings are valid".into()), Status::Fail));
+    checks.push(Check::of(
+        "settings",
+        policy.map(|_| "your saved settings are valid".into()),
+        Status::Fail,
+    ));
     if is_valid {
         checks.extend(check_jails(&launcher, &options, workspace.path(), host.store.root()));
     }
@@ -130,20 +143,34 @@ fn check_all() -> Result<Vec<Check>> {
 
 fn kernel() -> Result<String> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    if release.parse().is_ok_and(|version: procfs::KernelVersion| version < procfs::KernelVersion::new(5, 19, 0)) {
-        return Err(Error::new(ErrorKind::Unsupported, format!("Linux {release} is too old")).hint("use Linux 5.19 or later"));
+    if release
+        .parse()
+        .is_ok_and(|version: procfs::KernelVersion| version < procfs::KernelVersion::new(5, 19, 0))
+    {
+        return Err(Error::new(ErrorKind::Unsupported, format!("Linux {release} is too old"))
+            .hint("use Linux 5.19 or later"));
     }
     Ok(format!("Linux {release}"))
 }
 
-fn check_jails(launcher: &Launcher, options: &Options, workspace: &Path, store: &Path) -> Vec<Check> {
+fn check_jails(
+    launcher: &Launcher,
+    options: &Options,
+    workspace: &Path,
+    store: &Path,
+) -> Vec<Check> {
     let look = |options| trial::look(launcher, &options, workspace);
-    let read_only = Options { sandbox: Some(crate::Mode::ReadOnly), net: Some(Switch::Off), ..options.clone() };
+    let read_only =
+        Options { sandbox: Some(crate::Mode::ReadOnly), net: Some(Switch::Off), ..options.clone() };
     let report = match look(read_only.clone()) {
         Ok((_, report)) => report,
         Err(error) => {
-            let failed = FEATURES.iter().find(|(_, word)| error.message.contains(word)).map(|(name, _)| *name);
-            let names = FEATURES.iter().map(|(name, _)| *name).chain(["store", "network", "limits"]);
+            let failed = FEATURES
+                .iter()
+                .find(|(_, word)| error.message.contains(word))
+                .map(|(name, _)| *name);
+            let names =
+                FEATURES.iter().map(|(name, _)| *name).chain(["store", "network", "limits"]);
             let check = |name| match failed == Some(name) {
                 true => Check::of(name, Err(error.clone()), Status::Fail),
                 false => Check::skipped(name),
@@ -151,12 +178,21 @@ fn check_jails(launcher: &Launcher, options: &Options, workspace: &Path, store: 
             return names.map(check).collect();
         }
     };
-    let staging = look(Options { sandbox: None, writable: true, ..read_only.clone() }).and_then(|(sight, _)| {
-        let cause = || format!("`{}` cannot hold a run's changes", store.display());
-        let failure = || Error::new(ErrorKind::Unsupported, cause()).hint("set `SUBJAIL_HOME` to a folder on a local disk");
-        sight.is_writable.then(|| format!("`{}` can hold a run's changes", store.display())).ok_or_else(failure)
-    });
-    let relay = look(Options { net: Some(Switch::On), ..read_only }).map(|_| "hosts can be granted".into());
+    let staging = look(Options { sandbox: None, writable: true, ..read_only.clone() }).and_then(
+        |(sight, _)| {
+            let cause = || format!("`{}` cannot hold a run's changes", store.display());
+            let failure = || {
+                Error::new(ErrorKind::Unsupported, cause())
+                    .hint("set `SUBJAIL_HOME` to a folder on a local disk")
+            };
+            sight
+                .is_writable
+                .then(|| format!("`{}` can hold a run's changes", store.display()))
+                .ok_or_else(failure)
+        },
+    );
+    let relay =
+        look(Options { net: Some(Switch::On), ..read_only }).map(|_| "hosts can be granted".into());
     vec![
         Check::new("namespaces", Status::Ok, "an unprivileged user can create them"),
         Check::new("seccomp", Status::Ok, "the filter is installed"),
@@ -189,6 +225,7 @@ fn check_codex(host: &Host) -> Vec<Check> {
     let version = version.cannot_with(|| format!("run `{}`", binary.display())).map(|output| {
         format!("{} at `{}`", String::from_utf8_lossy(&output.stdout).trim(), binary.display())
     });
-    let provider = net::Provider::load(host, &binary).map(|_| "a provider and its credential are configured".into());
+    let provider = net::Provider::load(host, &binary)
+        .map(|_| "a provider and its credential are configured".into());
     vec![Check::of("codex", version, Status::Warn), Check::of("model", provider, Status::Warn)]
 }

@@ -39,7 +39,8 @@ pub(super) struct Sight {
 
 pub(super) fn look(launcher: &Launcher, options: &Options, path: &Path) -> Result<(Sight, Report)> {
     let program = Path::new(crate::plan::OWN_FOLDER).join("bin/subjail");
-    let mut request = Request::new([program.as_os_str(), OsStr::new(SUBCOMMAND), path.as_os_str()])?;
+    let mut request =
+        Request::new([program.as_os_str(), OsStr::new(SUBCOMMAND), path.as_os_str()])?;
     request.options = Options { publish: Vec::new(), ..options.clone() };
     request.throwaway = true;
     // Under `full` a write would reach the host.
@@ -47,7 +48,8 @@ pub(super) fn look(launcher: &Launcher, options: &Options, path: &Path) -> Resul
         request.command.push("--write".into());
     }
     let (answer, stdout) = std::io::pipe().cannot("create a pipe")?;
-    let report = launcher.run(request, Stdio { stdout: Some(stdout.into()), ..Stdio::default() })?;
+    let report =
+        launcher.run(request, Stdio { stdout: Some(stdout.into()), ..Stdio::default() })?;
     let sight = serde_json::from_reader(answer)
         .map_err(|_| format!("it ended with status {}", report.exit_status()))
         .cannot("look inside a trial jail")
@@ -74,7 +76,8 @@ pub(super) fn inspect(Args { path, write }: &Args) -> Result<u8> {
             _ => access(nearest, Access::WRITE_OK).map_err(Into::into),
         };
         sight.is_writable = written.is_ok();
-        sight.is_foreign = written.is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::OVERFLOW));
+        sight.is_foreign =
+            written.is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::OVERFLOW));
     }
     output::print_json(&sight).map(|()| 0)
 }

@@ -44,7 +44,8 @@ struct Answer {
 
 pub(super) fn run(Args { target, json, options }: Args) -> Result<u8> {
     let launcher = Launcher::new()?;
-    let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? })?;
+    let policy =
+        launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? })?;
     let answer = match as_host(&target) {
         Some(host) => about_host(&policy, &host)?,
         None => Question { launcher, options, policy, path: resolved(&target)? }.answer()?,
@@ -53,7 +54,11 @@ pub(super) fn run(Args { target, json, options }: Args) -> Result<u8> {
         return output::print_json(&answer).map(|()| 0);
     }
     let Answer { target, verdict, reason, flag, effect } = answer;
-    let lines = [Some(format!("{target}: {verdict}")), Some(reason), flag.map(|flag| format!("`{flag}` would {effect}"))];
+    let lines = [
+        Some(format!("{target}: {verdict}")),
+        Some(reason),
+        flag.map(|flag| format!("`{flag}` would {effect}")),
+    ];
     let lines: Vec<_> = lines.iter().flatten().map(|line| inert(line)).collect();
     output::print(&(lines.join("\n  ") + "\n")).map(|()| 0)
 }
@@ -70,19 +75,34 @@ fn as_host(target: &Path) -> Option<String> {
 fn about_host(policy: &Policy, host: &str) -> Result<Answer> {
     let explained = net::explain(policy, host)?;
     let (verdict, reason, effect) = match explained.reach {
-        Reach::Anywhere if policy.mode == Mode::Full => ("allowed", "the mode `full` has your network", ""),
+        Reach::Anywhere if policy.mode == Mode::Full => {
+            ("allowed", "the mode `full` has your network", "")
+        }
         Reach::Anywhere => ("allowed", "the policy grants this host and port", ""),
-        Reach::Public => ("allowed", "the policy grants it, unless it is at a private or local address", "allow it at any address"),
+        Reach::Public => (
+            "allowed",
+            "the policy grants it, unless it is at a private or local address",
+            "allow it at any address",
+        ),
         Reach::Denied => ("denied", "the policy does not grant this host and port", "allow it"),
     };
-    Ok(Answer { target: explained.target, verdict, reason: reason.into(), flag: explained.flag, effect })
+    Ok(Answer {
+        target: explained.target,
+        verdict,
+        reason: reason.into(),
+        flag: explained.flag,
+        effect,
+    })
 }
 
 /// An absolute path, with the symlinks resolved in the part of it that exists.
 fn resolved(target: &Path) -> Result<PathBuf> {
-    let in_home = target.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let in_home =
+        target.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     let path = std::path::absolute(in_home.as_deref().unwrap_or(target)).cannot("read the path")?;
-    let real = path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
+    let real = path
+        .ancestors()
+        .find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
     Ok(real.unwrap_or(path).components().collect())
 }
 
@@ -99,18 +119,36 @@ impl Question {
         let (sight, report) = trial::look(&self.launcher, &self.options, path)?;
         let on_host = path.metadata().ok();
         let is_granted = policy.can_read(path) && policy.readable().covers(path);
-        let is_altered = on_host.as_ref().is_some_and(|found| found.is_file() && found.len() != sight.size);
+        let is_altered =
+            on_host.as_ref().is_some_and(|found| found.is_file() && found.len() != sight.size);
         let (verdict, reason) = match () {
-            () if policy.hide.covers(path) => ("hidden", "`--hide` names it, or it is hidden by default as a likely secret"),
-            () if on_host.is_some() && !sight.is_readable && is_granted => ("hidden", "its permissions keep you out"),
-            () if on_host.is_some() && !sight.is_readable => ("hidden", "a jail sees only the workspace, the system and your toolchains, less their credentials"),
-            () if is_altered => ("replaced", "the jail has a version of its own, without your credentials"),
-            () if sight.is_own && sight.is_writable => ("private", "the jail has its own in this place, which is thrown away"),
-            () if sight.is_own => ("hidden", "a jail sees only the workspace, the system and your toolchains"),
+            () if policy.hide.covers(path) => {
+                ("hidden", "`--hide` names it, or it is hidden by default as a likely secret")
+            }
+            () if on_host.is_some() && !sight.is_readable && is_granted => {
+                ("hidden", "its permissions keep you out")
+            }
+            () if on_host.is_some() && !sight.is_readable => (
+                "hidden",
+                "a jail sees only the workspace, the system and your toolchains, less their credentials",
+            ),
+            () if is_altered => {
+                ("replaced", "the jail has a version of its own, without your credentials")
+            }
+            () if sight.is_own && sight.is_writable => {
+                ("private", "the jail has its own in this place, which is thrown away")
+            }
+            () if sight.is_own => {
+                ("hidden", "a jail sees only the workspace, the system and your toolchains")
+            }
             () if sight.is_writable => self.about_writes(is_granted),
-            () if sight.is_foreign => ("read-only", "it has another owner or group, so its changes cannot be staged"),
+            () if sight.is_foreign => {
+                ("read-only", "it has another owner or group, so its changes cannot be staged")
+            }
             () if policy.protect.covers(path) => ("read-only", "`--protect` names it"),
-            () if is_granted && !policy.mode.is_writable() => ("read-only", "the mode is `read-only`"),
+            () if is_granted && !policy.mode.is_writable() => {
+                ("read-only", "the mode is `read-only`")
+            }
             () if policy.can_write(path) => ("read-only", "its permissions let you only read"),
             () => ("read-only", "it is outside what the jail may write"),
         };
@@ -121,9 +159,17 @@ impl Question {
             _ => (self.flag_to_read(), "show yours"),
         };
         let label = path.file_name().map(|name| format!("`{}` is hidden", name.display()));
-        let is_dotenv = label.is_some_and(|label| report.notices.iter().any(|notice| notice.starts_with(&label)));
-        let reason = if is_dotenv { "an untracked `.env` file is hidden by default" } else { reason };
-        Ok(Answer { target: path.display().to_string(), verdict, reason: reason.into(), flag, effect })
+        let is_dotenv = label
+            .is_some_and(|label| report.notices.iter().any(|notice| notice.starts_with(&label)));
+        let reason =
+            if is_dotenv { "an untracked `.env` file is hidden by default" } else { reason };
+        Ok(Answer {
+            target: path.display().to_string(),
+            verdict,
+            reason: reason.into(),
+            flag,
+            effect,
+        })
     }
 
     fn about_writes(&self, is_granted: bool) -> (&'static str, &'static str) {
@@ -138,9 +184,11 @@ impl Question {
     fn flag_to_read(&self) -> Option<String> {
         let mut wider = self.options.clone();
         wider.read.push(self.path.clone());
-        let size = self.path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
+        let size =
+            self.path.metadata().ok().filter(|found| found.is_file()).map(|found| found.len());
         let sight = self.with(&wider)?;
-        let is_shown = sight.is_readable && !sight.is_own && size.is_none_or(|size| size == sight.size);
+        let is_shown =
+            sight.is_readable && !sight.is_own && size.is_none_or(|size| size == sight.size);
         path_flag("--read", &self.path).filter(|_| is_shown)
     }
 
