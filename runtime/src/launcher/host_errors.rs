@@ -20,32 +20,6 @@ fn fix(error: &SetupError) -> String {
         Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
             "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
         }
-//! Names the fix for a host that refuses a step of the launch.
-
-use rustix::io::Errno;
-use subjail_shim::{SetupError, Stage};
-
-use crate::{Error, ErrorKind};
-
-const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
-const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
-
-pub(super) fn explain(error: &SetupError) -> Error {
-    Error::new(ErrorKind::Unsupported, error.to_string()).hint(fix(error))
-}
-
-fn fix(error: &SetupError) -> String {
-    let errno = error.errno.map(Errno::from_raw_os_error);
-    let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
-    let needs_namespace = matches!(error.stage, Stage::Namespaces | Stage::Mounts);
-    match error.stage {
-        Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
-            "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
-        }
-        // A container shows the host's AppArmor setting, but the fix is the container's.
-        _ if needs_namespace && is_denied && is_in_a_container() => {
-            format!("start this container with `{DOCKER_FLAGS}`")
-        }
         _ if needs_namespace && is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") => {
             format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`, or in Docker with `{DOCKER_FLAGS}`")
         }
