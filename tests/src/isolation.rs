@@ -10,6 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Command, Stdio};
+use std::sync::LazyLock;
 use std::{env, io, thread};
 
 use nix::sys::wait::{WaitStatus, wait};
@@ -42,7 +43,7 @@ pub fn as_root_with(setup: impl FnOnce(&Setup), body: impl FnOnce(&TestHost)) {
     isolate(0, setup, body);
 }
 
-/// Whether root here is only the root of a user namespace, which has no other users.
+/// Whether root here is only the root of a user namespace.
 pub(crate) fn in_user_namespace() -> bool {
     env::var_os(IN_USER_NAMESPACE).is_some()
 }
@@ -72,14 +73,26 @@ fn only_this_test() -> [String; 3] {
     ["--exact".into(), "--nocapture".into(), name]
 }
 
+/// An ordinary user becomes the root of a user namespace, with any subordinate ids as other users.
+fn unshare_as_root() -> Command {
+    static HAS_SUBORDINATE_IDS: LazyLock<bool> = LazyLock::new(|| {
+        let trial =
+            Command::new("unshare").args(["--map-root-user", "--map-auto", "true"]).output();
+        trial.is_ok_and(|trial| trial.status.success())
+    });
+    let mut unshare = Command::new("unshare");
+    if !geteuid().is_root() {
+        unshare.arg("--map-root-user").args(HAS_SUBORDINATE_IDS.then_some("--map-auto"));
+        unshare.env(IN_USER_NAMESPACE, "1");
+    }
+    unshare
+}
+
 fn run_in_namespaces(call: &str) {
     let scratch = Scratch::new();
     programs::provide(&scratch.0);
     let (log_reader, log) = io::pipe().unwrap();
-    let mut unshare = Command::new("unshare");
-    if !geteuid().is_root() {
-        unshare.arg("--map-root-user").env(IN_USER_NAMESPACE, "1");
-    }
+    let mut unshare = unshare_as_root();
     let mut init = unshare
         .args(["--net", "--mount", "--ipc", "--uts", "--pid", "--mount-proc", "--kill-child"])
         .arg(env::current_exe().unwrap())
@@ -164,8 +177,7 @@ impl Drop for Scratch {
         let private = self.0.parent().unwrap();
         if fs::remove_dir_all(private).is_err() {
             // Overlays and tests leave folders that even their owner cannot enter.
-            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(private).status();
-            let _ = fs::remove_dir_all(private);
+            let _ = unshare_as_root().args(["rm", "-rf"]).arg(private).status();
         }
     }
 }

@@ -120,11 +120,11 @@ impl Setup {
         }
     }
 
-    /// Gives `path` and all beneath it to any owner. Only a test started by root can.
+    /// Gives `path` and all beneath it to any owner.
     pub fn chown(&self, path: impl AsRef<Path>, user: u32, group: u32) {
-        assert!(!in_user_namespace(), "this test needs a second user: run it as root");
         let path = self.path(path);
-        lchown(&path, Some(user), Some(group)).unwrap();
+        lchown(&path, Some(user), Some(group))
+            .expect("this test needs a second user: add yours to /etc/subuid, or run it as root");
         if path.is_dir() && !path.is_symlink() {
             for entry in fs::read_dir(path).unwrap() {
                 self.chown(entry.unwrap().path(), user, group);

@@ -58,6 +58,19 @@ fn the_set_up_can_mount() {
 }
 
 #[test]
+fn the_set_up_can_give_files_to_another_user() {
+    as_user_with(
+        |setup| {
+            setup.write("theirs/file", "");
+            setup.chown("theirs", 4243, 4243);
+        },
+        |host| {
+            assert_eq!(host.sh("probe write theirs/file").run().probe_result(), Err(Errno::EACCES))
+        },
+    );
+}
+
+#[test]
 fn orphans_are_listed_and_reaped() {
     as_user(|host| {
         assert_eq!(host.processes(), []);
