@@ -5,6 +5,7 @@ use subjail_shim::{SetupError, Stage};
 
 use crate::{Error, ErrorKind};
 
+const USE_MCP: &str = "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools";
 const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
 const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
 
@@ -18,7 +19,7 @@ fn fix(error: &SetupError) -> String {
     let needs_namespace = matches!(error.stage, Stage::Namespaces | Stage::Mounts);
     match error.stage {
         Stage::Namespaces | Stage::Mounts | Stage::Seccomp if is_denied && is_in_codex_sandbox() => {
-            "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools".into()
+            USE_MCP.into()
         }
         _ if needs_namespace && is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") => {
             format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`, or in Docker with `{DOCKER_FLAGS}`")
@@ -66,6 +67,20 @@ pub(super) fn explain_exec(error: &SetupError, program: &std::ffi::OsStr) -> Err
             format!("cannot run `{program}`: {}", error.cause),
         )
         .hint("name an executable file, or run a script through its interpreter")
+    }
+}
+
+impl Error {
+    /// Codex's sandbox shows first as a store that cannot be written, long before any jail is tried.
+    pub(crate) fn minding_codex_sandbox(mut self) -> Self {
+        let is_barred = [Errno::ROFS, Errno::ACCESS, Errno::PERM]
+            .iter()
+            .any(|errno| self.message.ends_with(&errno.to_string()));
+        if is_barred && is_in_codex_sandbox() && !crate::delegation::is_in_a_jail() {
+            self.hints.retain(|hint| hint != USE_MCP);
+            self.hints.insert(0, USE_MCP.into());
+        }
+        self
     }
 }
 

@@ -119,6 +119,7 @@ impl Question {
         let (sight, report) = trial::look(&self.launcher, &self.options, path)?;
         let on_host = path.metadata().ok();
         let is_granted = policy.can_read(path) && policy.readable().covers(path);
+        let is_kernels = path.starts_with("/dev") || path.starts_with("/proc");
         let is_altered =
             on_host.as_ref().is_some_and(|found| found.is_file() && found.len() != sight.size);
         let (verdict, reason) = match () {
@@ -132,6 +133,7 @@ impl Question {
                 "hidden",
                 "a jail sees only the workspace, the system and your toolchains, less their credentials",
             ),
+            () if is_kernels && sight.exists && policy.mode < Mode::Full => ("private", "the jail has devices and processes of its own"),
             () if is_altered => {
                 ("replaced", "the jail has a version of its own, without your credentials")
             }
@@ -163,10 +165,11 @@ impl Question {
             .is_some_and(|label| report.notices.iter().any(|notice| notice.starts_with(&label)));
         let reason =
             if is_dotenv { "an untracked `.env` file is hidden by default" } else { reason };
+        let absence = if on_host.is_none() { "nothing is there yet; " } else { "" };
         Ok(Answer {
             target: path.display().to_string(),
             verdict,
-            reason: reason.into(),
+            reason: format!("{absence}{reason}"),
             flag,
             effect,
         })
