@@ -112,6 +112,18 @@ fn a_credential_that_the_provider_echoes_is_masked() {
 }
 
 #[test]
+fn a_retry_time_reaches_the_jail_and_a_cookie_does_not() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let script = "HEADER: Retry-After: 7\nHEADER: Set-Cookie: session=1\nHTTP: 429";
+        write_request(&host, "limited", script, json!({}));
+        let (reply, _) = in_codex_jail(&host, &[], r#"curl -si --json @limited "$url/responses""#);
+        assert!(reply.starts_with("HTTP/1.1 429") && reply.contains("retry-after: 7"), "{reply}");
+        assert!(!reply.contains("session"), "{reply}");
+    });
+}
+
+#[test]
 fn a_stream_arrives_as_it_is_sent_and_is_counted_after_the_jail_hangs_up() {
     as_user(|host| {
         let (host, model) = host.with_codex();

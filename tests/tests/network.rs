@@ -2,7 +2,10 @@
 
 mod internet;
 
-use internet::{denials, serve_proxy, with_internet};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use internet::{denials, join, serve, serve_proxy, with_internet};
 use subjail_tests::{TestHost, as_user};
 
 const CURL: &str = "curl -gsS --cacert ca.pem";
@@ -169,6 +172,29 @@ fn the_relay_goes_through_the_users_proxy() {
         assert_eq!(reached(&direct, &exact, "https://a.test"), "203.0.113.5");
         assert_eq!(proxy.take(), [""; 0]);
         host.jailed(&exact, "env").ok().lacks("made-up");
+    });
+}
+
+#[test]
+fn a_socks_proxy_works_and_a_failing_proxy_is_named() {
+    with_internet(|host, _| {
+        serve("127.0.0.1:1080", |mut client| {
+            client.read_exact(&mut [0; 3])?;
+            client.write_all(&[5, 0])?;
+            let mut request = [0; 13];
+            client.read_exact(&mut request)?;
+            assert_eq!(&request[5..], b"a.test\x01\xbb");
+            client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+            join(&client, &TcpStream::connect("203.0.113.9:443")?);
+            Ok(())
+        });
+        let grant = ["--allow-host", "a.test"];
+        let socks = host.with_env("ALL_PROXY", "socks5h://127.0.0.1:1080");
+        assert_eq!(reached(&socks, &grant, "https://a.test"), "203.0.113.9");
+
+        let down = host.with_env("HTTPS_PROXY", "http://me:made-up@127.0.0.1:3128");
+        let output = down.jailed(&grant, "! curl -sS https://a.test").ok();
+        output.stderr_has("the proxy http://127.0.0.1:3128/ failed").lacks("made-up");
     });
 }
 

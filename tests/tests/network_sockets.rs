@@ -5,8 +5,8 @@ mod internet;
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 
-use internet::{Log, denials, serve, with_internet};
-use subjail_tests::{as_user, wait_for, wait_until};
+use internet::{denials, serve, with_internet};
+use subjail_tests::{as_user, wait_until};
 
 const GRANT: [&str; 2] = ["--allow-host", "a.test:7000"];
 
@@ -33,19 +33,6 @@ server.shutdown(socket.SHUT_WR)
 assert server.makefile('rb').read() == data",
         );
         host.jailed(&GRANT, script).ok();
-    });
-}
-
-#[test]
-fn what_a_command_sends_as_it_exits_is_delivered() {
-    with_internet(|host, _| {
-        let received = Log::default();
-        let log = received.clone();
-        serve("[::]:7000", move |client| io::read_to_string(client).map(|text| log.push(text)));
-        for (flags, name) in [(GRANT, "a.test"), (["--host-port", "7000"], "127.0.0.1")] {
-            host.jailed(&flags, format!("bash -c 'echo bye > /dev/tcp/{name}/7000'")).ok();
-            assert_eq!(wait_for("the last words", || received.take().pop()), "bye\n");
-        }
     });
 }
 

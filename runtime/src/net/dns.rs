@@ -119,6 +119,6 @@ async fn answer(relay: &Relay, query: &Query) -> Result<Option<RData>, ResponseC
         },
         Err(Unreachable::Inward) => refuse(),
         Err(Unreachable::NoSuchHost) => Err(ResponseCode::NXDomain),
-        Err(Unreachable::Failed(_)) => Err(ResponseCode::ServFail),
+        Err(_) => Err(ResponseCode::ServFail),
     }
 }

@@ -5,6 +5,7 @@ mod gateway;
 mod grants;
 mod lookup;
 mod outside;
+mod proxy;
 mod publish;
 mod pump;
 mod relay;

@@ -1,14 +1,11 @@
-//! Connections from the launcher to the world: look-up, the inward rule and the user's proxy.
+//! Connections from the launcher to the world: direct or proxied, under the inward rule.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use hyper::Uri;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
@@ -18,13 +15,12 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::lookup::resolve;
+use super::proxy::{Proxy, Scheme};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has before the next is tried beside it, as RFC 8305 advises.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 8;
-
-static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unreachable {
@@ -33,20 +29,16 @@ pub(super) enum Unreachable {
     Inward,
     #[error("the name does not resolve")]
     NoSuchHost,
+    #[error("{0}")]
+    Proxy(String),
     #[error(transparent)]
     Failed(#[from] io::Error),
 }
 
-/// Which of the user's proxies a connection takes: `HTTP_PROXY` or `HTTPS_PROXY`.
-#[derive(Clone, Copy)]
-pub(super) enum Scheme {
-    Http,
-    Https,
-}
-
 /// Finds out, while the jail is still resolving `host`, whether connecting is bound to fail.
 pub(super) async fn check_name(host: &Host, reach: Reach) -> Result<(), Unreachable> {
-    let proxy = proxy_for(host, Scheme::Https).or_else(|| proxy_for(host, Scheme::Http));
+    let proxy =
+        Proxy::for_host(host, Scheme::Https).or_else(|| Proxy::for_host(host, Scheme::Http));
     match (reach, proxy) {
         (Reach::Anywhere, Some(_)) => Ok(()),
         (_, proxy) => addresses_within(host, reach, proxy.is_some()).await.map(drop),
@@ -62,16 +54,16 @@ pub(super) async fn connect(
     scheme: Scheme,
 ) -> Result<TcpStream, Unreachable> {
     let connecting = async {
-        let proxy = proxy_for(host, scheme);
+        let proxy = Proxy::for_host(host, scheme);
         if let (Reach::Anywhere, Some(proxy)) = (reach, &proxy) {
-            return Ok(tunnel(proxy, format!("{host}:{port}")).await?);
+            return proxy.tunnel(format!("{host}:{port}")).await;
         }
         let addresses = addresses_within(host, reach, proxy.is_some()).await?;
         let targets = addresses.into_iter().map(|address| SocketAddr::new(address, port));
-        Ok(match &proxy {
-            Some(proxy) => first_to_connect(targets, |to| tunnel(proxy, to.to_string())).await?,
-            None => connect_directly(targets).await?,
-        })
+        match &proxy {
+            Some(proxy) => first_to_connect(targets, |to| proxy.tunnel(to.to_string())).await,
+            None => Ok(connect_directly(targets).await?),
+        }
     };
     timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?
 }
@@ -84,13 +76,13 @@ pub(super) async fn connect_directly(
     Ok(stream)
 }
 
-async fn first_to_connect<F: Future<Output = io::Result<TcpStream>>>(
+async fn first_to_connect<E: From<io::Error>, F: Future<Output = Result<TcpStream, E>>>(
     targets: impl IntoIterator<Item = SocketAddr>,
     connect: impl Fn(SocketAddr) -> F,
-) -> io::Result<TcpStream> {
+) -> Result<TcpStream, E> {
     let mut waiting = targets.into_iter().take(MAX_ADDRESSES);
     let mut attempts = FuturesUnordered::new();
-    let mut failure = io::ErrorKind::HostUnreachable.into();
+    let mut failure = io::Error::from(io::ErrorKind::HostUnreachable).into();
     loop {
         attempts.extend(waiting.next().map(&connect));
         match timeout(HEAD_START, attempts.next()).await {
@@ -133,37 +125,6 @@ fn own_networks() -> io::Result<Vec<ipnet::IpNet>> {
         Some(address.into())
     };
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(network).collect())
-}
-
-fn proxy_for(host: &Host, scheme: Scheme) -> Option<Intercept> {
-    let url = match scheme {
-        _ if host.is_loopback() => return None,
-        Scheme::Http => format!("http://{host}"),
-        Scheme::Https => format!("https://{host}"),
-    };
-    PROXIES.intercept(&url.parse().ok()?)
-}
-
-/// A `CONNECT` tunnel to `target`, which is `HOST:PORT`.
-async fn tunnel(proxy: &Intercept, target: String) -> io::Result<TcpStream> {
-    let failed = |cause: &dyn std::fmt::Display| {
-        io::Error::other(format!("the proxy {}: {cause}", proxy.uri()))
-    };
-    if proxy.uri().scheme_str() != Some("http") {
-        return Err(failed(&"only `http://` proxies are supported"));
-    }
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), Dial(|uri| Box::pin(dial(uri))));
-    if let Some(login) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(login.clone());
-    }
-    let target = target.parse().map_err(io::Error::other)?;
-    tunnel.call(target).await.map(TokioIo::into_inner).map_err(|error| failed(&causes(&error)))
-}
-
-async fn dial(proxy: Uri) -> Result<TcpStream, Unreachable> {
-    let (host, port) = host_and_port(&proxy)?;
-    let targets = resolve(&host).await?.into_iter().map(|address| (address, port).into());
-    Ok(connect_directly(targets).await?)
 }
 
 pub(super) fn host_and_port(uri: &Uri) -> io::Result<(Host, u16)> {

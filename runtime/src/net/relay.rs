@@ -11,7 +11,8 @@ use tokio::net::TcpStream;
 
 use super::dns::StandIns;
 use super::grants::flag_for;
-use super::outside::{self, Scheme, Unreachable};
+use super::outside::{self, Unreachable};
+use super::proxy::Scheme;
 use super::pump::{self, Link};
 use super::tasks::{ConnectionLimit, Scope};
 use super::tls::{self, Opening};
@@ -69,9 +70,14 @@ impl Relay {
         let outside = match Box::pin(outside::connect(&host, port, reach, scheme)).await {
             Ok(outside) => outside,
             Err(Unreachable::Inward) => return Err(self.refuse(&host, port)),
+            // A reset alone would leave the user no way to tell that the proxy is the cause.
+            Err(Unreachable::Proxy(cause)) => {
+                self.scope.deny(DenialKind::Network, format!("{host}:{port} ({cause})"), None);
+                return Err(io::Error::other(cause));
+            }
             Err(failure) => return Err(io::Error::other(failure)),
         };
-        let opening = self.checked_opening(inside, port, reach);
+        let opening = Box::pin(self.checked_opening(inside, port, reach));
         Link { inside, outside: &outside }.run(&self.scope, opening).await
     }
 

@@ -178,7 +178,8 @@ impl Scope {
             return super::pump::reset(&stream);
         };
         stream.set_nodelay(true).ok();
-        let serving = handle(stream);
+        // Boxed, since each future that wraps it would keep room for another copy.
+        let serving = Box::pin(handle(stream));
         self.spawn_lingering(async move {
             serving.await;
             drop(slot);

@@ -28,6 +28,7 @@ const SETTINGS: &[&str] = &[
     "prompt_cache_options",
     "prompt_cache_retention",
     "reasoning",
+    "request_country",
     "safety_identifier",
     "service_tier",
     "store",
@@ -99,7 +100,7 @@ impl Place<'_> {
             (Self::Request, _) if SETTINGS.contains(&key) => Place::Data,
             (Self::Request, _) => Place::Unset(key),
             (Self::Tool, "parameters" | "output_schema" | "format") => Place::Data,
-            (Self::Item, "arguments") => Place::Data,
+            (Self::Item, "arguments" | "internal_chat_message_metadata_passthrough") => Place::Data,
             (Self::Item | Self::Tool | Self::ToolChoice, "type" | "execution" | "role") => {
                 Place::Word
             }

@@ -16,7 +16,8 @@ use super::credential::Token;
 use super::reply::Failure;
 use super::secrets::Secrets;
 use super::{Provider, headers};
-use crate::net::outside::{self, Dial, Scheme, causes};
+use crate::net::outside::{self, Dial, causes};
+use crate::net::proxy::Scheme;
 use crate::net::tasks::Scope;
 
 /// How long a provider may stay silent. Codex gives up after five minutes unless told otherwise.
