@@ -133,7 +133,9 @@ impl Question {
                 "hidden",
                 "a jail sees only the workspace, the system and your toolchains, less their credentials",
             ),
-            () if is_kernels && sight.exists && policy.mode < Mode::Full => ("private", "the jail has devices and processes of its own"),
+            () if is_kernels && sight.exists && policy.mode < Mode::Full => {
+                ("private", "the jail has devices and processes of its own")
+            }
             () if is_altered => {
                 ("replaced", "the jail has a version of its own, without your credentials")
             }

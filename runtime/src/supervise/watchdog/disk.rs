@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -21,9 +22,10 @@ use crate::supervise::relay::Meter;
 
 /// The least that an entry counts for, so that empty files add up too.
 const ENTRY_BYTES: u64 = 4096;
-/// How many entries the walk at a run's end looks at, unless the free space says that it matters.
-const LAST_WALK: u64 = 1000;
-/// The same under a limit of less than half the free space, which is someone's choice.
+/// How many entries a walk looks at, unless the free space says that it matters. While the run goes,
+/// it is one more for each millisecond so far.
+const SHORT_WALK: u64 = 1000;
+/// The same at the run's end, under a limit of less than half the free space: someone chose that.
 const LAST_WALK_IF_CHOSEN: u64 = 20_000;
 /// With less than this free, the run that took the rest is ended whatever its limit.
 const HOSTS_RESERVE: u64 = 64 << 20;
@@ -51,6 +53,7 @@ pub(in crate::supervise) struct Disk {
     /// The thread has it while it walks.
     pace: Option<Pace<1>>,
     walker: Option<JoinHandle<Pace<1>>>,
+    started_at: Instant,
 }
 
 struct Survey {
@@ -64,23 +67,31 @@ impl Disk {
     pub fn new(instruments: Arc<Instruments>, folders: Folders, meter: Arc<Meter>) -> Self {
         let pace = Some(Pace::starting_at([u64::MAX - instruments.free_disk]));
         let survey = Survey { instruments, folders, meter, is_called_off: false.into() };
-        Self { survey: Arc::new(survey), pace, walker: None }
+        Self { survey: Arc::new(survey), pace, walker: None, started_at: Instant::now() }
     }
 
-    pub(super) fn tick(&mut self) {
+    /// Returns how many more bytes the run can be taken to have left.
+    pub(super) fn tick(&mut self) -> u64 {
         if let Some(walker) = self.walker.take_if(|walker| walker.is_finished()) {
             self.pace = Some(walker.join().unwrap_or_default());
         }
         let (gauge, headroom) = self.survey.gauge();
+        let [rise] = self.pace.as_ref().map_or([0], |pace| pace.rises(gauge));
         if let Some(mut pace) = self.pace.take_if(|pace| pace.is_due(gauge, headroom)) {
             let survey = self.survey.clone();
+            let most = match pace.is_alarmed(gauge, headroom) {
+                true => u64::MAX,
+                false => SHORT_WALK + self.started_at.elapsed().as_millis() as u64,
+            };
             let walk = move || {
-                pace.measure(gauge, || [survey.measure(&|_| survey.is_called_off.load(Relaxed))]);
+                let gives_up_at = |entries| entries > most || survey.is_called_off.load(Relaxed);
+                pace.measure(gauge, || survey.measure(&gives_up_at).map(|bytes| [bytes]));
                 pace
             };
             self.walker = std::thread::Builder::new().spawn(walk).ok();
             self.pace = self.walker.is_none().then(Pace::default);
         }
+        headroom[0].saturating_sub(rise)
     }
 
     pub(super) fn conclude(&mut self) {
@@ -93,7 +104,7 @@ impl Disk {
         let is_alarmed = gauge[0].saturating_sub(at_first) > limit
             || self.pace.as_mut().is_some_and(|pace| pace.is_alarmed(gauge, headroom));
         let is_chosen = limit < survey.instruments.free_disk / 2;
-        let most = if is_chosen { LAST_WALK_IF_CHOSEN } else { LAST_WALK };
+        let most = if is_chosen { LAST_WALK_IF_CHOSEN } else { SHORT_WALK };
         survey.measure(&|entries| !is_alarmed && entries > most);
     }
 }
@@ -106,8 +117,8 @@ impl Survey {
         ([u64::MAX - free], [headroom.min(free.saturating_sub(HOSTS_RESERVE))])
     }
 
-    /// Records the run's use, ends it if that is too much, and returns it.
-    fn measure(&self, gives_up_at: &dyn Fn(u64) -> bool) -> u64 {
+    /// Records the run's use, ends it if that is too much, and returns it if the walk was whole.
+    fn measure(&self, gives_up_at: &dyn Fn(u64) -> bool) -> Option<u64> {
         let Instruments { jail, proc, .. } = &*self.instruments;
         let node = &jail.node;
         let mut folders: PathSet = node.billed_folders();
@@ -135,7 +146,7 @@ impl Survey {
         if bytes > 4 * HOSTS_RESERVE && Instruments::free_disk(&self.folders.run) < HOSTS_RESERVE {
             node.inbox.send(Message::End(Ending::HostExhausted(Limit::Disk)));
         }
-        bytes
+        walk.is_whole.then_some(bytes)
     }
 }
 

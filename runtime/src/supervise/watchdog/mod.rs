@@ -30,6 +30,9 @@ pub(super) const SHORTEST_TICK: Duration = Duration::from_millis(15);
 const LONGEST_TICK: Duration = Duration::from_millis(100);
 /// How fast a jail is taken to fill memory or disk.
 const BYTES_PER_MILLISECOND: u64 = 2 << 20;
+/// The limits that one look at the processes measures, and how much of each a millisecond can take.
+const GAUGED: [Limit; 3] = [Limit::Memory, Limit::Processes, Limit::CpuTime];
+const RATES: [u64; 3] = [BYTES_PER_MILLISECOND, 16, 16];
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sample {
@@ -117,30 +120,30 @@ impl Watchdog {
     /// Ends the run if it is past a limit. Returns the time until the next tick.
     pub fn tick(&mut self) -> Duration {
         let host = HostMemory::read();
-        let headroom = [Limit::Memory, Limit::Processes, Limit::CpuTime]
-            .map(|limit| self.node.headroom(limit));
+        let headroom = GAUGED.map(|limit| self.node.headroom(limit));
         let gauges = [host.used, rustix::system::sysinfo().procs.into(), processes::cpu_gauge()];
         if self.pace.is_due(gauges, [headroom[0].min(host.available), headroom[1], headroom[2]])
             || self.census.may_lose_children(headroom[2])
         {
             let mut pace = std::mem::take(&mut self.pace);
-            pace.measure(gauges, || self.measure());
+            pace.measure(gauges, || Some(self.measure()));
             self.pace = pace;
             if host.is_starved_by(self.node.total().memory_bytes) {
                 self.node.inbox.send(Message::End(Ending::HostExhausted(Limit::Memory)));
             }
         }
-        self.disk.tick();
+        let disk_left = self.disk.tick();
         self.node.enforce();
         if !std::mem::replace(&mut self.has_ticked, true) {
             self.cgroup.iter().for_each(|cgroup| cgroup.sweep_abandoned());
         }
-        let bytes = self.node.headroom(Limit::Memory).min(self.node.headroom(Limit::Disk));
-        let soonest = (bytes / BYTES_PER_MILLISECOND).min(headroom[1] / 16).min(headroom[2] / 16);
+        let rises = self.pace.rises(gauges);
+        let left = |at: usize| self.node.headroom(GAUGED[at]).saturating_sub(rises[at]);
+        let soonest = (0..GAUGED.len()).map(|at| left(at) / RATES[at]).fold(disk_left / BYTES_PER_MILLISECOND, u64::min);
         Duration::from_millis(soonest).clamp(SHORTEST_TICK, LONGEST_TICK)
     }
 
-    /// Returns what the gauges stand for: memory, processes and processor time.
+    /// Returns the jail's own use of each of [`GAUGED`].
     fn measure(&mut self) -> [u64; 3] {
         let own = match &self.cgroup {
             Some(cgroup) => cgroup.sample(),
@@ -153,7 +156,7 @@ impl Watchdog {
             }
         };
         self.record(own);
-        [Limit::Memory, Limit::Processes, Limit::CpuTime].map(|limit| own.get(limit))
+        GAUGED.map(|limit| own.get(limit))
     }
 
     fn record(&mut self, own: Sample) {

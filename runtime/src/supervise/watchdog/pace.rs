@@ -32,6 +32,11 @@ impl<const N: usize> Pace<N> {
         Self { floors, ..Self::default() }
     }
 
+    /// How far each gauge has risen since the last measure.
+    pub fn rises(&self, gauges: [u64; N]) -> [u64; N] {
+        std::array::from_fn(|at| gauges[at].saturating_sub(self.floors[at]))
+    }
+
     /// Whether a gauge has risen by its headroom.
     pub fn is_alarmed(&mut self, gauges: [u64; N], headroom: [u64; N]) -> bool {
         for at in 0..N {
@@ -51,11 +56,13 @@ impl<const N: usize> Pace<N> {
         self.last.is_none_or(|last| last.elapsed() >= pause)
     }
 
-    /// `take` returns the jail's own share of what each gauge shows.
-    pub fn measure(&mut self, gauges: [u64; N], take: impl FnOnce() -> [u64; N]) {
+    /// `take` returns the jail's own share of what each gauge shows, unless it gave up.
+    pub fn measure(&mut self, gauges: [u64; N], take: impl FnOnce() -> Option<[u64; N]>) {
         let before = thread_time();
         let measured = take();
         self.cost = thread_time().saturating_sub(before);
+        self.last = Some(Instant::now());
+        let Some(measured) = measured else { return };
         let is_own =
             |at: usize| Some(measured[at].saturating_sub(self.measured[at]) > self.alarms[at]? / 8);
         self.doubt = match (0..N).filter_map(is_own).max() {
@@ -63,7 +70,7 @@ impl<const N: usize> Pace<N> {
             Some(true) => 0,
             None => self.doubt / 2,
         };
-        (self.last, self.floors, self.measured) = (Some(Instant::now()), gauges, measured);
+        (self.floors, self.measured) = (gauges, measured);
     }
 }
 
