@@ -139,7 +139,9 @@ impl Watchdog {
         }
         let rises = self.pace.rises(gauges);
         let left = |at: usize| self.node.headroom(GAUGED[at]).saturating_sub(rises[at]);
-        let soonest = (0..GAUGED.len()).map(|at| left(at) / RATES[at]).fold(disk_left / BYTES_PER_MILLISECOND, u64::min);
+        let soonest = (0..GAUGED.len())
+            .map(|at| left(at) / RATES[at])
+            .fold(disk_left / BYTES_PER_MILLISECOND, u64::min);
         Duration::from_millis(soonest).clamp(SHORTEST_TICK, LONGEST_TICK)
     }
 
