@@ -1,16 +1,16 @@
 //! Counts a jail's processes and their processor time, from the jail's own `/proc`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{Schedstat, Stat};
 use rustix::fs::{self, Dir, Mode, OFlags, Stat as FileStat};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Sample;
+use super::{SHORTEST_TICK, Sample};
 
 const IGNORES_CHILDREN: u64 = 1 << (nix::libc::SIGCHLD - 1);
 
@@ -28,7 +28,11 @@ pub(super) struct Census {
     /// The clock ticks of each process, by its id and its start.
     seen: HashMap<(i32, u64), u64>,
     ticks: u64,
-    has_careless_parent: bool,
+    /// The processes that ignore `SIGCHLD`. The kernel keeps no account of their children.
+    careless: HashSet<i32>,
+    /// An estimate for those children that lived too briefly to be counted.
+    glimpsed: Duration,
+    taken_at: Option<Instant>,
 }
 
 impl Census {
@@ -36,7 +40,8 @@ impl Census {
     pub fn take(&mut self, proc: &OwnedFd) -> Sample {
         let (mut sample, mut with_children) = (Sample::default(), 0);
         let before = std::mem::take(&mut self.seen);
-        self.has_careless_parent = false;
+        let careless = std::mem::take(&mut self.careless);
+        let interval = self.taken_at.replace(Instant::now()).map(|last| last.elapsed());
         let stat = |pid| Stat::from_read(open(proc, &format!("{pid}/stat"))?).ok();
         for stat in numbered(proc, ".").filter_map(stat) {
             with_children += stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs();
@@ -47,21 +52,42 @@ impl Census {
             self.ticks += own.saturating_sub(before.get(&identity).copied().unwrap_or(0));
             self.seen.insert(identity, own);
             with_children += own;
-            self.has_careless_parent |= stat.sigignore & IGNORES_CHILDREN != 0;
+            self.careless.extend((stat.sigignore & IGNORES_CHILDREN != 0).then_some(stat.pid));
+            // A newcomer that is caught running stands for all that came and went since the last look.
+            if own == 0
+                && stat.state == 'R'
+                && careless.contains(&stat.ppid)
+                && !before.contains_key(&identity)
+            {
+                let interval = interval.unwrap_or_default().min(2 * SHORTEST_TICK);
+                self.glimpsed += interval.mul_f64(share_running(proc, stat.pid).unwrap_or(0.0));
+            }
             sample.memory_bytes += stat.rss * procfs::page_size();
             sample.processes += stat.num_threads.unsigned_abs();
         }
         // The running sum misses short lives, and this one misses children that nobody waited for.
         self.ticks = self.ticks.max(with_children);
-        sample.cpu_time = Duration::from_millis(self.ticks * 1000 / procfs::ticks_per_second());
+        sample.cpu_time =
+            self.glimpsed + Duration::from_millis(self.ticks * 1000 / procfs::ticks_per_second());
         sample
     }
 
-    /// Whether a limit on processor time depends on seeing each child alive: the kernel keeps no
-    /// account of those whose parent ignores `SIGCHLD`.
+    /// Whether a limit on processor time depends on seeing children while they live.
     pub fn may_lose_children(&self, cpu_headroom: u64) -> bool {
-        self.has_careless_parent && cpu_headroom < u64::MAX
+        !self.careless.is_empty() && cpu_headroom < u64::MAX
     }
+}
+
+/// How much of the time that a process wanted a processor it had one.
+fn share_running(proc: &OwnedFd, pid: i32) -> Option<f64> {
+    let times = Schedstat::from_read(open(proc, &format!("{pid}/schedstat"))?).ok()?;
+    let (running, waiting) = (times.sum_exec_runtime as f64, times.run_delay as f64);
+    Some(match times.pcount {
+        // The times lag behind a process that has yet to start, or is in its first turn.
+        0 => 0.0,
+        1 => 1.0,
+        _ => running / (running + waiting).max(1.0),
+    })
 }
 
 /// Every process but PID 1, which is subjail's.
