@@ -38,13 +38,9 @@ pub(super) fn outbound_tcp(port: u16, has_ipv6: bool) -> io::Result<OwnedFd> {
     batch.push(batch_mark(libc::NFNL_MSG_BATCH_END));
 
     let netfilter = Netlink::open(Some(rustix::net::netlink::NETFILTER));
-    netfilter.and_then(|socket| socket.send(&batch).map(|()| socket.0)).map_err(|cause| {
-        io::Error::other(format!(
-            "network grants need nftables with NAT, which this kernel refused ({cause}); run \
-             `sudo modprobe -a nf_tables nft_chain_nat nft_redir`, or drop `--net on` and \
-             `--allow-host`"
-        ))
-    })
+    netfilter
+        .and_then(|socket| socket.send(&batch).map(|()| socket.0))
+        .map_err(|cause| io::Error::other(format!("the kernel refused nftables NAT: {cause}")))
 }
 
 fn batch_mark(kind: i32) -> Vec<u8> {
