@@ -85,7 +85,7 @@ impl Disk {
             };
             let walk = move || {
                 let gives_up_at = |entries| entries > most || survey.is_called_off.load(Relaxed);
-                pace.measure(gauge, || survey.measure(&gives_up_at).map(|bytes| [bytes]));
+                pace.measure(gauge, || survey.measure(&gives_up_at, true).map(|bytes| [bytes]));
                 pace
             };
             self.walker = std::thread::Builder::new().spawn(walk).ok();
@@ -105,7 +105,7 @@ impl Disk {
             || self.pace.as_mut().is_some_and(|pace| pace.is_alarmed(gauge, headroom));
         let is_chosen = limit < survey.instruments.free_disk / 2;
         let most = if is_chosen { LAST_WALK_IF_CHOSEN } else { SHORT_WALK };
-        survey.measure(&|entries| !is_alarmed && entries > most);
+        survey.measure(&|entries| !is_alarmed && entries > most, is_alarmed || is_chosen);
     }
 }
 
@@ -118,7 +118,7 @@ impl Survey {
     }
 
     /// Records the run's use, ends it if that is too much, and returns it if the walk was whole.
-    fn measure(&self, gives_up_at: &dyn Fn(u64) -> bool) -> Option<u64> {
+    fn measure(&self, gives_up_at: &dyn Fn(u64) -> bool, insists: bool) -> Option<u64> {
         let Instruments { jail, proc, .. } = &*self.instruments;
         let node = &jail.node;
         let mut folders: PathSet = node.billed_folders();
@@ -130,10 +130,13 @@ impl Survey {
             linked: HashSet::new(),
             entries: 0,
             gives_up_at,
+            insists,
             is_whole: true,
         };
-        for folder in folders.iter().filter_map(|path| open_folder(fs::CWD, path)) {
-            walk.add_tree(folder);
+        for path in folders.iter() {
+            if let Some(folder) = walk.open_folder(fs::CWD, path) {
+                walk.add_tree(folder);
+            }
         }
         let tmpfs = fs::fstat(&jail.root).map_or(0, |root| root.st_dev);
         let has_processes = !self.is_called_off.load(Relaxed);
@@ -158,6 +161,8 @@ struct Walk<'a> {
     linked: HashSet<u64>,
     entries: u64,
     gives_up_at: &'a dyn Fn(u64) -> bool,
+    /// Whether to enter shut folders, which costs a process for each call. Every overlay has one.
+    insists: bool,
     is_whole: bool,
 }
 
@@ -167,7 +172,7 @@ impl Walk<'_> {
         let mut levels = vec![(inode(&folder), self.add_entries(&folder))];
         while let (true, Some((_, unvisited))) = (self.is_whole, levels.last_mut()) {
             if let Some(name) = unvisited.pop() {
-                if let Some(inner) = open_folder(&folder, &*name) {
+                if let Some(inner) = self.open_folder(&folder, &*name) {
                     folder = inner;
                     levels.push((inode(&folder), self.add_entries(&folder)));
                 }
@@ -175,7 +180,7 @@ impl Walk<'_> {
             }
             levels.pop();
             let Some((expected, _)) = levels.last() else { return };
-            match open_folder(&folder, "..").filter(|above| inode(above) == *expected) {
+            match self.open_folder(&folder, "..").filter(|above| inode(above) == *expected) {
                 Some(above) => folder = above,
                 // The child has moved the folder meanwhile.
                 None => return,
@@ -194,7 +199,7 @@ impl Walk<'_> {
                 self.is_whole = false;
                 break;
             }
-            let stat = || insisting(|| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW));
+            let stat = || self.attempt(|| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW));
             let Some(entry) = (name != c"." && name != c"..").then(stat).flatten() else {
                 continue;
             };
@@ -209,21 +214,24 @@ impl Walk<'_> {
         }
         folders
     }
+
+    fn open_folder(
+        &self,
+        above: impl AsFd,
+        name: impl rustix::path::Arg + Copy,
+    ) -> Option<OwnedFd> {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        self.attempt(|| fs::openat(&above, name, flags, Mode::empty()))
+    }
+
+    fn attempt<T>(&self, call: impl Fn() -> Result<T, Errno>) -> Option<T> {
+        match call() {
+            Err(Errno::ACCESS) if self.insists => subjail_shim::as_owner(call).ok()?.ok(),
+            done => done.ok(),
+        }
+    }
 }
 
 fn inode(folder: &OwnedFd) -> Option<u64> {
     fs::fstat(folder).ok().map(|found| found.st_ino)
-}
-
-fn open_folder(above: impl AsFd, name: impl rustix::path::Arg + Copy) -> Option<OwnedFd> {
-    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    insisting(|| fs::openat(&above, name, flags, Mode::empty()))
-}
-
-/// Makes `call` whatever permissions the child has given its files.
-fn insisting<T>(call: impl Fn() -> Result<T, Errno>) -> Option<T> {
-    match call() {
-        Err(Errno::ACCESS) => subjail_shim::as_owner(call).ok()?.ok(),
-        done => done.ok(),
-    }
 }
