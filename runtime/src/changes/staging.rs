@@ -1,16 +1,27 @@
 //! The layers of each user folder that a jail sees.
 
+use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use rustix::fs::fstatfs;
+use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
-use subjail_policy::Policy;
+use subjail_policy::{Limit, Policy};
 
+use super::copy::Copier;
+use super::folder::{Folder, Status, if_present};
+use super::inherit;
+use super::view::{Layer, View};
 use crate::error::Context;
 use crate::launcher::Local;
+use crate::mount_table::has_mounts_beneath;
 use crate::repository::Repository;
 use crate::store::LiveRun;
-use crate::{Request, Result};
+use crate::{Error, Request, Result};
+
+/// FAT, exFAT, CIFS, SMB 2, HFS+ and ISO 9660 compare names their own way, which an overlay refuses.
+const UNSTACKABLE: [u32; 6] = [0x4d44, 0x2011_bab0, 0xff53_4d42, 0xfe53_4d42, 0x482b, 0x9660];
 
 /// A folder that a jail is to see through an overlay.
 ///
@@ -52,32 +63,208 @@ pub(crate) struct Root {
     pub lower: Vec<PathBuf>,
     /// The overlay's upper and work folders. The upper one has the mode of the folder itself.
     pub scratch: Option<(PathBuf, PathBuf)>,
+    /// The first of `lower` holds the changes of `--from` runs.
+    pub(super) inherits: bool,
+    /// The folder exists only in an enclosing jail, so its path means nothing on the host.
+    pub(super) is_private: bool,
+    /// The folder's mode and inode at the start.
+    pub(super) mode: u32,
+    pub(super) inode: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Staging {
     pub roots: Vec<Root>,
+    /// The ids of the runs whose changes are all part of this one's.
+    pub includes: Vec<String>,
+    pub is_throwaway: bool,
+    pub(super) repository: Option<Repository>,
+    /// A file of the host with this change time or a later one was changed during the run.
+    pub(super) started: i128,
 }
 
 impl Staging {
     /// Makes each root's scratch, snapshot and `--from` layers, and marks the run's start.
     pub fn prepare(
-        _local: &Local,
+        local: &Local,
         run: &LiveRun,
         wanted: Vec<Wanted>,
-        _repository: Option<&Repository>,
-        _policy: &Policy,
-        _request: &Request,
+        repository: Option<&Repository>,
+        policy: &Policy,
+        request: &Request,
     ) -> Result<Self> {
-        let mut roots = Vec::new();
-        for (index, Wanted { path, purpose, .. }) in wanted.into_iter().enumerate() {
-            let folder = |name| run.folder().join(format!("{name}{index}"));
-            let scratch = (purpose != Purpose::Read).then(|| (folder("upper"), folder("work")));
-            for folder in scratch.iter().flat_map(|(upper, work)| [upper, work]) {
-                std::fs::create_dir(folder).cannot("create the scratch")?;
-            }
-            roots.push(Root { lower: vec![path.clone()], path, purpose, scratch });
+        let mut staging = Self {
+            is_throwaway: request.throwaway,
+            repository: repository.cloned(),
+            ..Self::default()
+        };
+        if wanted.iter().any(|root| root.purpose != Purpose::Read) {
+            staging.started = run.mark_time().cannot("mark the run's start")?;
         }
-        Ok(Self { roots })
+        let mut builder = Builder {
+            run: run.folder(),
+            store: local.host.store.root(),
+            policy,
+            snapshot: request.snapshot,
+            paths: wanted.iter().map(|root| root.path.clone()).collect(),
+            room: policy.limits.disk_bytes.unwrap_or(u64::MAX),
+        };
+        for (index, wanted) in wanted.into_iter().enumerate() {
+            let path = wanted.path.clone();
+            let root = builder.root(index, wanted).map_err(|cause| builder.explain(&path, cause));
+            staging.roots.push(root?);
+        }
+        if !request.from.is_empty() {
+            inherit::add_layers(local, run.folder(), &mut staging, policy, &request.from)?;
+        }
+        for (index, root) in staging.roots.iter_mut().enumerate() {
+            root.make_scratch(run.folder(), index).cannot("create the run's scratch")?;
+        }
+        Ok(staging)
+    }
+
+    /// The copies and `--from` layers that lie in `folder`.
+    pub fn layers_in<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
+        self.roots.iter().flat_map(|root| &root.lower).filter(move |path| path.starts_with(folder))
+    }
+}
+
+impl Root {
+    /// Opens `lower`, less any layer that belonged to a parent's run which is gone.
+    pub(super) fn open_lower(&self) -> io::Result<Vec<Layer>> {
+        let mut layers = Vec::new();
+        for path in &self.lower {
+            let folder = if_present(Folder::open(path))?;
+            layers.extend(folder.map(|folder| Layer::new(folder, *path != self.path)));
+        }
+        Ok(layers)
+    }
+
+    fn make_scratch(&mut self, run: &Path, index: usize) -> io::Result<()> {
+        if self.purpose == Purpose::Read {
+            return Ok(());
+        }
+        let (upper, work) = (run.join(format!("upper{index}")), run.join(format!("work{index}")));
+        std::fs::create_dir(&upper)?;
+        std::fs::create_dir(&work)?;
+        rustix::fs::chmod(&upper, self.mode.into())?;
+        self.scratch = Some((upper, work));
+        Ok(())
+    }
+}
+
+struct Builder<'a> {
+    run: &'a Path,
+    store: &'a Path,
+    policy: &'a Policy,
+    snapshot: bool,
+    paths: Vec<PathBuf>,
+    room: u64,
+}
+
+impl Builder<'_> {
+    fn root(&mut self, index: usize, wanted: Wanted) -> io::Result<Root> {
+        let Wanted { path, purpose, source } = wanted;
+        let copy = self.run.join(format!("copy{index}"));
+        let mut root = Root {
+            lower: vec![path.clone()],
+            path,
+            purpose,
+            scratch: None,
+            inherits: false,
+            is_private: false,
+            mode: 0,
+            inode: 0,
+        };
+        let mut layers = Vec::new();
+        let (mut top, mut parents_scratch) = (root.path.clone(), None);
+        match source {
+            Source::Host => layers.push(Layer::new(Folder::open(&root.path)?, false)),
+            Source::Copy(folder) => {
+                // The descriptor may be one that only names the folder.
+                layers.push(Layer::new(Folder::from(folder).folder("")?, false));
+                root.is_private = true;
+            }
+            Source::Parent(parent) => {
+                if let Some((upper, _)) = &parent.scratch {
+                    parents_scratch = Some(Layer::new(Folder::open(upper)?, false));
+                }
+                layers.extend(parents_scratch.clone().into_iter().chain(parent.open_lower()?));
+                (top, root.lower) = (parent.path.clone(), parent.lower.clone());
+                root.is_private = parent.is_private;
+            }
+        }
+        let view = View::whole(&top, &layers);
+        let (own, bottom) = match (view.find(&root.path)?, layers.last()) {
+            (found, Some(bottom)) if found.node.is_folder() => (found, &bottom.top),
+            _ => return Err(io::ErrorKind::NotADirectory.into()),
+        };
+        let status = Status::of(&**bottom)?;
+        (root.mode, root.inode) = (own.source.map_or(status, |(_, own)| own).mode, status.inode);
+
+        let is_on_host = root.lower.last() == Some(&root.path);
+        if top != root.path || is_on_host && self.needs_snapshot(&root, bottom, &status)? {
+            self.copy(&view, &root.path, &copy, false)?;
+            root.lower = vec![copy];
+        } else if let Some(scratch) = parents_scratch
+            && (status.mode != root.mode || !scratch.top.names()?.is_empty())
+        {
+            self.copy(&View::partial(&top, &[scratch]), &root.path, &copy, true)?;
+            root.lower.insert(0, copy);
+        }
+        Ok(root)
+    }
+
+    fn needs_snapshot(&self, root: &Root, folder: &Folder, status: &Status) -> io::Result<bool> {
+        let is_staged = root.purpose != Purpose::Read;
+        let is_asked = self.snapshot && (is_staged || root.path == self.policy.workspace);
+        if is_asked || root.is_private || has_mounts_beneath(&root.path) {
+            return Ok(true);
+        }
+        if UNSTACKABLE.contains(&(fstatfs(folder)?.f_type as u32)) {
+            return Ok(true);
+        }
+        // An overlay cannot copy up what another user or group owns, nor sit above its own scratch.
+        let is_foreign = |status: &Status| status.owner != (geteuid().as_raw(), getegid().as_raw());
+        Ok(is_staged
+            && (self.store.starts_with(&root.path)
+                || is_foreign(status)
+                || folder.status(".git".as_ref())?.as_ref().is_some_and(is_foreign)))
+    }
+
+    fn copy(
+        &mut self,
+        view: &View,
+        top: &Path,
+        target: &Path,
+        keeps_marks: bool,
+    ) -> io::Result<()> {
+        let is_covered = |path: &Path| self.paths.iter().any(|root| root != top && root == path);
+        let wants = |path: &Path, _: &_| {
+            !self.policy.hide.covers(path)
+                && path != self.store
+                && !path.parent().is_some_and(is_covered)
+        };
+        if !keeps_marks {
+            Copier { keeps_marks, wants: &wants, room: self.room }.copy(view, top, None)?;
+        }
+        std::fs::create_dir(target)?;
+        let mut copier = Copier { keeps_marks, wants: &wants, room: self.room };
+        copier.copy(view, top, Some(&Folder::open(target)?))?;
+        self.room = copier.room;
+        Ok(())
+    }
+
+    fn explain(&self, path: &Path, cause: io::Error) -> Error {
+        let path = path.display();
+        if cause.kind() == io::ErrorKind::QuotaExceeded && cause.raw_os_error().is_none() {
+            let limit = Limit::Disk.describe(self.policy.limits.disk_bytes);
+            return Error::bad_input(
+                format!("the run needs a private copy of `{path}`, which does not fit in {limit}"),
+                "raise `--disk`, leave large folders out with `--hide`, or work in a subfolder",
+            );
+        }
+        Error::new(crate::ErrorKind::Failed, format!("cannot stage `{path}`: {cause}"))
+            .hint(format!("check that it is readable and that `{}` has room", self.store.display()))
     }
 }

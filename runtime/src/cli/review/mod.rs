@@ -1,25 +1,153 @@
-use crate::Result;
+//! The commands that work on stored runs.
+
+mod apply;
+mod list;
+mod screen;
+mod summary;
+
+pub(super) use apply::apply_finished;
+pub(super) use summary::summary;
+
+use std::path::PathBuf;
+
+use super::output;
+use crate::review::{Diff, KEPT_FOR, Wait, count};
+use crate::{Launcher, Report, Result, Span};
+use screen::Screen;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    List,
+    /// List the runs, nested ones under their parents
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a run did
+    Show {
+        /// A name, an id or the start of one [default: this folder's latest run with changes]
+        run: Option<String>,
+        /// Print the whole report
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print changes as a patch that `git apply` accepts
+    Diff {
+        /// [default: this folder's latest run with changes]
+        #[arg(value_name = "RUN")]
+        runs: Vec<String>,
+        /// A line for each file, in place of the patch
+        #[arg(long)]
+        stat: bool,
+        /// Include paths that ignore rules match
+        #[arg(long)]
+        ignored: bool,
+        /// Only these files and folders
+        #[arg(last = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    Apply(apply::Args),
+    /// Take an apply back, unless its files were edited since
+    Undo {
+        /// [default: the last one applied in this folder]
+        run: Option<String>,
+    },
+    /// Delete runs with their changes
+    Discard {
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+    },
+    /// Wait for runs to end, and exit with the status of the first that failed
+    Wait {
+        /// Return when one has ended
+        #[arg(long)]
+        any: bool,
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+    },
+    /// Print the output of a detached run
+    Logs {
+        /// Go on until the run ends
+        #[arg(short, long)]
+        follow: bool,
+        run: String,
+    },
+    /// End runs now, keeping their changes
+    Stop {
+        #[arg(required = true, value_name = "RUN")]
+        runs: Vec<String>,
+    },
+    /// Free old undo data, sessions and runs; never unapplied work
+    Gc {
+        /// What counts as old
+        #[arg(long, value_name = "TIME", default_value_t = Span(KEPT_FOR))]
+        older_than: Span,
+    },
 }
 
-pub(super) fn run(_command: Command) -> Result<u8> {
-    Ok(super::FAILED)
+pub(super) fn run(command: Command) -> Result<u8> {
+    let launcher = Launcher::new()?;
+    match command {
+        Command::List { json: true } => output::print_json(&launcher.list()?)?,
+        Command::List { json: false } => output::print(&list::table(&launcher.list()?))?,
+        Command::Show { run, json: true } => output::print_json(&launcher.show(run.as_deref())?)?,
+        Command::Show { run, json: false } => {
+            output::print(&summary::page(&launcher.show(run.as_deref())?))?
+        }
+        Command::Diff { runs, stat, ignored, paths } => {
+            let mut screen = Screen::for_patch();
+            let diff = Diff { runs, paths, ignored, stat, readable: screen.is_terminal() };
+            launcher.diff(&diff, &mut screen)?;
+        }
+        Command::Apply(args) => return apply::run(&launcher, args),
+        Command::Undo { run } => {
+            let undone = launcher.undo(run.as_deref())?;
+            let changes = count(undone.changes.len() as u64, "change");
+            output::note(&format!(
+                "subjail: took back {changes} from {}",
+                undone.labels.join(", ")
+            ));
+        }
+        Command::Discard { runs } => {
+            let runs = launcher.discard(&runs)?;
+            runs.iter()
+                .for_each(|run| output::note(&format!("subjail: discarded {}", run.label())));
+        }
+        Command::Wait { any, runs } => {
+            let reports = launcher.wait(&Wait { runs, any, timeout: None })?;
+            tell_ends(&reports)?;
+            return Ok(reports.iter().map(Report::exit_status).find(|&it| it != 0).unwrap_or(0));
+        }
+        Command::Logs { follow, run } => launcher.logs(&run, follow, &mut Screen::for_log())?,
+        Command::Stop { runs } => tell_ends(&launcher.stop(&runs)?)?,
+        Command::Gc { older_than } => {
+            let freed = launcher.gc(older_than.0)?;
+            let [runs, undos, sessions] =
+                [(freed.runs, "run"), (freed.undos, "undo record"), (freed.sessions, "session")]
+                    .map(|(number, noun)| count(number as u64, noun));
+            output::note(&format!("subjail: freed {runs}, {undos} and {sessions}"));
+        }
+    }
+    Ok(0)
 }
 
-/// The lines that tell what a run changed and what to do next. None if it changed nothing.
-pub(super) fn summary(_report: &crate::Report) -> Vec<String> {
-    Vec::new()
-}
-
-/// `run --apply`: applies the finished run, and says so on stderr.
-pub(super) fn apply_finished(_launcher: &crate::Launcher, _report: &crate::Report) -> Result<()> {
-    Ok(())
+/// Each run's name on stdout, for scripts, and how it ended on stderr.
+fn tell_ends(reports: &[Report]) -> Result<()> {
+    reports.iter().try_for_each(|report| {
+        let ending = summary::ending(report.outcome, report.exit_code);
+        output::note(&format!("subjail: {} ended: {ending}", report.label()));
+        summary(report).iter().for_each(|line| output::note(line));
+        output::print(&format!("{}\n", report.label()))
+    })
 }
 
 /// `run --discard`.
-pub(super) fn discard_finished(_launcher: &crate::Launcher, _report: &crate::Report) -> Result<()> {
+pub(super) fn discard_finished(launcher: &Launcher, report: &Report) -> Result<()> {
+    launcher.discard(std::slice::from_ref(&report.id))?;
+    if report.work.has_changes() {
+        output::note(&format!(
+            "subjail: discarded {}",
+            summary::totals(&report.work.changes, &report.work.commits)
+        ));
+    }
     Ok(())
 }

@@ -1,0 +1,306 @@
+//! Compares what a run left in one root with what was there, visiting only what it touched.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use subjail_policy::{PathSet, Policy};
+
+use super::entry::Entry;
+use super::folder::{Folder, Status, at, attribute};
+use super::ignore::Rules;
+use super::node::{Content, Node};
+use super::set::Context;
+use super::staging::Root;
+use super::summary::LeftOut;
+use super::view::{Disk, Found, Layer, Place, View};
+
+/// What scans found.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub entries: Vec<Entry>,
+    /// Ignored folders, which are not walked.
+    pub ignored: Vec<PathBuf>,
+    /// Folders that were not writable when the run found them.
+    pub locked: Vec<PathBuf>,
+    /// `.git` folders that were written to.
+    pub git_dirs: Vec<PathBuf>,
+    pub hooks: PathSet,
+    /// Added files that began as a copy of one that the host may have deleted meanwhile.
+    pub orphans: Vec<PathBuf>,
+    pub left_out: LeftOut,
+}
+
+/// The layers of one root, in the combinations that a scan compares.
+pub(super) struct Stack {
+    /// The scratch and the `--from` layer.
+    pub fresh: Vec<Layer>,
+    pub base: Vec<Layer>,
+}
+
+impl Stack {
+    pub fn open(root: &Root) -> io::Result<Self> {
+        let mut fresh = Vec::new();
+        if let Some((upper, _)) = &root.scratch {
+            fresh.push(Layer::new(Folder::open(upper).map_err(at(upper))?, true));
+        }
+        let mut base = root.open_lower()?;
+        fresh.extend(base.drain(..usize::from(root.inherits).min(base.len())));
+        Ok(Self { fresh, base })
+    }
+
+    pub fn all(&self) -> Vec<Layer> {
+        [&self.fresh[..], &self.base].concat()
+    }
+}
+
+pub(super) struct Scanner<'a> {
+    context: &'a Context,
+    root: &'a Root,
+    /// Everything that the jail saw, without its changes.
+    disk: &'a Disk,
+    fresh: View,
+    base: View,
+    /// What the run began with, if that is not `base`.
+    start: Option<View>,
+    /// Which layer of `base` is the host's own folder.
+    host_layer: Option<usize>,
+    writable: PathSet,
+    pending: Vec<Visit>,
+}
+
+/// A folder to look into.
+#[derive(Clone, Default)]
+struct Visit {
+    path: PathBuf,
+    /// The rules of the folder above; its own are added on arrival.
+    rules: Rules,
+    is_ignored: bool,
+    /// Nothing in it is put off, because it was asked for or must make way for a file.
+    is_forced: bool,
+    /// The host put another folder in its place, or in that of one above, during the run.
+    is_replaced: bool,
+    /// The host added or removed something in it during the run.
+    is_busy: bool,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(context: &'a Context, root: &'a Root, stack: &Stack, disk: &'a Disk) -> Self {
+        Self {
+            context,
+            root,
+            disk,
+            fresh: View::partial(&root.path, &stack.fresh),
+            base: View::whole(&root.path, &stack.base),
+            start: root.inherits.then(|| View::whole(&root.path, &stack.all()[1..])),
+            host_layer: stack.base.iter().position(|layer| !layer.is_frozen),
+            writable: context.policy.writable(),
+            pending: Vec::new(),
+        }
+    }
+
+    /// Scans the whole root, whose entries `rules` govern.
+    pub fn scan(&mut self, rules: Rules, found: &mut Findings) -> io::Result<()> {
+        let top = Visit { rules, ..self.visit_at(&self.root.path)? };
+        let (before, after) = (Node::Folder(self.root.mode), self.fresh.find(&top.path)?.node);
+        if !before.same(&after)? && self.is_allowed(&top.path) {
+            found.entries.push(Entry::new(top.path.clone(), before, after));
+        }
+        if self.root.mode & 0o300 != 0o300 {
+            found.locked.push(top.path.clone());
+        }
+        self.pending.push(top);
+        self.drain(found)
+    }
+
+    /// Scans an ignored folder that `scan` put off.
+    pub fn expand(&mut self, path: &Path, found: &mut Findings) -> io::Result<()> {
+        let parent = path.parent().unwrap_or(path);
+        let visit = Visit { is_ignored: true, is_forced: true, ..self.visit_at(parent)? };
+        self.compare(&visit, &self.places(parent)?, path.to_owned(), found)?;
+        self.drain(found)
+    }
+
+    fn visit_at(&self, path: &Path) -> io::Result<Visit> {
+        let mut visit = Visit { path: self.root.path.clone(), ..Visit::default() };
+        let host =
+            self.host_layer.and_then(|_| Folder::open(&visit.path).and_then(Status::of).ok());
+        visit.is_replaced = self.root.lower.last() == Some(&self.root.path)
+            && host.is_none_or(|host| host.inode != self.root.inode);
+        visit.is_busy = host.is_some_and(|host| self.is_recent(host.modified));
+        for name in path.strip_prefix(&self.root.path).into_iter().flatten() {
+            visit = self.step_into(&visit, visit.path.join(name))?;
+        }
+        Ok(visit)
+    }
+
+    fn step_into(&self, outer: &Visit, path: PathBuf) -> io::Result<Visit> {
+        let host = match self.base.find(&path)? {
+            found @ Found { node: Node::Folder(_), .. } => self.on_host(&found).or_else(|| {
+                // A parent's copy of the folder says nothing of the host's.
+                self.host_layer.and_then(|_| Folder::open(&path).and_then(Status::of).ok())
+            }),
+            _ => None,
+        };
+        Ok(Visit {
+            path,
+            is_replaced: outer.is_replaced
+                || outer.is_busy && host.is_some_and(|host| self.was_moved_or_chmodded(&host)),
+            is_busy: host.map_or(outer.is_busy, |host| self.is_recent(host.modified)),
+            ..outer.clone()
+        })
+    }
+
+    fn places(&self, path: &Path) -> io::Result<Places> {
+        let start = self.start.as_ref().map(|view| view.place(path)).transpose()?;
+        Ok(Places { fresh: self.fresh.place(path)?, base: self.base.place(path)?, start })
+    }
+
+    fn drain(&mut self, found: &mut Findings) -> io::Result<()> {
+        while let Some(mut visit) = self.pending.pop() {
+            let places = self.places(&visit.path).map_err(at(&visit.path))?;
+            if visit.path != self.root.path && !visit.is_forced {
+                visit.rules = visit.rules.enter(self.disk, &visit.path)?;
+            }
+            found.hooks.extend(visit.rules.checkout.as_ref().and_then(|it| it.hooks()));
+            let mut names = places.fresh.names()?;
+            if places.fresh.is_sealed {
+                for place in places.start.iter().chain([&places.base]) {
+                    names.extend(place.names()?);
+                }
+            }
+            for path in names.into_iter().map(|name| visit.path.join(name)) {
+                self.compare(&visit, &places, path.clone(), found).map_err(at(&path))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(
+        &mut self,
+        visit: &Visit,
+        places: &Places,
+        path: PathBuf,
+        found: &mut Findings,
+    ) -> io::Result<()> {
+        let name = path.file_name().unwrap_or_default();
+        let (before, mut after) = (places.base.find(name)?, places.fresh.find(name)?);
+        if path.as_os_str().len() > super::MAX_PATH_BYTES {
+            found.left_out.too_long += 1;
+            return Ok(());
+        }
+        if self.context.hides(&path) {
+            found.left_out.forbidden += usize::from(after.node.exists());
+            return Ok(());
+        }
+        if before.node.exists() && (name == ".git" || self.context.is_git_folder(&path)) {
+            found.git_dirs.extend(after.node.is_folder().then_some(path));
+            return Ok(());
+        }
+        if matches!(after.node, Node::Special) {
+            after.node = Node::Absent;
+            found.left_out.special += 1;
+        }
+        if matches!((&before.node, &after.node), (Node::Special, Node::Absent)) {
+            return Ok(());
+        }
+        let start = places.start.as_ref().map(|place| place.find(name)).transpose()?;
+        let host = self.on_host(&before);
+        if after.source.is_none() && self.is_new_on_host(host, visit, &path) {
+            return Ok(());
+        }
+
+        let is_folder = if after.node.exists() { &after.node } else { &before.node }.is_folder();
+        let matches = visit.is_ignored || !visit.is_forced && visit.rules.matches(&path, is_folder);
+        let is_tracked = || visit.rules.tracks(self.disk, &path).unwrap_or(before.node.exists());
+        let ignored = matches && (visit.is_forced || !is_tracked());
+        if [&before, &after].into_iter().chain(&start).any(|side| side.node.is_folder()) {
+            if ignored && !visit.is_forced {
+                found.ignored.push(path);
+                return Ok(());
+            }
+            let makes_way = after.node.is_leaf();
+            self.pending.push(Visit {
+                is_ignored: if makes_way { ignored } else { matches },
+                is_forced: visit.is_forced || makes_way,
+                ..self.step_into(visit, path.clone())?
+            });
+            if matches!(before.node, Node::Folder(mode) if mode & 0o300 != 0o300) {
+                found.locked.push(path.clone());
+            }
+        }
+
+        let mut entry = Entry { ignored, ..Entry::new(path, before.node, after.node) };
+        entry.base_unknown = visit.is_replaced || self.was_edited(host, &entry);
+        if let Some(Found { node, source }) = start {
+            if !node.same(&entry.before)? {
+                entry.inherited = Some(node);
+            } else if source.is_some_and(|(layer, _)| layer == 0) {
+                // The host caught up with the frozen layer that the run began with.
+                entry.base_unknown = false;
+            }
+        }
+        if is_unchanged(&mut entry)? {
+            return Ok(());
+        }
+        if !self.is_allowed(&entry.path) {
+            found.left_out.forbidden += usize::from(!entry.after.is_folder());
+            return Ok(());
+        }
+        if visit.is_busy && before.source.is_none() && matches!(entry.after, Node::File(..)) {
+            if was_copied_up(&entry.after)? {
+                found.orphans.push(entry.path.clone());
+            }
+            entry.base_unknown |= visit.rules.tracks(self.disk, &entry.path) == Some(true);
+        }
+        found.entries.push(entry);
+        Ok(())
+    }
+
+    fn is_allowed(&self, path: &Path) -> bool {
+        let Policy { protect, .. } = &self.context.policy;
+        self.writable.covers(path) && !protect.covers(path)
+    }
+
+    fn on_host(&self, found: &Found) -> Option<Status> {
+        found.source.filter(|&(layer, _)| Some(layer) == self.host_layer).map(|(_, status)| status)
+    }
+
+    fn is_recent(&self, time: i128) -> bool {
+        time >= self.context.staging.started
+    }
+
+    /// Adding or removing an entry moves both of a folder's times; these move one.
+    fn was_moved_or_chmodded(&self, folder: &Status) -> bool {
+        self.is_recent(folder.changed) && folder.changed != folder.modified
+    }
+
+    fn was_edited(&self, host: Option<Status>, entry: &Entry) -> bool {
+        host.is_some_and(|host| match entry.before {
+            Node::Folder(_) => entry.after.is_folder() && self.was_moved_or_chmodded(&host),
+            _ => self.is_recent(host.changed),
+        })
+    }
+
+    /// Whether the host made `path` during the run, as opposed to saving over a tracked file.
+    fn is_new_on_host(&self, host: Option<Status>, visit: &Visit, path: &Path) -> bool {
+        host.and_then(|host| host.born).is_some_and(|born| self.is_recent(born))
+            && visit.rules.tracks(self.disk, path) != Some(true)
+    }
+}
+
+struct Places {
+    fresh: Rc<Place>,
+    base: Rc<Place>,
+    start: Option<Rc<Place>>,
+}
+
+fn is_unchanged(entry: &mut Entry) -> io::Result<bool> {
+    entry.reverted = entry.before.same(&entry.after)?;
+    Ok(entry.reverted && entry.inherited.is_none())
+}
+
+fn was_copied_up(node: &Node) -> io::Result<bool> {
+    let Node::File(_, Content::Loose(file)) = node else { return Ok(false) };
+    Ok(attribute(file.root.file(&file.path)?, "user.overlay.origin")?.is_some())
+}

@@ -1,0 +1,202 @@
+//! Entries on disk, with the bytes of every file that they name. `docs/store.md` has the format.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::ops::Not;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::entry::Entry;
+use super::folder::{Folder, Status, at, split};
+use super::node::{Content, Loose, Node};
+
+/// A larger file is kept on its own, where it can be a hard link or have holes.
+const MAX_PACKED_BYTES: u64 = 256 << 10;
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    path: Name,
+    before: Stored,
+    after: Stored,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    inherited: Option<Stored>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from: Option<Name>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    base_unknown: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    ignored: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    sensitive: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    reverted: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Stored {
+    Absent,
+    Special,
+    Folder { mode: u32 },
+    Link(Name),
+    Packed { mode: u32, offset: u64, size: u64 },
+    Large { mode: u32, number: usize },
+}
+
+/// A path in JSON: a string, or its bytes if they are not UTF-8.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Name {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Name {
+    pub fn new(name: impl AsRef<OsStr>) -> Self {
+        let name = name.as_ref();
+        name.to_str()
+            .map_or_else(|| Self::Bytes(name.as_bytes().into()), |it| Self::Text(it.into()))
+    }
+
+    pub fn as_path(&self) -> &Path {
+        match self {
+            Self::Text(text) => text.as_ref(),
+            Self::Bytes(bytes) => OsStr::from_bytes(bytes).as_ref(),
+        }
+    }
+
+    fn into_path(self) -> PathBuf {
+        match self {
+            Self::Text(text) => text.into(),
+            Self::Bytes(bytes) => OsString::from_vec(bytes).into(),
+        }
+    }
+}
+
+/// Creates the vault `path`, whole and synced or not at all. An entry whose `before` is written
+/// to meanwhile is stored with its base unknown.
+pub(crate) fn write(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
+    let (parent, _) = split(path);
+    let mut draft = tempfile::Builder::new().prefix("draft-").tempdir_in(parent)?;
+    let folder = Folder::open(draft.path())?;
+    let mut index = BufWriter::with_capacity(64 << 10, folder.make_file("index")?);
+    let pack = BufWriter::with_capacity(256 << 10, folder.make_file("pack")?);
+    let mut writer = Writer { folder, pack, packed: 0, large: 0 };
+    write_line(&mut index, header)?;
+    for entry in entries {
+        write_line(&mut index, &writer.line(entry).map_err(at(&entry.path))?)?;
+    }
+    for file in [writer.pack, index] {
+        file.into_inner()?.sync_all()?;
+    }
+    writer.folder.sync()?;
+    std::fs::rename(draft.path(), path)?;
+    draft.disable_cleanup(true);
+    File::open(parent)?.sync_all()
+}
+
+fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}
+
+struct Writer {
+    folder: Folder,
+    pack: BufWriter<File>,
+    packed: u64,
+    large: usize,
+}
+
+impl Writer {
+    fn line(&mut self, entry: &Entry) -> io::Result<Line> {
+        let before = self.keep(&entry.before);
+        let has_moved = entry.before.live().is_some_and(|file| !file.is_intact());
+        Ok(Line {
+            path: Name::new(&entry.path),
+            before: if has_moved { before.unwrap_or(Stored::Absent) } else { before? },
+            after: self.keep(&entry.after)?,
+            inherited: entry.inherited.as_ref().map(|node| self.keep(node)).transpose()?,
+            from: entry.from.as_ref().map(Name::new),
+            base_unknown: entry.base_unknown || has_moved,
+            ignored: entry.ignored,
+            sensitive: entry.sensitive,
+            reverted: entry.reverted,
+        })
+    }
+
+    fn keep(&mut self, node: &Node) -> io::Result<Stored> {
+        Ok(match *node {
+            Node::Absent => Stored::Absent,
+            Node::Special => Stored::Special,
+            Node::Folder(mode) => Stored::Folder { mode },
+            Node::Link(ref target) => Stored::Link(Name::new(target)),
+            Node::File(mode, ref content) if content.size() > MAX_PACKED_BYTES => {
+                self.large += 1;
+                self.keep_large(content, self.large.to_string().as_ref())?;
+                Stored::Large { mode, number: self.large }
+            }
+            Node::File(mode, ref content) => {
+                let offset = self.packed;
+                self.pack.write_all(&content.bytes()?.unwrap_or_default())?;
+                self.packed += content.size();
+                Stored::Packed { mode, offset, size: content.size() }
+            }
+        })
+    }
+
+    fn keep_large(&self, content: &Content, name: &OsStr) -> io::Result<()> {
+        if let Content::Loose(loose) = content
+            && loose.is_frozen
+            && loose.hard_link(&self.folder, name).is_ok()
+        {
+            return self.folder.file(name)?.sync_all();
+        }
+        let file = self.folder.make_file(name)?;
+        content.write_to(&file)?;
+        file.sync_all()
+    }
+}
+
+pub(crate) fn read<H: DeserializeOwned>(path: &Path) -> io::Result<(H, Vec<Entry>)> {
+    let root = Arc::new(Folder::open(path)?);
+    let pack = Arc::new(root.file("pack")?);
+    let node = |stored| -> io::Result<Node> {
+        Ok(match stored {
+            Stored::Absent => Node::Absent,
+            Stored::Special => Node::Special,
+            Stored::Folder { mode } => Node::Folder(mode),
+            Stored::Link(target) => Node::Link(target.into_path().into()),
+            Stored::Packed { mode, offset, size } => {
+                Node::File(mode, Content::Packed { pack: pack.clone(), offset, size })
+            }
+            Stored::Large { mode, number } => {
+                let path = PathBuf::from(number.to_string());
+                let status = Status::of(root.file(&path)?)?;
+                let loose = Loose { root: root.clone(), path, status, is_frozen: true };
+                Node::File(mode, Content::Loose(loose.into()))
+            }
+        })
+    };
+    let mut lines = BufReader::with_capacity(64 << 10, root.file("index")?).lines();
+    let header = serde_json::from_str(&lines.next().transpose()?.unwrap_or_default())?;
+    let entries = lines.map(|line| {
+        let line: Line = serde_json::from_str(&line?)?;
+        Ok(Entry {
+            path: line.path.into_path(),
+            before: node(line.before)?,
+            after: node(line.after)?,
+            inherited: line.inherited.map(node).transpose()?,
+            from: line.from.map(Name::into_path),
+            base_unknown: line.base_unknown,
+            ignored: line.ignored,
+            sensitive: line.sensitive,
+            reverted: line.reverted,
+        })
+    });
+    Ok((header, entries.collect::<io::Result<_>>()?))
+}

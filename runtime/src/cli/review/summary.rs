@@ -1,0 +1,111 @@
+//! A run's report in words.
+
+use crate::Report;
+use crate::report::{Change, NewCommits, Outcome, State, Work};
+use crate::review::count;
+use crate::text::inert;
+
+/// How many changes the lines after a run list.
+const MAX_LISTED: usize = 10;
+
+/// The lines that tell what a run changed and what to do next. None if it changed nothing.
+pub(in crate::cli) fn summary(report: &Report) -> Vec<String> {
+    let (work, label) = (&report.work, report.label());
+    let mut lines = Vec::new();
+    if work.has_changes() {
+        lines.push(format!("subjail: run {label} made {}", totals(&work.changes, &work.commits)));
+        let mut first: Vec<_> = work.changes.iter().collect();
+        first.sort_by_key(|change| !change.sensitive);
+        lines.extend(first.into_iter().take(MAX_LISTED).map(change_line));
+        if work.changes.len() > MAX_LISTED {
+            lines.push(format!("  and {} more", work.changes.len() - MAX_LISTED));
+        }
+        lines.extend(commit_lines(&work.commits));
+    }
+    lines.extend(omissions(work));
+    if work.state == State::Pending {
+        lines.push(format!("review with `subjail diff {label}`, then `subjail apply {label}`"));
+    }
+    lines
+}
+
+/// What `show` prints.
+pub(super) fn page(report: &Report) -> String {
+    let Report { work, usage, policy, .. } = report;
+    let words = report.command.iter().map(|it| shlex::try_quote(it).unwrap_or(it.into()));
+    let memory = bytesize::ByteSize(usage.peak_memory_bytes);
+    let fields = [
+        ("run", Some(report.id.clone())),
+        ("name", report.name.clone()),
+        ("parent", report.parent.clone()),
+        ("command", Some(words.collect::<Vec<_>>().join(" "))),
+        ("folder", Some(policy.workspace.display().to_string())),
+        ("mode", Some(policy.mode.to_string())),
+        ("writes", report.direct_writes.then(|| "outside the workspace, direct".into())),
+        ("started", Some(super::list::age(report.started_ms))),
+        ("outcome", Some(ending(report.outcome, report.exit_code))),
+        ("error", report.error.clone()),
+        (
+            "usage",
+            report
+                .outcome
+                .map(|_| format!("{} ms, {} ms of CPU, {memory}", usage.wall_ms, usage.cpu_ms)),
+        ),
+        ("tokens", (usage.model_requests > 0).then(|| usage.tokens.total().to_string())),
+        ("state", Some(work.state.to_string())),
+        ("changes", work.has_changes().then(|| totals(&work.changes, &work.commits))),
+    ];
+    let fields = fields.into_iter().filter_map(|(name, value)| Some(format!("{name:9}{}", value?)));
+    let lines = fields
+        .chain(work.changes.iter().map(change_line))
+        .chain(commit_lines(&work.commits))
+        .chain(report.denials.iter().map(|denial| format!("denied   {}", denial.target)))
+        .chain(omissions(work));
+    lines.map(|line| format!("{}\n", inert(&line))).collect()
+}
+
+pub(super) fn ending(outcome: Option<Outcome>, exit_code: Option<i32>) -> String {
+    match (outcome, exit_code) {
+        (None, _) => "running".into(),
+        (Some(Outcome::Exited), Some(code)) => format!("exit {code}"),
+        (Some(outcome), _) => outcome.to_string(),
+    }
+}
+
+pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {
+    let changes = count(changes.len() as u64, "change");
+    match commits.iter().map(|commits| commits.count as u64).sum() {
+        0 => changes,
+        commits => format!("{changes} and {}", count(commits, "commit")),
+    }
+}
+
+fn change_line(change: &Change) -> String {
+    let from = change.from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
+    let sensitive = if change.sensitive { "  (SENSITIVE)" } else { "" };
+    let unknown =
+        if change.base_unknown { "  (also changed on the host during the run)" } else { "" };
+    format!("  {:9}{from}{}{sensitive}{unknown}", change.kind.to_string(), change.path)
+}
+
+pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = String> {
+    commits.iter().map(|it| {
+        format!("  {} as {} in {}", count(it.count as u64, "commit"), it.reference, it.repository)
+    })
+}
+
+/// What a plain `apply` leaves out.
+pub(super) fn omissions(work: &Work) -> impl Iterator<Item = String> {
+    let left_out = &work.left_out;
+    let counted = [
+        (work.ignored, "ignored path", " (`--ignored` includes them)"),
+        (left_out.special, "special file", " (FIFOs and sockets)"),
+        (left_out.forbidden, "hidden or read-only path", ""),
+        (left_out.too_long, "path", " of more than 16,384 bytes"),
+    ];
+    let counted = counted.into_iter().filter(|(number, ..)| *number > 0);
+    let counted = counted.map(|(number, noun, more)| count(number as u64, noun) + more);
+    let commits = left_out.commits.iter().map(|cause| format!("the commits in {cause}"));
+    let torn = work.torn.then(|| "subjail: a crash may have left files half written".to_owned());
+    counted.chain(commits).map(|what| format!("subjail: left out {what}")).chain(torn)
+}

@@ -1,0 +1,77 @@
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Listing, State};
+use crate::error::Context;
+use crate::launcher::{Local, Operation};
+use crate::{Error, Launcher, Result};
+
+/// How long undo data, Codex sessions and runs with nothing to apply are kept by default.
+pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+/// What `gc` removed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Freed {
+    pub runs: usize,
+    pub undos: usize,
+    pub sessions: usize,
+}
+
+impl Launcher {
+    /// Deletes runs that have ended, with their changes.
+    pub fn discard(&self, runs: &[String]) -> Result<Vec<Listing>> {
+        self.perform(Discard { runs: runs.to_vec() }, &mut io::sink())
+    }
+
+    /// Frees what is discarded, and what is older than `age` and holds no unapplied work.
+    pub fn gc(&self, age: Duration) -> Result<Freed> {
+        self.perform(Collect { age }, &mut io::sink())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Discard {
+    runs: Vec<String>,
+}
+
+impl Operation for Discard {
+    const NAME: &'static str = "discard";
+    type Reply = Vec<Listing>;
+
+    fn perform(self, local: &Local, _: &mut dyn Write) -> Result<Self::Reply> {
+        let store = &local.host.store;
+        let (_lock, catalog) = (store.lock()?, local.catalog()?);
+        let mut runs = Vec::new();
+        for run in catalog.find_all(&self.runs)? {
+            run.check_ended()?;
+            runs.push(run.with_state(State::Discarded));
+        }
+        let recorded = store.record(&runs);
+        // On a full disk, deleting is what makes room for the record.
+        runs.iter().for_each(|run| store.erase(&run.listing.id));
+        recorded.or_else(|_| store.record(&runs)).cannot("discard the runs")?;
+        Ok(runs.into_iter().map(|run| run.listing).collect())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Collect {
+    age: Duration,
+}
+
+impl Operation for Collect {
+    const NAME: &'static str = "gc";
+    type Reply = Freed;
+
+    fn perform(self, local: &Local, _: &mut dyn Write) -> Result<Freed> {
+        if local.viewer().is_some() {
+            return Err(Error::refused(
+                "a jail cannot clean up the whole store",
+                "`subjail discard RUN` frees one of this jail's own runs",
+            ));
+        }
+        local.host.store.sweep(self.age)
+    }
+}

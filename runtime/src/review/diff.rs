@@ -1,0 +1,116 @@
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{count, current_folder, latest};
+use crate::changes::entry::Entry;
+use crate::changes::merge::Strategy;
+use crate::changes::patch::Printer;
+use crate::changes::selection::{self, Chosen, Scope};
+use crate::changes::vault::Name;
+use crate::error::Context;
+use crate::launcher::{Local, Operation};
+use crate::{Launcher, Result};
+
+/// Which changes to print, and how.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Diff {
+    /// If there are none, this folder's latest run with changes.
+    pub runs: Vec<String>,
+    /// Only these files and folders. A relative one starts from the current directory.
+    #[serde(skip)]
+    pub paths: Vec<PathBuf>,
+    /// Also the paths that ignore rules match.
+    pub ignored: bool,
+    /// A line for each file, in place of the patch.
+    pub stat: bool,
+    /// For a reader and not for `git apply`: control characters are escaped, and a binary file
+    /// takes one line.
+    pub readable: bool,
+}
+
+impl Launcher {
+    /// Writes the runs' changes to `out` as one git patch, as they were when each run ended.
+    pub fn diff(&self, diff: &Diff, out: &mut dyn Write) -> Result<()> {
+        let cwd = current_folder()?;
+        let scope = Scope::new(&cwd, &diff.paths, diff.ignored);
+        self.perform(Print { diff: diff.clone(), scope, cwd: Name::new(cwd) }, out)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Print {
+    diff: Diff,
+    scope: Scope,
+    cwd: Name,
+}
+
+impl Operation for Print {
+    const NAME: &'static str = "diff";
+    type Reply = ();
+
+    fn perform(self, local: &Local, out: &mut dyn Write) -> Result<()> {
+        let catalog = local.catalog()?;
+        let mut runs = catalog.find_all(&self.diff.runs)?;
+        if runs.is_empty() {
+            let run = latest(&catalog, self.cwd.as_path())?;
+            if run.listing.state == super::State::Applied && !self.diff.ignored {
+                return Ok(());
+            }
+            runs.push(run);
+        }
+        let load = |run| Chosen::load(&catalog, run, &self.scope, false);
+        let chosen = selection::distinct(runs).into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        let mut out = BufWriter::with_capacity(64 << 10, out);
+        let printer =
+            Printer { out: &mut out, top: top_of(&chosen), is_readable: self.diff.readable };
+        match self.print(printer, &chosen).and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            printed => printed.cannot("print the changes"),
+        }
+    }
+}
+
+impl Print {
+    fn print(&self, mut printer: Printer, chosen: &[Chosen]) -> io::Result<()> {
+        let body = |printer: &mut Printer, entries: &[Entry]| match self.diff.stat {
+            true => printer.stat(entries),
+            false => printer.patch(entries),
+        };
+        if self.scope.paths.is_empty() {
+            chosen.iter().try_for_each(|part| print_commits(&mut printer, part))?;
+        }
+        if let [part] = chosen {
+            return body(&mut printer, &part.entries);
+        }
+        let plan = selection::merge(chosen, None, Strategy::default())?;
+        if plan.clashes.is_empty() {
+            return body(&mut printer, &plan.steps);
+        }
+        printer.comment("these runs conflict, so each has a patch of its own")?;
+        chosen.iter().try_for_each(|part| {
+            printer.comment(&format!("run {}", part.run.listing.label()))?;
+            body(&mut printer, &part.entries)
+        })
+    }
+}
+
+pub(super) fn print_commits(printer: &mut Printer, part: &Chosen) -> io::Result<()> {
+    for commits in &part.header.commits {
+        let refs: Vec<_> = commits.refs(part.run.listing.label()).map(|(name, _)| name).collect();
+        let (number, repository) =
+            (count(commits.count as u64, "commit"), commits.repository.display());
+        printer.comment(&format!("{number} for {} in {repository}", refs.join(", ")))?;
+        commits.log.iter().try_for_each(|line| printer.comment(&format!("  {line}")))?;
+    }
+    Ok(())
+}
+
+/// Where a patch's names start: `git apply` reads them from the top of the repository.
+pub(super) fn top_of<'a>(chosen: &'a [Chosen]) -> &'a Path {
+    let stored = chosen.iter().map(|part| part.header.context.top());
+    let tops = stored.filter(|top| top.is_absolute());
+    tops.reduce(|top, other| if top.starts_with(other) { other } else { top })
+        .unwrap_or("/".as_ref())
+}

@@ -1,0 +1,126 @@
+//! Runs in the background: waiting for them, reading their output and stopping them.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::changes::folder::if_present;
+use crate::error::Context;
+use crate::launcher::{Local, Operation};
+use crate::{Error, Launcher, Report, Result};
+
+const POLL: Duration = Duration::from_millis(10);
+
+/// Which runs to wait for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wait {
+    pub runs: Vec<String>,
+    /// Return when one has ended, and not when all have.
+    pub any: bool,
+    /// Return after this long at the latest.
+    pub timeout: Option<Duration>,
+}
+
+impl Launcher {
+    /// Waits, and returns the reports of those runs that have ended, in the order given.
+    pub fn wait(&self, wait: &Wait) -> Result<Vec<Report>> {
+        self.perform(wait.clone(), &mut io::sink())
+    }
+
+    /// Writes the kept output of a run to `out`. With `follow`, goes on until the run ends.
+    pub fn logs(&self, run: &str, follow: bool, out: &mut dyn Write) -> Result<()> {
+        self.perform(Logs { run: run.to_owned(), follow }, out)
+    }
+
+    /// Ends runs and their descendants, keeps their changes, and returns their reports.
+    pub fn stop(&self, runs: &[String]) -> Result<Vec<Report>> {
+        self.perform(Stop { runs: runs.to_vec() }, &mut io::sink())
+    }
+}
+
+fn ids(local: &Local, runs: &[String]) -> Result<Vec<String>> {
+    Ok(local.catalog()?.find_all(runs)?.iter().map(|run| run.listing.id.clone()).collect())
+}
+
+impl Operation for Wait {
+    const NAME: &'static str = "wait";
+    type Reply = Vec<Report>;
+
+    fn perform(self, local: &Local, _: &mut dyn Write) -> Result<Self::Reply> {
+        let (ids, began) = (ids(local, &self.runs)?, Instant::now());
+        let is_running = |id: &String| local.host.store.is_running(id);
+        loop {
+            let goes_on =
+                if self.any { ids.iter().all(is_running) } else { ids.iter().any(is_running) };
+            let is_late = self.timeout.is_some_and(|timeout| began.elapsed() >= timeout);
+            if !goes_on || is_late || ids.is_empty() {
+                break;
+            }
+            std::thread::sleep(POLL);
+        }
+        let catalog = local.catalog()?;
+        let ended = ids
+            .iter()
+            .filter_map(|id| catalog.get(id))
+            .filter(|it| it.listing.state != State::Running);
+        ended.map(|run| catalog.report(run)).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stop {
+    runs: Vec<String>,
+}
+
+impl Operation for Stop {
+    const NAME: &'static str = "stop";
+    type Reply = Vec<Report>;
+
+    fn perform(self, local: &Local, out: &mut dyn Write) -> Result<Self::Reply> {
+        let (store, runs) = (&local.host.store, ids(local, &self.runs)?);
+        for id in runs.iter().filter(|id| store.is_running(id)) {
+            if_present(store.ask_to_stop(id)).cannot("stop the run")?;
+        }
+        // A run that was discarded as it ended is no longer there to be found.
+        while runs.iter().any(|id| store.is_running(id)) {
+            std::thread::sleep(POLL);
+        }
+        let catalog = local.catalog()?;
+        let runs = runs.into_iter().filter(|id| catalog.get(id).is_some()).collect();
+        Wait { runs, ..Wait::default() }.perform(local, out)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Logs {
+    run: String,
+    follow: bool,
+}
+
+impl Operation for Logs {
+    const NAME: &'static str = "logs";
+    type Reply = ();
+
+    fn perform(self, local: &Local, out: &mut dyn Write) -> Result<()> {
+        let (store, id) = (&local.host.store, local.catalog()?.find(&self.run)?.listing.id.clone());
+        let mut log = if_present(File::open(store.log_path(&id)))
+            .cannot("open the log")?
+            .ok_or_else(|| {
+                Error::bad_input(
+                    format!("`{}` has no log: its output went to its caller", self.run),
+                    "a run started with `--detach` keeps its output",
+                )
+            })?;
+        loop {
+            let goes_on = self.follow && store.is_running(&id);
+            match io::copy(&mut log, out).and_then(|_| out.flush()) {
+                Ok(()) if goes_on => std::thread::sleep(POLL),
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+                copied => return copied.cannot("print the log"),
+            }
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! Makes an apply or an undo all or nothing, whenever its process dies.
+//!
+//! The file `journal` exists for as long as one is under way. Until its second line is written the
+//! next command rolls the work back; after that, it completes it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Run, Store, live};
+use crate::changes::entry::Entry;
+use crate::changes::folder::{Folder, if_present};
+use crate::changes::git::Git;
+use crate::changes::transaction::Transaction;
+use crate::changes::vault;
+use crate::changes::view::{Disk, View};
+use crate::error::Context;
+use crate::{Error, ErrorKind, Result};
+
+const COMMITTED: &[u8] = b"\ncommitted\n";
+
+/// The right to change stored runs and to write to workspaces.
+pub(crate) struct Lock {
+    _held: File,
+}
+
+/// The header of an apply's vault: what `undo` needs besides the entries.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Undo {
+    pub roots: Vec<PathBuf>,
+    pub refs: Vec<NewRef>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct NewRef {
+    pub repository: PathBuf,
+    pub name: String,
+    pub id: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Journal {
+    pub id: String,
+    pub undo: Undo,
+    /// The jail whose files these are, if not the host's.
+    pub into: Option<String>,
+    /// The apply that this takes back. Its refs are then deleted, not made.
+    pub undoes: Option<String>,
+    /// The runs as they stand afterwards.
+    pub runs: Vec<Run>,
+}
+
+impl Store {
+    pub fn lock(&self) -> Result<Lock> {
+        let file = File::open(&self.root).cannot("lock the store")?;
+        file.lock().cannot("lock the store")?;
+        self.settle().cannot("finish rolling back an interrupted apply").map_err(|error| {
+            let journal = self.journal_path();
+            error.hint(format!(
+                "put that right, or delete `{}` to leave it as it is",
+                journal.display()
+            ))
+        })?;
+        Ok(Lock { _held: file })
+    }
+
+    /// Waits for an apply that is under way, and settles one whose process is gone.
+    pub fn recover(&self) -> Result<()> {
+        if self.journal_path().exists() { self.lock().map(drop) } else { Ok(()) }
+    }
+
+    fn journal_path(&self) -> PathBuf {
+        self.root.join("journal")
+    }
+
+    /// Writes `steps` to `disk`, wholly or not at all.
+    pub fn transact(
+        &self,
+        _: &Lock,
+        journal: &Journal,
+        disk: &Disk,
+        steps: &[Entry],
+    ) -> Result<()> {
+        let folder = self.apply_folder(&journal.id);
+        let transaction = Transaction::new(disk, steps, &journal.id);
+        let begun = vault::write(&folder, &journal.undo, steps).and_then(|()| self.begin(journal));
+        let mut file = begun.map_err(|cause| {
+            let _ = self.abandon(journal);
+            not_written(&cause, "make room in the store, and try again")
+        })?;
+        let length = file.metadata().map(|it| it.len());
+        let written = transaction
+            .write()
+            .and_then(|()| journal.move_refs(true))
+            .and_then(|()| file.write_all(COMMITTED))
+            .and_then(|()| file.sync_data());
+        if let Err(cause) = written {
+            length
+                .and_then(|length| file.set_len(length))
+                .and_then(|()| self.roll_back(journal, Some(&transaction)))
+                .cannot(&format!("roll back after a failure ({cause})"))
+                .map_err(|error| {
+                    error.hint("put that right; the next subjail command rolls back")
+                })?;
+            return Err(not_written(&cause, "put that right, and try again"));
+        }
+        self.complete(journal, Some(&transaction))
+            .cannot("tidy up after writing the changes")
+            .map_err(|error| error.hint("put that right; the next subjail command tidies up"))
+    }
+
+    fn begin(&self, journal: &Journal) -> io::Result<File> {
+        let mut file = File::create_new(self.journal_path())?;
+        file.write_all(&serde_json::to_vec(journal)?)?;
+        file.sync_all()?;
+        File::open(&self.root)?.sync_all()?;
+        Ok(file)
+    }
+
+    fn settle(&self) -> io::Result<()> {
+        let Some(text) = if_present(fs::read(self.journal_path()))? else { return Ok(()) };
+        let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let Ok(journal) = serde_json::from_slice::<Journal>(first_line) else {
+            // It was cut short, so nothing else was begun.
+            return fs::remove_file(self.journal_path());
+        };
+        let steps = if_present(vault::read::<Undo>(&self.apply_folder(&journal.id)))?;
+        let mut disk = Disk::default();
+        let transaction = if let Some(jail) = &journal.into {
+            // Those paths were a jail's, whose mounts went with its launcher.
+            if_present(File::create(self.run_folder(jail).join(live::TORN)))?;
+            None
+        } else {
+            for root in &journal.undo.roots {
+                disk.0.extend(if_present(Folder::open(root))?.map(|top| View::live(root, top)));
+            }
+            steps.as_ref().map(|(_, steps)| Transaction::new(&disk, steps, &journal.id))
+        };
+        if text.ends_with(COMMITTED) {
+            self.complete(&journal, transaction.as_ref())
+        } else {
+            self.roll_back(&journal, transaction.as_ref())
+        }
+    }
+
+    fn roll_back(&self, journal: &Journal, transaction: Option<&Transaction>) -> io::Result<()> {
+        transaction.map_or(Ok(()), Transaction::roll_back)?;
+        // A ref that cannot be moved back is no reason to stop every later command.
+        let _ = journal.move_refs(false);
+        self.abandon(journal)
+    }
+
+    fn abandon(&self, journal: &Journal) -> io::Result<()> {
+        if_present(fs::remove_file(self.journal_path()))?;
+        self.delete(&self.apply_folder(&journal.id));
+        Ok(())
+    }
+
+    fn complete(&self, journal: &Journal, transaction: Option<&Transaction>) -> io::Result<()> {
+        transaction.map_or(Ok(()), Transaction::sweep)?;
+        self.record(&journal.runs)?;
+        fs::remove_file(self.journal_path())?;
+        if let Some(undone) = &journal.undoes {
+            [undone, &journal.id].into_iter().for_each(|id| self.delete(&self.apply_folder(id)));
+        }
+        Ok(())
+    }
+}
+
+impl Journal {
+    fn move_refs(&self, forwards: bool) -> io::Result<()> {
+        for NewRef { repository, name, id } in &self.undo.refs {
+            let git = Git::new(Path::new(repository));
+            let is_there = git.resolve(name).as_ref() == Some(id);
+            match (forwards == self.undoes.is_none(), is_there) {
+                (true, false) => git.run(&["update-ref", "--no-deref", name, id, ""], "")?,
+                (false, true) => git.run(&["update-ref", "--no-deref", "-d", name, id], "")?,
+                _ => continue,
+            };
+        }
+        Ok(())
+    }
+}
+
+fn not_written(cause: &io::Error, fix: &str) -> Error {
+    Error::new(ErrorKind::Failed, format!("cannot write the changes, so none was written: {cause}"))
+        .hint(fix)
+}
