@@ -153,6 +153,8 @@ fn a_file_of_another_owner_suggests_a_snapshot() {
             let append = "echo more >> shared.txt";
             host.sh(append).ok();
             host.jailed(&["-w"], append).exits(2).stderr_has("`--snapshot` would allow it");
+            assert_eq!(why(host, &["-w"], "shared.txt")["flag"], "--snapshot");
+            host.jailed(&["-w", "--snapshot"], append).ok();
         },
     );
 }

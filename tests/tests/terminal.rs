@@ -243,6 +243,24 @@ fn the_answer_to_a_question_is_not_left_for_the_shell() {
 }
 
 #[test]
+fn an_answer_that_comes_after_ctrl_z_is_not_left_for_the_shell() {
+    as_user(|host| {
+        let mut terminal = shell(host);
+        enter(
+            &mut terminal,
+            r#"subjail run -- sh -c 'printf "\033[6n"; exec sleep 600'"#,
+            "\x1b[6n",
+        );
+        wait_for_sleeper(host, 'S');
+        terminal.send("\x1a");
+        terminal.expect("\x1b[5n");
+        terminal.send("answer\x1b[0n");
+        terminal.expect("Stopped");
+        enter(&mut terminal, "echo $((6 * 7))", "42");
+    });
+}
+
+#[test]
 fn a_background_job_cannot_ask_the_terminal_anything() {
     as_user(|host| {
         let mut terminal = shell(host);

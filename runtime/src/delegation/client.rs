@@ -34,7 +34,7 @@ pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
                 Answer::Progress(progress) => Ok(progress),
                 _ => Err(confused()),
             });
-            is_going = matches!(heard, Ok(Progress::Suspended));
+            is_going = matches!(heard, Ok(Progress::Suspended { .. }));
             let _ = news.send(heard);
         }
     })?;

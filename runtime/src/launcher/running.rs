@@ -19,7 +19,10 @@ pub struct Running {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Progress {
     /// The command was stopped by a signal, as after Ctrl-Z.
-    Suspended,
+    Suspended {
+        /// As in [`Report::queried_terminal`], so far.
+        queried_terminal: bool,
+    },
     /// No process is left, and the changes are stored.
     Ended(Box<Report>),
 }

@@ -121,7 +121,7 @@ impl Supervisor {
         course.watchdog.conclude(exit);
         self.obey_all(&mut course);
 
-        self.report.queried_terminal = self.relays.meter.queried_terminal.load(Ordering::Relaxed);
+        self.report.queried_terminal = lock(&self.relays.meter.screen).has_asked;
         let Course { watchdog, ending, news, .. } = course;
         let Self {
             jail, instruments, server, network, seat, run, staging, held, mut report, ..
@@ -170,7 +170,7 @@ impl Supervisor {
                     Event::Suspended if course.is_frozen || course.has_told_of_stop => {}
                     Event::Suspended => {
                         course.has_told_of_stop = true;
-                        let _ = course.news.send(Ok(Progress::Suspended));
+                        self.tell_of_stop(course);
                     }
                 }
             }
@@ -220,14 +220,10 @@ impl Supervisor {
         match message {
             // A launcher that is suspended watches no jail, so the whole tree stops with it.
             Message::Signal(SIGSTOP) => {
-                course.is_frozen = true;
-                self.seat.node().signal_all(SIGSTOP);
-                let _ = course.news.send(Ok(Progress::Suspended));
+                self.set_frozen(true, course);
+                self.tell_of_stop(course);
             }
-            Message::Signal(SIGCONT) if course.is_frozen => {
-                course.is_frozen = false;
-                self.seat.node().signal_all(SIGCONT);
-            }
+            Message::Signal(SIGCONT) if course.is_frozen => self.set_frozen(false, course),
             Message::Signal(signal) => self.jail.signal(signal),
             Message::Log(text) => {
                 self.relays.meter.to_files.fetch_add(text.len() as u64, Ordering::Relaxed);
@@ -236,6 +232,17 @@ impl Supervisor {
             Message::End(why) => drop(course.ending.get_or_insert(why)),
             Message::Drained => self.relays.outputs = self.relays.outputs.saturating_sub(1),
         }
+    }
+
+    fn set_frozen(&self, is_frozen: bool, course: &mut Course) {
+        course.is_frozen = is_frozen;
+        lock(&self.relays.meter.screen).is_frozen = is_frozen;
+        self.seat.node().signal_all(if is_frozen { SIGSTOP } else { SIGCONT });
+    }
+
+    fn tell_of_stop(&self, course: &Course) {
+        let queried_terminal = lock(&self.relays.meter.screen).has_asked;
+        let _ = course.news.send(Ok(Progress::Suspended { queried_terminal }));
     }
 
     fn reason_to_end(&self) -> Option<Ending> {

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 
+use super::lock;
 use super::screen::Screen;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -18,12 +19,11 @@ pub(super) struct Meter {
     printed: AtomicU64,
     /// The part that went to the log or the caller's files, and so counts towards `--disk`.
     pub to_files: AtomicU64,
-    pub queried_terminal: AtomicBool,
+    pub screen: Mutex<Screen>,
 }
 
 /// What the relay of the jail's terminal has besides.
 pub(super) struct Console {
-    screen: Screen,
     /// A terminal's output has no end while anyone holds it, so this pipe closes in its place.
     stopped: PipeReader,
     /// Keeps the terminal up for a command that closes it and opens `/dev/tty` later.
@@ -33,7 +33,7 @@ pub(super) struct Console {
 impl Console {
     pub fn new(master: &OwnedFd, stopped: PipeReader) -> io::Result<Self> {
         let slave = ioctl_tiocgptpeer(master, OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        Ok(Self { screen: Screen::default(), stopped, _slave: slave })
+        Ok(Self { stopped, _slave: slave })
     }
 
     fn has_more(&self, master: &File) -> bool {
@@ -59,7 +59,7 @@ pub(super) struct Output {
 impl Output {
     /// Returns whether the output went past `most`. If the sink fails, the source is closed, so the
     /// command sees a broken pipe as it would have.
-    pub fn carry(mut self, mut source: File, most: Option<u64>) -> bool {
+    pub fn carry(self, mut source: File, most: Option<u64>) -> bool {
         let mut buffer = vec![0; BUFFER_BYTES];
         while self.console.as_ref().is_none_or(|console| console.has_more(&source))
             && let Ok(length @ 1..) =
@@ -76,17 +76,14 @@ impl Output {
         false
     }
 
-    fn deliver(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn deliver(&self, bytes: &[u8]) -> io::Result<()> {
         if let Some(log) = &self.log {
             (&**log).write_all(bytes)?;
         }
         let copies = u64::from(self.is_file) + u64::from(self.log.is_some());
         self.meter.to_files.fetch_add(copies * bytes.len() as u64, Ordering::Relaxed);
-        let adapted = self.console.as_mut().zip(self.sink.as_ref()).map(|(console, terminal)| {
-            let adapted = console.screen.adapt(bytes, terminal);
-            self.meter.queried_terminal.store(console.screen.has_asked, Ordering::Relaxed);
-            adapted
-        });
+        let terminal = self.sink.as_ref().filter(|_| self.console.is_some());
+        let adapted = terminal.map(|terminal| lock(&self.meter.screen).adapt(bytes, terminal));
         let mut bytes = adapted.as_deref().unwrap_or(bytes);
         while let (Some(mut sink), [_, ..]) = (self.sink.as_ref(), bytes) {
             bytes = &bytes[patiently(&mut sink, PollFlags::OUT, |sink| sink.write(bytes))?..];

@@ -38,6 +38,8 @@ enum State {
 pub(super) struct Screen {
     state: State,
     pub has_asked: bool,
+    /// Set while the run is suspended, when an answer would go to the shell.
+    pub is_frozen: bool,
 }
 
 impl Screen {
@@ -46,7 +48,7 @@ impl Screen {
         let returns = OutputModes::OPOST | OutputModes::ONLCR;
         let adds_returns =
             termios::tcgetattr(&terminal).is_ok_and(|set| set.output_modes.contains(returns));
-        let is_in_background = crate::supervise::is_in_background(&terminal);
+        let is_in_background = self.is_frozen || crate::supervise::is_in_background(&terminal);
         let mut adapted = Vec::with_capacity(bytes.len());
         for &byte in bytes {
             let is_question = self.is_question(byte);

@@ -1,13 +1,16 @@
 //! `subjail why`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::process::geteuid;
 use serde::Serialize;
 use subjail_policy::{Policy, Reach};
 
 use super::trial::{self, Sight};
 use crate::cli::output;
 use crate::error::Context;
+use crate::mount_table::has_mounts_beneath;
 use crate::supervise::path_flag;
 use crate::text::inert;
 use crate::{Launcher, Mode, Options, Request, Result, net};
@@ -206,6 +209,8 @@ impl Question {
         }
         if !self.path.starts_with(&self.policy.workspace) {
             let folder = self.path.ancestors().find(|above| above.is_dir())?;
+            // The trial would copy a folder of another user's, whose changes could not be applied.
+            folder.metadata().ok().filter(|found| found.uid() == geteuid().as_raw())?;
             wider.write.push(folder.to_owned());
             flags.push(path_flag("--write", folder)?);
         } else if self.policy.only.as_ref().is_some_and(|only| !only.covers(&self.path)) {
@@ -216,8 +221,13 @@ impl Question {
         self.with(&wider)?.is_writable.then(|| flags.join(" "))
     }
 
-    /// A flag is offered only once it has been seen to work.
+    /// A flag is offered only once it has been seen to work, and not if that takes copying a tree.
     fn with(&self, options: &Options) -> Option<Sight> {
+        let named = [(&options.read, &self.options.read), (&options.write, &self.options.write)];
+        let mut added = named.into_iter().flat_map(|(wider, given)| &wider[given.len()..]);
+        if added.any(|folder| has_mounts_beneath(folder)) {
+            return None;
+        }
         trial::look(&self.launcher, options, &self.path).ok().map(|(sight, _)| sight)
     }
 }

@@ -91,7 +91,9 @@ fn follow(mut running: Running, job: &Shared) -> Result<Report> {
     loop {
         match running.progress()? {
             Progress::Ended(report) => return Ok(*report),
-            Progress::Suspended => lock(job).iter_mut().for_each(Job::hear_of_stop),
+            Progress::Suspended { queried_terminal } => {
+                lock(job).iter_mut().for_each(|job| job.hear_of_stop(queried_terminal))
+            }
         }
     }
 }
@@ -172,10 +174,10 @@ impl Job {
         }
     }
 
-    fn hear_of_stop(&mut self) {
+    fn hear_of_stop(&mut self, queried_terminal: bool) {
         match self.state {
             State::Asked { at, by } if at.elapsed() < GRACE => self.freeze(by),
-            State::Freezing(by) => self.suspend(by),
+            State::Freezing(by) => self.suspend(by, queried_terminal),
             _ => self.state = State::Stopped,
         }
     }
@@ -186,8 +188,8 @@ impl Job {
     }
 
     /// Returns after `fg` or `bg`, or at once if no shell is there to give either.
-    fn suspend(&mut self, by: Asker) {
-        self.keyboard.iter_mut().for_each(|keyboard| keyboard.hand_back(true));
+    fn suspend(&mut self, by: Asker, queried_terminal: bool) {
+        self.keyboard.iter_mut().for_each(|keyboard| keyboard.hand_back(queried_terminal));
         let _ = kill(if by == Asker::Key { Pid::from_raw(0) } else { Pid::this() }, SIGTSTP);
         let_through(SIGTSTP);
         self.keyboard.iter_mut().for_each(Keyboard::resume);
