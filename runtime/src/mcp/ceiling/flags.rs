@@ -1,0 +1,143 @@
+//! The server's own flags, as a ceiling and as what each child is given.
+
+use std::path::{Path, PathBuf};
+
+use subjail_policy::{Mode, Network, PathSet, Policy};
+
+use crate::host::Host;
+use crate::repository::Repository;
+use crate::settings::UserSettings;
+use crate::{Launcher, Options, Request, Result, Switch};
+
+pub(crate) struct Flags {
+    /// The flags as given, with the server's folder and variables.
+    given: Request,
+    /// What they grant. It is resolved once, so that a link made later cannot move a grant.
+    pub(super) granted: Policy,
+    /// The paths of `--read` and of `--write`, resolved likewise.
+    pub(super) read: Vec<PathBuf>,
+    pub(super) write: Vec<PathBuf>,
+    names_mode: bool,
+    names_network: bool,
+    hides: bool,
+}
+
+impl Flags {
+    pub fn new(launcher: &Launcher, host: &Host, options: Options) -> Result<Self> {
+        let merged = match &options.profile {
+            None => options.clone(),
+            // A jail cannot read the profile, and takes it to name the mode.
+            Some(_) if launcher.is_nested() => {
+                let policy = launcher.preview(&request(options.clone())?)?;
+                Options { sandbox: Some(policy.mode), writable: false, ..options.clone() }
+            }
+            Some(name) => options.clone().over(UserSettings::load(host)?.profile(name)?.clone()),
+        };
+        let highest = highest_mode(&merged);
+        // Only a jail below `full` has paths and hosts to resolve.
+        let sandbox = Some(highest.min(Mode::WorkspaceWrite));
+        let given = request(Options { sandbox, writable: false, ..options.clone() })?;
+
+        let without_hides = Options { hide: Vec::new(), ..given.options.clone() };
+        let mut granted =
+            match launcher.preview(&Request { options: without_hides, ..given.clone() }) {
+                Ok(policy) => policy,
+                // No flag is at fault, and a call may name a folder that will do.
+                Err(_) if is_bare(&options) => {
+                    Policy { workspace: given.cwd.clone(), ..Policy::default() }
+                }
+                Err(error) => return Err(error),
+            };
+        let git = Repository::discover(&granted.workspace).map(|found| found.common_dir);
+        let git = git.filter(|git| granted.can_read(git) && granted.only.is_none());
+        granted.write.extend(git);
+        granted.hide = PathSet::default();
+        granted.limits = merged.limits();
+        Ok(Self {
+            read: resolve_all(host, &options.read),
+            write: resolve_all(host, &options.write),
+            names_mode: merged.mode().is_some() || !merged.parent.is_empty(),
+            names_network: merged.net.is_some() || granted.network != Network::default(),
+            hides: !merged.hide.is_empty(),
+            granted: Policy { mode: highest, ..granted },
+            given,
+        })
+    }
+
+    /// Whether some caller could get a `full` child.
+    pub fn allow_full(&self) -> bool {
+        self.granted.mode == Mode::Full
+    }
+
+    pub fn allow_network(&self) -> bool {
+        !self.names_network || self.granted.network != Network::default()
+    }
+
+    pub fn max_children(&self) -> Option<usize> {
+        self.granted.limits.max_children.and_then(|most| most.try_into().ok())
+    }
+
+    /// The folder that `-C` names.
+    pub(super) fn named_folder(&self) -> Option<&Path> {
+        self.given.options.cd.as_ref().map(|_| self.granted.workspace.as_path())
+    }
+
+    /// The ceiling for a caller that sends no sandbox state: only what the flags grant.
+    pub(super) fn alone(&self) -> Policy {
+        let mode = if self.names_mode { self.granted.mode } else { Mode::ReadOnly };
+        Policy { mode, ..self.granted.clone() }
+    }
+
+    /// The ceiling beside a caller's own, for which a flag that was not given bounds nothing.
+    pub(super) fn beside(&self, caller: &Policy) -> Policy {
+        let mut policy = self.granted.clone();
+        policy.read.insert("/".into());
+        if self.named_folder().is_none() {
+            policy.workspace.clone_from(&caller.workspace);
+        }
+        policy.network.on |= !self.names_network;
+        policy
+    }
+
+    /// What `--hide` stands for now. A pattern also matches files that are newer than the server.
+    pub(super) fn hidden(&self, launcher: &Launcher) -> Result<PathSet> {
+        Ok(if self.hides { launcher.preview(&self.given)?.hide } else { PathSet::default() })
+    }
+
+    /// A request with the flags' grants and limits. Their restrictions come from the ceiling.
+    pub(super) fn request(&self, folder: PathBuf, mode: Mode) -> Request {
+        let options = Options {
+            sandbox: Some(mode),
+            cd: Some(folder),
+            parent: Vec::new(),
+            hide: Vec::new(),
+            only: Vec::new(),
+            protect: Vec::new(),
+            ..self.given.options.clone()
+        };
+        Request { options, ..self.given.clone() }
+    }
+}
+
+fn highest_mode(options: &Options) -> Mode {
+    // `full` would set both of these aside.
+    let is_narrowed = !options.only.is_empty() || options.net == Some(Switch::Off);
+    let unnamed = if is_narrowed { Mode::WorkspaceWrite } else { Mode::Full };
+    options.parent.iter().copied().fold(options.mode().unwrap_or(unnamed), Mode::min)
+}
+
+fn request(options: Options) -> Result<Request> {
+    // Under any ceiling, the user's saved defaults restrict and do not grant.
+    let unbounded = (String::new(), Policy { mode: Mode::Full, ..Policy::default() });
+    Ok(Request { options, ceilings: vec![unbounded], ..Request::new(["true"])? })
+}
+
+fn resolve_all(host: &Host, paths: &[PathBuf]) -> Vec<PathBuf> {
+    let expand =
+        |path: &PathBuf| path.strip_prefix("~").map_or(path.clone(), |it| host.home.join(it));
+    paths.iter().filter_map(|path| expand(path).canonicalize().ok()).collect()
+}
+
+fn is_bare(options: &Options) -> bool {
+    serde_json::to_value(options).ok() == serde_json::to_value(Options::default()).ok()
+}

@@ -1,0 +1,129 @@
+//! Whose each run and agent is, kept in the store so that it outlasts the server.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use procfs::process::Process;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha1::{Digest, Sha1};
+use subjail_policy::Policy;
+
+use crate::Result;
+use crate::error::Context;
+use crate::review::KEPT_FOR;
+
+const MAX_ID_BYTES: usize = 64;
+
+/// A caller: one client program at work in one folder.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Owner(String);
+
+impl Owner {
+    pub fn new(client: &str, folder: &Path) -> Self {
+        let digest = Sha1::digest([folder.as_os_str().as_bytes(), client.as_bytes()].join(&0));
+        Self(digest.iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
+pub(super) trait Record: Serialize + DeserializeOwned {
+    const FOLDER: &'static str;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct RunRecord {
+    pub policy: Policy,
+}
+
+impl Record for RunRecord {
+    const FOLDER: &'static str = "runs";
+}
+
+/// One run of a server. The start time tells it from a later process with the same id.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Instance {
+    pid: i32,
+    start_time: u64,
+}
+
+impl Instance {
+    fn of(process: procfs::ProcResult<Process>) -> Option<Self> {
+        let stat = process.ok()?.stat().ok().filter(|stat| stat.state != 'Z')?;
+        Some(Self { pid: stat.pid, start_time: stat.starttime })
+    }
+
+    fn is_alive(self) -> bool {
+        Self::of(Process::new(self.pid)) == Some(self)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved<R> {
+    server: Instance,
+    record: R,
+}
+
+/// A file for each record, as `OWNER/KIND/ID`.
+pub(super) struct Archive {
+    folder: PathBuf,
+    server: Instance,
+}
+
+impl Archive {
+    pub fn new(folder: PathBuf) -> Result<Self> {
+        let server =
+            Instance::of(Process::myself()).ok_or("is it mounted?").cannot("read /proc")?;
+        Ok(Self { folder, server })
+    }
+
+    pub fn save<R: Record>(&self, owner: &Owner, id: &str, record: &R) -> Result<()> {
+        let folder = self.folder_of::<R>(owner);
+        let draft = folder.join(format!("{id}.new"));
+        let saved = serde_json::to_vec(&Saved { server: self.server, record });
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(&draft, saved?))
+            .and_then(|()| fs::rename(&draft, folder.join(id)))
+            .cannot_with(|| format!("write to `{}`", folder.display()))
+    }
+
+    /// `None` also while another server holds the record: that one's client is another caller.
+    pub fn load<R: Record>(&self, owner: &Owner, id: &str) -> Option<R> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-';
+        if id.len() > MAX_ID_BYTES || !id.bytes().all(is_plain) {
+            return None;
+        }
+        let bytes = fs::read(self.folder_of::<R>(owner).join(id)).ok()?;
+        let Saved { server, record } = serde_json::from_slice(&bytes).ok()?;
+        (server == self.server || !server.is_alive()).then_some(record)
+    }
+
+    /// The ids of an owner's records, the one saved last first.
+    pub fn ids<R: Record>(&self, owner: &Owner) -> Vec<String> {
+        let mut dated: Vec<_> = files(&self.folder_of::<R>(owner)).collect();
+        dated.sort_unstable();
+        let names = dated.into_iter().rev();
+        names.filter_map(|(_, path)| Some(path.file_name()?.to_str()?.to_owned())).collect()
+    }
+
+    /// Removes every owner's records that are older than what `subjail gc` keeps.
+    pub fn prune(&self) {
+        let inside = |(_, folder): (_, PathBuf)| files(&folder);
+        for (saved, path) in files(&self.folder).flat_map(inside).flat_map(inside) {
+            if saved.elapsed().is_ok_and(|age| age > KEPT_FOR) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+
+    fn folder_of<R: Record>(&self, owner: &Owner) -> PathBuf {
+        self.folder.join(&owner.0).join(R::FOLDER)
+    }
+}
+
+/// The entries of `folder`, each with the time of its last change.
+fn files(folder: &Path) -> impl Iterator<Item = (SystemTime, PathBuf)> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())))
+}

@@ -1,0 +1,8 @@
+//! `subjail mcp`, driven over its stdio.
+
+mod agents;
+mod ceiling;
+mod client;
+mod commands;
+mod protocol;
+mod real_clients;
