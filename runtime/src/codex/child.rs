@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use super::conversation::{Conversation, Ending, Input};
 use super::protocol::read_line;
 use super::task::check_prompt;
-use super::{Event, Schema, Task, TaskResult, failure_of};
+use super::{Event, FOLDER, Schema, Task, TaskResult, failure_of};
 use crate::error::Context;
 use crate::{Control, Error, Launcher, Outcome, Report, Request, Result, Running, Stdio};
 
@@ -197,7 +197,18 @@ fn judge(result: &mut TaskResult, ending: &Ending, schema: Option<&Schema>) {
             Err(misfit) => result.fail(misfit),
         },
         Ending::Interrupted => result.fail("the turn was interrupted".into()),
-        Ending::Failed(reason) | Ending::OutOfQuota(reason) => result.fail(reason.clone()),
+        Ending::Failed(reason) | Ending::OutOfQuota(reason) => result.fail(in_users_terms(reason)),
+    }
+}
+
+/// Codex names a line of the settings file that was made for it, which the user never sees.
+fn in_users_terms(reason: &str) -> String {
+    let place = reason.split_once(FOLDER).map(|(_, place)| place);
+    match place.and_then(|place| place.strip_prefix("/home/config.toml:")?.split_once(": ")) {
+        Some((_, cause)) => format!(
+            "Codex refuses one of its settings ({cause}); check the `-c` flags and the role file"
+        ),
+        None => reason.to_owned(),
     }
 }
 

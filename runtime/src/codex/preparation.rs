@@ -26,6 +26,8 @@ pub(crate) struct Preparation {
     user: UserSettings,
     role: Option<Role>,
     resumed: Option<Claim>,
+    /// The run whose unapplied edits this one takes over.
+    replaced: Option<String>,
 }
 
 impl Preparation {
@@ -39,7 +41,7 @@ impl Preparation {
         let install = Install::find()?;
         let user = UserSettings::load(local.host.codex_home())?;
         let provider = Some(Provider::load(&local.host, &install.binary)?);
-        let (mut role, mut resumed) = (None, None);
+        let (mut role, mut resumed, mut replaced) = (None, None, None);
         if let Some(mut agent) = request.agent.take() {
             resumed =
                 agent.session.as_deref().map(|name| Claim::resume(local, name)).transpose()?;
@@ -57,9 +59,12 @@ impl Preparation {
                 lower_mode(local, request, ceiling)?;
             }
             honour_limits(local, request, &user)?;
+            if let Some(earlier) = earlier {
+                replaced = continue_edits(local, earlier, request)?;
+            }
             request.agent = Some(agent);
         }
-        Ok(Self { provider, install, user, role, resumed })
+        Ok(Self { provider, install, user, role, resumed, replaced })
     }
 
     fn check(&self, local: &Local, request: &Request, policy: &Policy) -> Result<()> {
@@ -93,6 +98,9 @@ impl Preparation {
         };
         if let Some(agent) = &request.agent {
             let mut claim = self.resumed.map_or_else(|| Claim::create(local, run.id()), Ok)?;
+            if let Some(earlier) = &self.replaced {
+                run.replaces(earlier);
+            }
             claim.begin_turn(run.id(), request, policy)?;
             furnishing.add_agent(binary, agent, request, claim)?;
         }
@@ -130,6 +138,23 @@ fn carry_over(
     }
     agent.inherit(earlier.agent.clone());
     Ok(())
+}
+
+/// Starts a follow-up on top of its session's unapplied edits. Returns the run that holds them.
+fn continue_edits(
+    local: &Local,
+    earlier: &Record,
+    request: &mut Request,
+) -> Result<Option<String>> {
+    // The latest turn may have failed to start.
+    for run in earlier.runs.iter().rev() {
+        if local.host.store.is_pending(&run.id)? {
+            request.from.insert(0, run.id.clone());
+            request.name.take_if(|name| earlier.has_run(name));
+            return Ok(Some(run.id.clone()));
+        }
+    }
+    Ok(None)
 }
 
 fn lower_mode(local: &Local, request: &mut Request, ceiling: Mode) -> Result<()> {

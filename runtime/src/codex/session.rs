@@ -83,7 +83,7 @@ impl Find {
         if !is_session_id(name) {
             return found.next().ok_or_else(missing);
         }
-        // A child can give its file any name, but only that of a session which began before it.
+        // A child can put another session's id in its file's name, so the oldest claim holds.
         let claimants = found.filter(|(id, _)| id.eq_ignore_ascii_case(name));
         claimants.min_by_key(|(_, stored)| stored.record.began).ok_or_else(missing)
     }
@@ -152,8 +152,7 @@ pub(super) struct Stored {
 impl Stored {
     /// The sessions that the caller may see, the one used last first.
     fn visible(local: &Local) -> impl Iterator<Item = Self> {
-        let entries =
-            fs::read_dir(local.host.store.root().join("sessions")).into_iter().flatten().flatten();
+        let entries = fs::read_dir(local.host.store.sessions()).into_iter().flatten().flatten();
         let dated = entries
             .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())));
         let mut folders: Vec<_> = dated.collect();
@@ -206,7 +205,7 @@ impl Claim {
     }
 
     pub fn create(local: &Local, run: &str) -> Result<Self> {
-        let folder = local.host.store.root().join("sessions").join(run);
+        let folder = local.host.store.sessions().join(run);
         fs::create_dir_all(folder.join(KEPT)).cannot("create the session")?;
         let record = Record {
             owner: local.viewer().map(str::to_owned),

@@ -1,11 +1,15 @@
 //! Checks each child's work, and merges the work that passed.
 
+use std::collections::BTreeMap;
+use std::io::sink;
+
 use serde::Serialize;
 use subjail_policy::Mode;
 
 use super::capture::{self, last_lines};
-use super::{Halt, Member, explain};
+use super::{Conclusion, FanOut, Halt, Member, explain};
 use crate::codex::TaskResult;
+use crate::review::{Apply, HeldBack, Verdict, Verify};
 use crate::{Launcher, Options, Report, Request, Result};
 
 /// What `--verify` found.
@@ -58,7 +62,7 @@ fn check(
     Ok((captured.report.exit_status(), captured.stdout.text()))
 }
 
-/// A check gets its task's grants and may build in the workspace, but never writes to the host.
+/// A check runs what its task wrote, so it gets no more than the task did, and never `full`.
 fn options_for_check(member: &Member) -> Options {
     let policy = &member.outline.policy;
     let asked = &member.task.request.options;
@@ -67,8 +71,100 @@ fn options_for_check(member: &Member) -> Options {
         writable: false,
         cd: Some(policy.workspace.clone()),
         write: if policy.mode.is_writable() { asked.write.clone() } else { Vec::new() },
+        hide: policy.hide.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
         only: Vec::new(),
         publish: Vec::new(),
         ..asked.clone()
+    }
+}
+
+/// Applies the changes of the tasks that succeeded, one merge for each workspace. A task whose
+/// changes are held back fails, and its run stays for review.
+pub(super) fn apply_passed(
+    launcher: &Launcher,
+    fan_out: &FanOut,
+    conclusions: &mut [Conclusion],
+    halt: &Halt,
+) {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (member, conclusion) in fan_out.members.iter().zip(conclusions) {
+        conclusion.applied = Some(false);
+        let changed = conclusion.result.run.as_ref().filter(|run| run.work.has_changes());
+        if let Some(run) = changed.filter(|_| conclusion.result.success) {
+            let candidate = Candidate { run: run.id.clone(), member, conclusion };
+            groups.entry(&member.outline.policy.workspace).or_default().push(candidate);
+        }
+    }
+    for group in groups.into_values() {
+        merge(launcher, fan_out.verify.as_deref(), group, halt);
+    }
+}
+
+struct Candidate<'a> {
+    run: String,
+    member: &'a Member,
+    conclusion: &'a mut Conclusion,
+}
+
+impl Candidate<'_> {
+    fn hold_back(self, reason: &str) {
+        self.conclusion.result.fail(format!("run `{}` was not applied: {reason}", self.run));
+    }
+}
+
+/// Drops the runs that stand in the way, until the rest apply or nothing is left.
+fn merge(launcher: &Launcher, command: Option<&str>, mut group: Vec<Candidate>, halt: &Halt) {
+    while let Some(first) = group.first() {
+        if halt.is_cancelled() {
+            return group.into_iter().for_each(|it| it.hold_back("the command was interrupted"));
+        }
+        let verify = command.map(|command| Verify {
+            command: command.to_owned(),
+            options: options_for_check(first.member),
+            ceilings: first.member.task.request.ceilings.clone(),
+            ..Verify::default()
+        });
+        let runs = group.iter().map(|candidate| candidate.run.clone()).collect();
+        let held = match launcher.apply(&Apply { runs, verify, ..Apply::default() }, &mut sink()) {
+            Ok(Verdict::Applied(_)) => {
+                return group.into_iter().for_each(|it| it.conclusion.applied = Some(true));
+            }
+            Ok(Verdict::HeldBack(held)) => held,
+            Err(error) => return group.into_iter().for_each(|it| it.hold_back(&explain(&error))),
+        };
+        let (culprit, reason) = blame(held);
+        match group.iter().position(|candidate| Some(&candidate.run) == culprit.as_ref()) {
+            Some(index) => group.remove(index).hold_back(&reason),
+            None => return group.into_iter().for_each(|it| it.hold_back(&reason)),
+        }
+    }
+}
+
+/// The run that holds a merge back, if it is one alone, and why.
+fn blame(held: HeldBack) -> (Option<String>, String) {
+    match &held {
+        HeldBack::Conflicts(conflicts) if let [first, ..] = &conflicts[..] => {
+            let other =
+                first.other.as_ref().map_or("the workspace".into(), |run| format!("run `{run}`"));
+            (Some(first.run.clone()), format!("it conflicts with {other} in `{}`", first.path))
+        }
+        HeldBack::Sensitive(flagged) if let [first, ..] = &flagged[..] => {
+            let reason = format!(
+                "`{}` is sensitive; review it, then apply with `--allow-sensitive`",
+                first.path
+            );
+            (Some(first.run.clone()), reason)
+        }
+        HeldBack::Check { command, status, output } => {
+            let output = last_lines(output);
+            (
+                None,
+                format!("`{command}` failed on the merged whole, with status {status}: {output}"),
+            )
+        }
+        _ => (
+            None,
+            Verdict::HeldBack(held).applied().err().as_ref().map(explain).unwrap_or_default(),
+        ),
     }
 }

@@ -17,6 +17,7 @@ pub(crate) struct FanOut {
     pub parallel: Option<NonZeroUsize>,
     /// A shell command that each child's work must pass, and the merged whole.
     pub verify: Option<String>,
+    pub apply: bool,
 }
 
 pub(crate) struct Member {
@@ -111,7 +112,12 @@ impl FanOut {
         });
         let mut ended = std::mem::take(&mut *lock(&ended));
         ended.sort_by_key(|(index, _)| *index);
-        ended.into_iter().map(|(_, conclusion)| conclusion).collect()
+        let mut conclusions: Vec<_> = ended.into_iter().map(|(_, conclusion)| conclusion).collect();
+        // Only now: a write to the workspace would make the changes of a running child conflict.
+        if self.apply {
+            merge::apply_passed(launcher, self, &mut conclusions, halt);
+        }
+        conclusions
     }
 
     /// How many tasks run at once.

@@ -43,8 +43,11 @@ struct Flags {
     /// A shell command that each child's work must pass, and the merged whole
     #[arg(long, value_name = "CMD")]
     verify: Option<String>,
+    /// Merge the work that succeeded into the workspace, after the last task
+    #[arg(long)]
+    apply: bool,
     /// Print the runs' ids and return, while the agents go on
-    #[arg(long, conflicts_with_all = ["verify", "events"])]
+    #[arg(long, conflicts_with_all = ["verify", "apply", "events"])]
     detach: bool,
     /// Seconds between progress lines on stderr; 0 for none
     #[arg(long, value_name = "N", default_value_t = 30, help_heading = "Output")]
@@ -84,7 +87,12 @@ pub(super) fn run(args: Args) -> Result<u8> {
         .or_else(|(index, error)| flags.refuse(&tasks, Some(index), error))?;
     members.iter().for_each(note_lower_mode);
 
-    let fan_out = FanOut { members, parallel: flags.parallel, verify: flags.verify.clone() };
+    let fan_out = FanOut {
+        members,
+        parallel: flags.parallel,
+        verify: flags.verify.clone(),
+        apply: flags.apply,
+    };
     if flags.detach {
         return Ok(run_detached(&fan_out, &launcher, &halt));
     }

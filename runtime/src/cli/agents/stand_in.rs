@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use crate::cli::{foreground, output};
 use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict};
 use crate::error::Context;
+use crate::review::Apply;
 use crate::{Launcher, Result};
 
 pub(super) fn run() -> Result<u8> {
@@ -27,10 +28,22 @@ fn delegate(child: &Delegated) -> Result<u8> {
     child.note.as_deref().into_iter().for_each(output::note);
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, child.request.clone())?;
+    // Everything lands, as it would without a jail. The user reviews it with the launcher's diff.
+    let apply = Apply {
+        runs: vec![report.id.clone()],
+        ignored: true,
+        allow_sensitive: true,
+        ..Apply::default()
+    };
+    let has_work = report.work.has_changes() || report.work.ignored > 0;
+    let landed = has_work.then(|| launcher.apply(&apply, &mut io::sink())?.applied()).transpose();
     child.deliver_last_message(&launcher, &report.id)?;
     if let Some(failure) = crate::codex::failure_of(&report).filter(|_| report.limit.is_some()) {
         output::note(&format!("subjail: Codex {failure}"));
     }
+    landed.map_err(|error| {
+        error.hint(format!("this Codex's changes are kept as run `{}`", report.id))
+    })?;
     Ok(report.exit_status())
 }
 

@@ -3,7 +3,9 @@
 use std::ffi::OsString;
 
 use crate::cli::foreground;
-use crate::{Launcher, Options, Request, Result};
+use crate::codex::is_binary_name;
+use crate::review::State;
+use crate::{Error, ErrorKind, Launcher, Options, Report, Request, Result};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -29,5 +31,39 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
     crate::cli::run::summarize(&report);
+    let kept = kept_children(&launcher, &report)?;
+    if kept.is_empty() {
+        return Ok(report.exit_status());
+    }
+    let runs = kept.join(" ");
+    let error = Error::new(
+        ErrorKind::HeldBack,
+        format!("the changes of these Codex runs did not reach the launcher's workspace: {runs}"),
+    )
+    .hint(format!("they conflicted, or were cut short; see `subjail diff {runs}`"));
+    if report.succeeded() {
+        return Err(error);
+    }
+    crate::cli::output::error(&error);
     Ok(report.exit_status())
+}
+
+/// The runs that a stand-in started below `wrapped`, at any depth, whose changes never landed.
+fn kept_children(launcher: &Launcher, wrapped: &Report) -> Result<Vec<String>> {
+    let runs = launcher.list()?;
+    let parent_of = |id: &&String| runs.iter().find(|run| run.id == **id)?.parent.as_ref();
+    let mut kept = Vec::new();
+    for run in runs.iter().filter(|run| run.state == State::Pending) {
+        if std::iter::successors(run.parent.as_ref(), parent_of).any(|id| *id == wrapped.id)
+            && is_stand_ins(&launcher.show(Some(&run.id))?)
+        {
+            kept.push(run.id.clone());
+        }
+    }
+    Ok(kept)
+}
+
+/// `subjail codex run` starts `app-server`, and leaves its changes for the launcher to apply.
+fn is_stand_ins(report: &Report) -> bool {
+    matches!(&report.command[..], [program, rest @ ..] if is_binary_name(program.as_ref()) && rest != ["app-server"])
 }

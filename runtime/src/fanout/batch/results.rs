@@ -107,7 +107,7 @@ impl Results {
         self.length += line.len() as u64;
         self.tally.tokens = self.tally.tokens.saturating_add(ended.tokens);
         self.tally.changed +=
-            usize::from(ended.run.as_ref().is_some_and(|run| !run.work.changes.is_empty()));
+            usize::from(ended.run.as_ref().is_some_and(|run| run.work.has_changes()));
         Ok(())
     }
 
