@@ -1,0 +1,174 @@
+//! Commits, ignore rules and the shapes that a repository can have.
+
+use subjail_tests::{TestHost, as_user, as_user_with};
+
+const COMMIT: &str = "echo child >> f && git add -A && git commit -qm 'from the jail'";
+
+fn repository(host: &TestHost) {
+    host.write("f", "old\n");
+    host.write("sub/f", "old\n");
+    host.git_init();
+}
+
+/// Commits in `inner` from a jail on `host`, and expects the commit as a ref there.
+fn commit_arrives(host: &TestHost, inner: &str, name: &str) {
+    let git = |arguments: &str| host.sh(format!("cd {inner} && git {arguments}"));
+    let state =
+        || git("log -1 --format=%H && git branch && git ls-files -s && git stash list").ok().stdout;
+    let before = state();
+    host.jailed(&["-w", "--name", name], format!("cd {inner} && {COMMIT}")).ok();
+    host.subjail(["diff", name]).ok().stdout_has("from the jail").lacks("a/.git");
+    let subject = format!("log -1 --format=%s refs/subjail/{name} --");
+    git(&subject).exits(128);
+
+    host.subjail(["apply", name]).ok();
+    git(&subject).ok().stdout_is("from the jail\n");
+    git("fsck --strict").ok();
+    assert_eq!(host.read(format!("{inner}/f")), "old\nchild\n");
+    assert_eq!(state(), before);
+    host.subjail(["undo"]).ok();
+    git(&subject).exits(128);
+}
+
+#[test]
+fn commits_arrive_from_every_shape_of_checkout() {
+    as_user(|host| {
+        repository(host);
+        commit_arrives(host, ".", "top");
+        commit_arrives(&host.with_workspace(host.path("sub")), ".", "subfolder");
+        host.sh("git worktree add -q ../linked; git clone -q . ../library").ok();
+        commit_arrives(&host.with_workspace("~/linked"), ".", "worktree");
+        host.sh("git -c protocol.file.allow=always submodule add -q ~/library module; git commit -qm module").ok();
+        commit_arrives(host, "module", "from-above");
+        commit_arrives(&host.with_workspace(host.path("module")), ".", "from-inside");
+        host.sh("git clone -q --depth 1 file://$PWD ../shallow").ok();
+        commit_arrives(&host.with_workspace("~/shallow"), ".", "shallow");
+    });
+}
+
+#[test]
+fn a_subfolders_patch_applies_with_git() {
+    as_user(|host| {
+        repository(host);
+        let host = host.with_workspace(host.path("sub"));
+        let (_, report) = host.jailed(&["-w"], "echo new > f").run_with_report();
+        assert_eq!(report["changes"][0]["path"], "f");
+        host.sh("subjail diff | git apply; cat f").ok().stdout_is("new\n");
+    });
+}
+
+#[test]
+fn a_childs_config_and_hooks_never_reach_the_hosts_git() {
+    as_user(|host| {
+        repository(host);
+        let hook = ".git/hooks/reference-transaction";
+        let plant = format!(
+            "printf '#!/bin/sh\\ntouch /tmp/ran' > {hook}; chmod +x {hook}; git config core.fsmonitor {hook}"
+        );
+        host.jailed(&["-w", "--apply"], format!("{plant}; {COMMIT}; git gc -q; test -e /tmp/ran"))
+            .ok();
+        host.sh("git for-each-ref refs/subjail; git status").ok().stdout_has("refs/subjail/");
+        assert!(!host.exists("/tmp/ran") && !host.exists(hook));
+    });
+}
+
+#[test]
+fn a_malformed_commit_is_left_out_and_the_files_are_kept() {
+    as_user(|host| {
+        repository(host);
+        let forge = "echo new > f; blob=$(git hash-object -w f)
+            tree=$(printf '100644 blob %s\\t.git\\n' $blob | git mktree)
+            git update-ref HEAD $(git commit-tree -m bad $tree)";
+        host.jailed(&["-w", "--apply"], forge).ok().stderr_has("left out the commits");
+        host.sh("git for-each-ref refs/subjail; cat f").ok().stdout_is("new\n");
+    });
+}
+
+#[test]
+fn a_nested_childs_commit_reaches_the_host_through_its_parent() {
+    as_user(|host| {
+        repository(host);
+        let child = format!("subjail run -w --name child --apply -- sh -c \"{COMMIT}\"");
+        host.jailed(
+            &["-w", "--name", "parent", "--apply"],
+            child + " && git log refs/subjail/child",
+        )
+        .ok();
+        host.sh("git log -1 --format=%s refs/subjail/parent").ok().stdout_is("from the jail\n");
+    });
+}
+
+#[test]
+fn ignored_paths_wait_for_their_flag_but_tracked_ones_do_not() {
+    as_user(|host| {
+        host.write("pkg/out/tracked", "old\n");
+        host.git_init();
+        host.write(".gitignore", "\u{feff}out/\r\n*.log\r\n");
+        let script =
+            "mkdir -p out/deep; echo x | tee out/deep/a out/b x.log > sly; echo sly >> .gitignore
+            echo new > pkg/out/tracked";
+        let (_, report) = host.jailed(&["-w", "--name", "build"], script).run_with_report();
+        assert_eq!(report["ignored"], 2);
+        host.sh("subjail apply && ls && cat pkg/out/*").ok().stdout_is("pkg\nsly\nnew\n");
+        host.sh("subjail apply --ignored build && cat out/deep/a x.log").ok().stdout_is("x\nx\n");
+
+        host.jailed(&["-w", "--apply"], "mv pkg lib").ok();
+        assert_eq!(host.read("lib/out/tracked"), "new\n");
+    });
+}
+
+#[test]
+fn every_index_format_tells_a_tracked_env_file_from_a_secret_one() {
+    as_user(|host| {
+        for (index, format) in
+            ["--index-version 2", "--index-version 4", "--skip-worktree .b"].iter().enumerate()
+        {
+            let host = host.with_workspace(host.mkdir(format!("~/{index}")));
+            host.sh("touch .aa .ab .b z; echo value > .env").ok();
+            host.git_init();
+            host.sh(format!("git add -f .env; git update-index {format}")).ok();
+            host.jailed(&[], "cat .env").ok();
+            host.sh("git rm -q --cached .env").ok();
+            host.jailed(&[], "cat .env").exits(1);
+        }
+    });
+}
+
+#[test]
+fn a_pointer_without_a_link_back_shows_no_other_repository() {
+    as_user(|host| {
+        host.sh(
+            "git init -q ~/private; echo gitdir: ~/private/.git > .git; cat ~/private/.git/HEAD",
+        )
+        .ok();
+        host.jailed(&[], "cat /home/tester/private/.git/HEAD").exits(1);
+    });
+}
+
+#[test]
+fn a_workspace_with_a_mount_beneath_it_is_copied() {
+    as_user_with(
+        |setup| setup.mount_tmpfs(setup.mkdir("mounted"), "uid=4242,gid=4242"),
+        |host| {
+            host.write("mounted/f", "old\n");
+            host.jailed(&["-w", "--apply"], "echo new >> mounted/f; echo x > top").ok();
+            host.sh("cat mounted/f top").ok().stdout_is("old\nnew\nx\n");
+            host.sh("truncate -s 10M large").ok();
+            host.jailed(&["-w", "--disk", "1M"], "true").exits(125).stderr_has("--disk");
+        },
+    );
+}
+
+#[test]
+fn a_workspace_of_another_group_is_copied() {
+    as_user_with(
+        |setup| {
+            setup.write("f", "old\n");
+            [".", "f"].iter().for_each(|path| setup.chown(path, 4242, 100));
+        },
+        |host| {
+            host.jailed(&["-w", "--apply"], "echo new >> f").ok();
+            assert_eq!(host.read("f"), "old\nnew\n");
+        },
+    );
+}
