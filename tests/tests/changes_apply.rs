@@ -184,7 +184,9 @@ fn applies_at_once_all_land() {
             .iter()
             .for_each(|line| edit(host, &format!("line{line}"), &format!("sed -i {line}s/^/x/ f")));
         let applies = names.map(|line| host.subjail(["apply", &format!("line{line}")]).spawn());
-        applies.into_iter().for_each(|apply| drop(apply.wait().exits(0)));
+        for apply in applies {
+            apply.wait().exits(0);
+        }
         host.sh("grep -c x f").ok().stdout_is("5\n");
     });
 }

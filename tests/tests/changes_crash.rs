@@ -75,9 +75,9 @@ fn an_apply_that_meets_an_error_at_any_step() {
 #[test]
 fn a_full_disk_leaves_the_workspace_as_it_was() {
     as_user_with(
-        |setup| setup.mount_tmpfs("/srv/outside", "size=1m,uid=4242,gid=4242"),
+        |setup| setup.mount_tmpfs(setup.mkdir("~/small"), "size=1m,uid=4242,gid=4242"),
         |host| {
-            let host = host.with_workspace("/srv/outside");
+            let host = host.with_workspace("~/small");
             host.sh("echo old > a; head -c 700K /dev/urandom > ballast").ok();
             host.jailed(&["-w"], "echo new > a; head -c 500K /dev/urandom > z").ok();
             let before = contents(&host);

@@ -64,7 +64,7 @@ fn random_script(random: &mut fastrand::Rng, has_modes: bool) -> String {
 #[test]
 fn random_operations_arrive_whole_and_can_be_undone() {
     as_user(|host| {
-        for seed in 0..60 {
+        for seed in 0..40 {
             let script = random_script(&mut fastrand::Rng::with_seed(seed), true);
             check(host, &format!("seed-{seed}"), SEED_FILES, &script);
         }

@@ -1,6 +1,7 @@
 //! `--verify`: a throwaway run on exactly what an apply would write.
 
 use std::io::{self, Read, Write};
+use std::sync::mpsc::Sender;
 
 use subjail_policy::{Mode, Policy};
 
@@ -8,7 +9,7 @@ use super::apply::Land;
 use super::{Applied, HeldBack, Verdict};
 use crate::changes::inherit::Trial;
 use crate::error::Context;
-use crate::{Launcher, Options, Request, Result, Stdio};
+use crate::{Control, Launcher, Options, Request, Result, Stdio};
 
 /// How often the check is run if the files that it covers change under it.
 const ATTEMPTS: usize = 3;
@@ -25,6 +26,8 @@ pub struct Verify {
     pub ceilings: Vec<(String, Policy)>,
     /// Pass what it prints on to this process's stderr.
     pub show_output: bool,
+    /// Gets the control of each check as it starts, so that another thread can stop it.
+    pub started: Option<Sender<Control>>,
 }
 
 impl Launcher {
@@ -70,6 +73,9 @@ impl Launcher {
         let stdout = Some(writer.try_clone().cannot("start the check")?.into());
         let running =
             self.start(request, Stdio { stdout, stderr: Some(writer.into()), ..Stdio::default() })?;
+        if let Some(started) = &verify.started {
+            let _ = started.send(running.control());
+        }
         let (mut output, mut chunk) = (Vec::new(), [0; 4096]);
         while let Ok(length @ 1..) = reader.read(&mut chunk) {
             if verify.show_output {
