@@ -16,7 +16,7 @@ pub fn run(bench: &Bench) {
     for (title, count) in [("one turn that edits a file", 1), ("six such children at once", 6)] {
         let jailed = host.subjail(["codex", "run", "-w"]).args(["-t", EDIT].repeat(count));
         let exec =
-            format!("seq {count} | xargs -P 6 -I N {codex} exec -s workspace-write '{EDIT}'");
+            format!("seq {count} | xargs -P 6 -I % {codex} exec -s workspace-write '{EDIT}'");
         let plain = || {
             let time = time(&host.sh(&exec));
             // Codex exits 0 even if its sandbox ran nothing.

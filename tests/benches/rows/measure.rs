@@ -75,6 +75,10 @@ pub fn print<'a>(title: &str, unit: &str, figures: impl IntoIterator<Item = (&'a
     println!("{title}");
     let mut first = None;
     for (name, figure) in figures {
+        if figure == 0.0 {
+            println!("  {name:<44} too short to sample");
+            continue;
+        }
         let ratio = figure / *first.get_or_insert(figure);
         println!("  {name:<44} {figure:>11.3} {unit:<4} {ratio:>8.2}x");
     }
