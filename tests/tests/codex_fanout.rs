@@ -141,3 +141,31 @@ fn work_that_passes_alone_but_not_merged_is_held_back() {
         host.sh("ls -A").ok().stdout_is("");
     });
 }
+
+#[test]
+fn a_check_sees_only_what_would_be_applied() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.write(".gitignore", "ignored\n");
+        host.git_init();
+        let scripts = ["RUN: touch a needed", "RUN: touch b ignored"];
+        let flags = ["-w", "--verify", "test -e needed || test -e ignored"];
+        let printed = fan_out(&host, &scripts, &flags).exits(1).json();
+        assert_eq!(each(&printed, "/verification/passed"), json!([true, false]));
+    });
+}
+
+#[test]
+fn ctrl_c_during_the_last_check_applies_nothing() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let flags = ["-w", "--apply", "--verify", "if ls a b; then sleep 600; fi"];
+        let running = fan_out(&host, &["RUN: touch a", "RUN: touch b"], &flags).spawn();
+        wait_until("the merged whole is being checked", || {
+            host.processes().iter().any(|process| process.command == "sleep 600")
+        });
+        running.signal(Signal::SIGINT);
+        assert!(error_of(&running.wait().exits(1).json(), 0).contains("interrupted"));
+        host.sh("ls -A").ok().stdout_is("");
+    });
+}

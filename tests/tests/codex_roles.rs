@@ -97,6 +97,7 @@ fn role_files_are_read_as_editors_save_them_and_mistakes_are_named() {
             as_role(&host, "checker", TOUCH).args(["-w", "--text"]).ok().stdout_is("refused\n");
         }
         let mistakes = [
+            ("", "it is empty"),
             ("sandbox = 'read-only'", "`sandbox` is not a setting"),
             ("sandbox_mode = 'none'", "which is no mode"),
             ("\nsandbox_mode = read-only", "wrong.toml`, line 2"),

@@ -92,6 +92,12 @@ impl Role {
         let wrong = |what: String, fix: &str| {
             Error::bad_input(format!("role file `{}`: {what}", file.path.display()), fix)
         };
+        if file.table.is_empty() {
+            return Err(wrong(
+                "it is empty".into(),
+                "give it `developer_instructions`, or remove it",
+            ));
+        }
         let mut role = Self { name: file.name.clone(), ..Self::default() };
         for (key, value) in file.table.clone() {
             match key.as_str() {

@@ -44,7 +44,7 @@ pub(super) fn run(launcher: &Launcher, request: Request, halt: &Halt) -> Result<
     let (its_stdout, its_stderr) = (Some(its_stdout.into()), Some(its_stderr.into()));
     let stdio = Stdio { stdin: None, stdout: its_stdout, stderr: its_stderr, log: true };
     let running = launcher.start(request, stdio)?;
-    halt.watch(running.id().to_owned(), running.control(), || {
+    halt.watch(running.control(), || {
         let [stdout, stderr] = read_both([stdout, stderr]);
         Ok(Captured { report: running.wait()?, stdout, stderr })
     })

@@ -42,7 +42,7 @@ pub(super) fn verify_one(
     }
 }
 
-/// The status and output of `command` on the workspace as `run` left it.
+/// The status and output of `command` on the workspace with `run`'s changes, if it has any.
 fn check(
     launcher: &Launcher,
     member: &Member,
@@ -50,6 +50,19 @@ fn check(
     run: &Report,
     halt: &Halt,
 ) -> Result<(u8, String)> {
+    if run.work.has_changes() {
+        // Ignored files would not be applied, so the check must not see them.
+        let trial = Apply {
+            runs: vec![run.id.clone()],
+            dry_run: true,
+            allow_sensitive: true,
+            ..Apply::default()
+        };
+        return match apply_checked(launcher, trial, member, Some(command), halt)? {
+            Verdict::HeldBack(HeldBack::Check { status, output, .. }) => Ok((status, output)),
+            verdict => verdict.applied().map(|_| (0, String::new())),
+        };
+    }
     let request = Request {
         command: ["sh", "-c", &format!("exec 2>&1; {command}")].map(Into::into).into(),
         options: options_for_check(member),
@@ -60,6 +73,26 @@ fn check(
     };
     let captured = capture::run(launcher, request, halt)?;
     Ok((captured.report.exit_status(), captured.stdout.text()))
+}
+
+/// Carries out `apply` if `command` passes on the result, in a jail like `member`'s that `halt` stops.
+fn apply_checked(
+    launcher: &Launcher,
+    mut apply: Apply,
+    member: &Member,
+    command: Option<&str>,
+    halt: &Halt,
+) -> Result<Verdict> {
+    halt.watch_each(move |started| {
+        apply.verify = command.map(|command| Verify {
+            command: command.to_owned(),
+            options: options_for_check(member),
+            ceilings: member.task.request.ceilings.clone(),
+            started: Some(started),
+            ..Verify::default()
+        });
+        launcher.apply(&apply, &mut sink())
+    })
 }
 
 /// A check runs what its task wrote, so it gets no more than the task did, and never `full`.
@@ -118,17 +151,13 @@ fn merge(launcher: &Launcher, command: Option<&str>, mut group: Vec<Candidate>, 
         if halt.is_cancelled() {
             return group.into_iter().for_each(|it| it.hold_back("the command was interrupted"));
         }
-        let verify = command.map(|command| Verify {
-            command: command.to_owned(),
-            options: options_for_check(first.member),
-            ceilings: first.member.task.request.ceilings.clone(),
-            ..Verify::default()
-        });
         let runs = group.iter().map(|candidate| candidate.run.clone()).collect();
-        let held = match launcher.apply(&Apply { runs, verify, ..Apply::default() }, &mut sink()) {
+        let apply = Apply { runs, ..Apply::default() };
+        let held = match apply_checked(launcher, apply, first.member, command, halt) {
             Ok(Verdict::Applied(_)) => {
                 return group.into_iter().for_each(|it| it.conclusion.applied = Some(true));
             }
+            Ok(Verdict::HeldBack(_)) if halt.is_cancelled() => continue,
             Ok(Verdict::HeldBack(held)) => held,
             Err(error) => return group.into_iter().for_each(|it| it.hold_back(&explain(&error))),
         };

@@ -1,6 +1,7 @@
 //! A bounded number of workers, and one switch that ends them.
 
 use std::collections::HashMap;
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
@@ -38,7 +39,8 @@ pub(crate) struct Halt(Arc<Mutex<State>>);
 struct State {
     reason: Option<String>,
     is_cancelled: bool,
-    running: HashMap<String, Control>,
+    watched: u64,
+    running: HashMap<u64, Control>,
 }
 
 impl Halt {
@@ -65,17 +67,36 @@ impl Halt {
     }
 
     /// Calls `wait`, during which [`Halt::cancel`] stops the run.
-    pub(super) fn watch<T>(&self, id: String, control: Control, wait: impl FnOnce() -> T) -> T {
-        {
+    pub(super) fn watch<T>(&self, control: Control, wait: impl FnOnce() -> T) -> T {
+        let ticket = {
             let mut state = lock(&self.0);
             if state.is_cancelled {
                 control.stop();
             }
-            state.running.insert(id.clone(), control);
-        }
+            state.watched += 1;
+            let ticket = state.watched;
+            state.running.insert(ticket, control);
+            ticket
+        };
         let ended = wait();
-        lock(&self.0).running.remove(&id);
+        lock(&self.0).running.remove(&ticket);
         ended
+    }
+
+    /// Like [`Halt::watch`], for `work` that starts runs one after another and sends their controls.
+    pub(super) fn watch_each<T>(&self, work: impl FnOnce(Sender<Control>) -> T) -> T {
+        let (started, controls) = channel();
+        let follow = move || {
+            let mut latest = controls.recv().ok();
+            while let Some(control) = latest {
+                latest = self.watch(control, || controls.recv().ok());
+            }
+        };
+        thread::scope(|scope| {
+            // Without a thread, the work still runs to its own end.
+            let _ = thread::Builder::new().spawn_scoped(scope, follow);
+            work(started)
+        })
     }
 }
 

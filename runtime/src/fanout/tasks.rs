@@ -159,9 +159,8 @@ pub(super) fn run_task(
     tell: &dyn Fn(News),
 ) -> Result<TaskResult> {
     let child = task.start(launcher)?;
-    let run = child.id().to_owned();
-    tell(News::Started { run: run.clone() });
-    let result = halt.watch(run, child.control(), || child.wait(|event| tell(News::Agent(event))));
+    tell(News::Started { run: child.id().to_owned() });
+    let result = halt.watch(child.control(), || child.wait(|event| tell(News::Agent(event))));
     if result.out_of_quota {
         halt.close(OUT_OF_QUOTA);
     }
