@@ -180,6 +180,13 @@ impl Node {
         total
     }
 
+    pub(super) fn pass_refusal_up(&self) {
+        let shares_limit = |above: &&Node| above.limits.processes == self.limits.processes;
+        for above in self.lineage().skip(1).take_while(shares_limit) {
+            lock(&above.state).was_refused_below = true;
+        }
+    }
+
     pub(super) fn was_refused_below(&self) -> bool {
         lock(&self.state).was_refused_below
     }
@@ -275,8 +282,7 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         let cgroup = lock(&self.0.state).cgroup.take();
-        let was_refused =
-            cgroup.is_some_and(|cgroup| cgroup.refused_a_fork()) || self.0.was_refused_below();
+        drop(cgroup);
         let Some(parent) = &self.0.parent else { return };
         let (gate, changed) = &*self.0.gate;
         let cpu_time = self.0.total().cpu_time;
@@ -287,8 +293,6 @@ impl Drop for Seat {
         let mut state = lock(&parent.state);
         state.children.retain(|child| !Arc::ptr_eq(child, &self.0));
         state.ended_cpu_time += cpu_time;
-        state.was_refused_below |=
-            was_refused && parent.limits.processes == self.0.limits.processes;
         state.billed_folders.extend(folders.iter().filter(|folder| folder.exists()));
         changed.notify_all();
     }

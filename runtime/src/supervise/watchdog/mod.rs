@@ -185,6 +185,9 @@ impl Watchdog {
         if self.cgroup.as_ref().is_some_and(|cgroup| cgroup.ran_out_of_memory()) {
             self.node.inbox.send(Message::End(Ending::Limit(Limit::Memory)));
         }
+        if self.cgroup.as_ref().is_some_and(|cgroup| cgroup.refused_a_fork()) {
+            self.node.pass_refusal_up();
+        }
         self.disk.conclude();
         self.node.enforce();
     }
