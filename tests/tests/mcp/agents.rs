@@ -42,6 +42,7 @@ fn an_agent_works_takes_a_follow_up_and_has_its_edits_applied() {
         assert!(listed["timeline"].to_string().contains("echo two"), "{listed}");
 
         assert!(!host.exists("a.txt"));
+        host.subjail(["diff", text(&agent["id"])]).ok().stdout_has("+one\n+two\n");
         client.call("apply_changes", json!({"ids": [agent["id"]]}));
         assert_eq!(host.read("a.txt"), "one\ntwo\n");
     });

@@ -249,3 +249,16 @@ fn a_caller_sees_only_its_own_runs() {
         assert!(host.exists("own") && !host.exists("users"));
     });
 }
+
+#[test]
+fn a_toolchain_in_a_writable_root_still_works() {
+    as_user(|host| {
+        host.write_script("~/tools/bin/hello", "#!/bin/sh\necho hello");
+        let host = host.with_path(host.path("~/tools/bin"));
+        let state = writable_sandbox(&host, &[entry(host.path("~/tools"), "write")]);
+        assert_eq!(
+            Client::start(&host, &[]).in_sandbox(state).sh(READ, "hello")["stdout"],
+            "hello\n"
+        );
+    });
+}

@@ -24,8 +24,8 @@ use crate::{Error, Report, Result, Running, Stdio};
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct RunCommand {
-    /// The program and its arguments, such as ["cargo", "test"]. No shell reads them: for pipes
-    /// and globs, write ["sh", "-c", "..."].
+    /// The program and its arguments, such as `["cargo", "test"]`. No shell reads them: for pipes
+    /// and globs, write `["sh", "-c", "..."]`.
     command: Vec<String>,
     #[serde(flatten)]
     jail: Jail,

@@ -70,7 +70,7 @@ fn named_runs(call: &Call, Ids(ids): &Ids) -> Result<Vec<String>> {
 }
 
 /// Shows the staged changes of finished agents or runs as a git patch, in `diff`. Read it before
-/// apply_changes. Secret-looking text appears as [REDACTED] here, and is applied as it really is.
+/// apply_changes. Secret-looking text appears as `[REDACTED]` here, and is applied as it really is.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct GetDiff {
