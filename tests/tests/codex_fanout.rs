@@ -169,3 +169,25 @@ fn ctrl_c_during_the_last_check_applies_nothing() {
         host.sh("ls -A").ok().stdout_is("");
     });
 }
+
+#[test]
+fn the_published_schemas_are_current_and_fit_real_output() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let validator = |kind: &str| {
+            let schema = host.subjail(["generate", "schema", kind]).ok();
+            schema.stdout_is(&host.read(host.checkout().join(format!("docs/schemas/{kind}.json"))));
+            jsonschema::validator_for(&schema.json()).unwrap()
+        };
+        let (event, results) = (validator("event"), validator("results"));
+        let scripts = ["RUN: touch a\nPATCH: *** Add File: b\\n+b", "HTTP: 400"];
+        let flags = ["-w", "--verify", "true", "--apply"];
+        for line in fan_out(&host, &scripts, &flags).arg("--events").exits(1).json_lines() {
+            event.validate(&line).unwrap();
+        }
+        results.validate(&fan_out(&host, &scripts, &[]).exits(1).json()).unwrap();
+        results.validate(&fan_out(&host, &[" "], &[]).exits(125).json()).unwrap();
+        assert!(!event.is_valid(&json!({"type": "message", "index": 0, "name": "no text"})));
+        assert!(!results.is_valid(&json!({"success": true, "results": [{}]})));
+    });
+}

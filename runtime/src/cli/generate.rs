@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::CommandFactory;
 
-use super::{Cli, output};
+use super::{Cli, agents, output};
 use crate::error::Context;
 use crate::{Report, Result};
 
@@ -22,6 +22,8 @@ pub(super) enum Command {
 pub(super) enum Output {
     /// `--report` and `show --json`
     Report,
+    /// What `codex run` and `codex resume` print
+    Results,
     /// A line of `codex run --events`
     Event,
 }
@@ -41,9 +43,8 @@ pub(super) fn run(command: Command) -> Result<u8> {
         Command::Schema { of: Output::Report } => {
             output::print_json(&schemars::schema_for!(Report))
         }
-        Command::Schema { of: Output::Event } => {
-            output::print_json(&schemars::schema_for!(crate::codex::Event))
-        }
+        Command::Schema { of: Output::Event } => output::print_json(&agents::event_schema()),
+        Command::Schema { of: Output::Results } => output::print_json(&agents::results_schema()),
     }
     .map(|()| 0)
 }

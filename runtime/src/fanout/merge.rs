@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::sink;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use subjail_policy::Mode;
 
@@ -13,7 +14,7 @@ use crate::review::{Apply, HeldBack, Verdict, Verify};
 use crate::{Launcher, Options, Report, Request, Result};
 
 /// What `--verify` found.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Verification {
     pub passed: bool,
     pub exit_code: u8,

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Mutex;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::merge::{self, Verification};
@@ -28,7 +29,7 @@ pub(crate) struct Member {
 }
 
 /// What happens to one task.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub(crate) enum News {
     Started {
@@ -45,7 +46,7 @@ pub(crate) enum News {
 }
 
 /// What came of one task, its check and its merge.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub(crate) struct Conclusion {
     #[serde(flatten)]
     pub result: TaskResult,

@@ -6,11 +6,10 @@ use std::num::NonZeroUsize;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::flags::Shared;
+use super::json::{EventLine, Results};
 use super::task_list::TaskList;
-use super::view::{self, View};
+use super::view::View;
 use crate::cli::{detach, output};
 use crate::codex::{Task, TaskResult};
 use crate::fanout::{Conclusion, FanOut, Halt, Member, News, explain};
@@ -60,16 +59,6 @@ struct Flags {
     text: bool,
     #[command(flatten)]
     shared: Shared,
-}
-
-/// What stdout gets at the end.
-#[derive(Serialize)]
-struct Results {
-    success: bool,
-    /// Why nothing was started.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    results: Vec<Conclusion>,
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
@@ -177,13 +166,7 @@ impl Flags {
 
     fn print(&self, results: &Results) -> Result<()> {
         if self.events {
-            #[derive(Serialize)]
-            #[serde(tag = "type", rename = "results")]
-            struct Line<'a> {
-                #[serde(flatten)]
-                results: &'a Results,
-            }
-            return view::print_line(&Line { results });
+            return EventLine::Results(results).print();
         }
         if !self.text {
             return output::print_json(results);

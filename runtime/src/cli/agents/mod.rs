@@ -3,10 +3,13 @@
 mod batch;
 mod codex;
 mod flags;
+mod json;
 mod stand_in;
 mod task_list;
 mod view;
 mod wrap;
+
+pub(super) use json::{event_schema, results_schema};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -5,9 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use serde::Serialize;
 
-use crate::Result;
+use super::json::EventLine;
 use crate::cli::output;
 use crate::codex::Event;
 use crate::fanout::{Member, News};
@@ -71,19 +70,12 @@ impl View {
     }
 
     pub fn tell(&self, index: usize, news: &News) {
-        #[derive(Serialize)]
-        struct EventLine<'a> {
-            #[serde(flatten)]
-            news: &'a News,
-            index: usize,
-            name: &'a str,
-        }
         let mut lines = self.lines();
         let line = &mut lines[index];
         line.update(news);
         if self.prints_events {
             // Whatever keeps events from being printed is reported with the results.
-            let _ = print_line(&EventLine { news, index, name: &line.label });
+            let _ = EventLine::News { news, index, name: &line.label }.print();
         }
     }
 
@@ -185,10 +177,4 @@ impl Line {
             self.action = inert(&action).into();
         }
     }
-}
-
-/// Prints `value` as one line of JSON.
-pub(super) fn print_line(value: &impl Serialize) -> Result<()> {
-    let indented = output::json(value)?;
-    output::print(&indented.lines().map(str::trim_start).chain(["\n"]).collect::<String>())
 }
