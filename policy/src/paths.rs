@@ -1,5 +1,8 @@
+use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -8,30 +11,47 @@ use serde::{Deserialize, Serialize, Serializer};
 /// Absolute, resolved paths, each standing for itself and everything beneath it.
 ///
 /// Paths are compared by whole components, so `/a/proj-other` is not beneath `/a/proj`.
+// They are kept as bytes, since comparing `Path`s parses both every time, and a launch does it often.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-pub struct PathSet(BTreeSet<PathBuf>);
+#[serde(from = "Vec<PathBuf>")]
+pub struct PathSet(#[schemars(with = "Vec<String>")] BTreeSet<OsString>);
+
+/// `path` with no empty or `.` component and no final slash, so that `/` is empty.
+fn plain(path: &Path) -> Cow<'_, [u8]> {
+    let bytes = path.as_os_str().as_bytes();
+    let is_redundant = |part: &&[u8]| matches!(*part, b"" | b".");
+    let mut parts = bytes.split(|&byte| byte == b'/');
+    if parts.next() == Some(b"") && !parts.any(|part| is_redundant(&part)) {
+        return bytes.into();
+    }
+    let parts = bytes.split(|&byte| byte == b'/').filter(|part| !is_redundant(part));
+    parts.flat_map(|part| [b"/", part].concat()).collect()
+}
+
+fn as_path(member: &OsString) -> &Path {
+    if member.is_empty() { "/".as_ref() } else { member.as_ref() }
+}
 
 impl PathSet {
     pub fn covers(&self, path: &Path) -> bool {
-        path.ancestors().any(|ancestor| self.0.contains(ancestor))
+        let path = plain(path);
+        let mut ends =
+            (0..=path.len()).filter(|&end| path.get(end).is_none_or(|&byte| byte == b'/'));
+        ends.any(|end| self.0.contains(OsStr::from_bytes(&path[..end])))
     }
 
     /// Adds `path`, keeping only the topmost of nested paths.
     pub fn insert(&mut self, path: PathBuf) {
-        if self.covers(&path) {
-            return;
+        if !self.covers(&path) {
+            self.0.extract_if(inside(&path), |_| true).for_each(drop);
+            self.0.insert(OsStr::from_bytes(&plain(&path)).into());
         }
-        let nested: Vec<_> = self.beneath(&path).map(Path::to_owned).collect();
-        for inner in nested {
-            self.0.remove(&inner);
-        }
-        self.0.insert(path);
     }
 
     /// The members that are `folder` or lie beneath it.
-    pub fn beneath<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Path> {
-        let from_folder = self.0.range(folder.to_owned()..).map(PathBuf::as_path);
-        from_folder.take_while(move |path| path.starts_with(folder))
+    pub fn beneath(&self, folder: &Path) -> impl Iterator<Item = &Path> + use<'_> {
+        let itself = self.0.get(OsStr::from_bytes(&plain(folder)));
+        itself.into_iter().chain(self.0.range(inside(folder))).map(as_path)
     }
 
     /// What both sets cover.
@@ -46,11 +66,24 @@ impl PathSet {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Path> {
-        self.0.iter().map(PathBuf::as_path)
+        self.0.iter().map(as_path)
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+}
+
+/// The range of all that lies beneath `folder`. `0` is the byte after `/`.
+fn inside(folder: &Path) -> std::ops::Range<OsString> {
+    let [first, last] =
+        [b"/", b"0"].map(|end| OsStr::from_bytes(&[&*plain(folder), end].concat()).into());
+    first..last
+}
+
+impl From<Vec<PathBuf>> for PathSet {
+    fn from(paths: Vec<PathBuf>) -> Self {
+        paths.into_iter().collect()
     }
 }
 
@@ -78,5 +111,23 @@ impl Serialize for PathSet {
 impl fmt::Display for PathSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&crate::refusal::list(self.iter().map(Path::display)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_agrees_with_comparing_components() {
+        let paths = ["/", "/a", "/a/", "/a/.", "/a//b", "/a/./b/c", "/a/.b", "/a-b", "/a0", "/b"]
+            .map(Path::new);
+        for (one, other) in paths.into_iter().flat_map(|one| paths.map(|other| (one, other))) {
+            let set = PathSet::from_iter([one]);
+            assert_eq!(set.covers(other), other.starts_with(one), "{one:?} {other:?}");
+            assert_eq!(set.beneath(other).eq([one]), one.starts_with(other), "{one:?} {other:?}");
+            let is_nested = one.starts_with(other) || other.starts_with(one);
+            assert_eq!(PathSet::from_iter([one, other]).iter().count() == 1, is_nested);
+        }
     }
 }

@@ -8,6 +8,8 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use nix::sched::{CloneFlags, setns, unshare};
+use rustix::process::Pid;
+use rustix::thread::sched_setaffinity;
 
 use crate::error::During;
 use crate::network::{Helper, Loopback, Plan};
@@ -24,7 +26,15 @@ pub(crate) struct Builder {
 impl Builder {
     pub fn start() -> Result<Self, SetupError> {
         let (plan, awaited) = mpsc::sync_channel(1);
-        let thread = std::thread::Builder::new().spawn(move || build(&awaited));
+        // Whichever of the two runs first moves the new thread, the second task of this namespace.
+        let elsewhere = crate::spawn::other_processors();
+        let move_thread =
+            move || sched_setaffinity(Pid::from_raw(2), &elsewhere).unwrap_or_default();
+        let thread = std::thread::Builder::new().spawn(move || {
+            move_thread();
+            build(&awaited)
+        });
+        move_thread();
         Ok(Self { plan, thread: thread.during(Stage::Process, "start a thread")? })
     }
 

@@ -8,12 +8,19 @@ use rustix::thread::{
 use crate::error::During;
 use crate::{SetupError, Stage};
 
-/// Gives up every capability for good, and reads the sets back to be sure.
-pub(crate) fn drop_all() -> Result<(), SetupError> {
-    clear().and_then(|()| verify_none_left()).during(Stage::Process, "drop capabilities")
+/// Makes sure that no `exec` from here on gains a capability. Those that are held now still work.
+pub(crate) fn forbid_gaining() -> Result<(), SetupError> {
+    empty_bounding_set().during(Stage::Namespaces, "empty the bounding set")
 }
 
-fn clear() -> io::Result<()> {
+/// Gives up every capability, and reads the sets back to be sure.
+pub(crate) fn drop_all() -> Result<(), SetupError> {
+    // A new user namespace starts with empty inheritable and ambient sets.
+    let cleared = caps::clear(None, CapSet::Permitted).map_err(io::Error::other);
+    cleared.and_then(|()| verify_none_left()).during(Stage::Process, "drop capabilities")
+}
+
+fn empty_bounding_set() -> io::Result<()> {
     set_no_new_privs(true)?;
     // Otherwise uid 0 would get its capabilities back at `exec`.
     set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
@@ -25,8 +32,7 @@ fn clear() -> io::Result<()> {
             dropped => dropped?,
         }
     }
-    // A new user namespace starts with empty inheritable and ambient sets.
-    caps::clear(None, CapSet::Permitted).map_err(io::Error::other)
+    Ok(())
 }
 
 fn verify_none_left() -> io::Result<()> {

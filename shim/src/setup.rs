@@ -58,11 +58,12 @@ fn set_up(
     let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
     unshare(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
         .during(Stage::Namespaces, "create the jail's namespaces")?;
+    privileges::forbid_gaining()?;
+    let mut root = Root::empty()?;
 
     let (foundation, trees): (Foundation, _) =
         launcher.receive().during(Stage::Process, "receive the foundation")?;
     let network = foundation.own_network.then(Builder::start).transpose()?;
-    let mut root = Root::empty()?;
     root.build(&foundation.steps, &trees)?;
 
     let (plan, passed): (Plan, _) =

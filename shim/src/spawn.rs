@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use nix::sched::CloneFlags;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::error::During;
 use crate::{Blank, Channel, SetupError, Stage, setup, sys};
@@ -20,9 +22,28 @@ impl Blank {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
         let identity = setup::Identity::current();
         match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
-            Some(pidfd) => Ok(Self { channel, pidfd }),
+            Some((pid, pidfd)) => {
+                start_elsewhere(pid);
+                Ok(Self { channel, pidfd })
+            }
             None => setup::main(theirs.as_fd(), identity),
         }
+    }
+}
+
+/// The processors that this thread may use, without the one that it is on. Some schedulers queue a
+/// new task behind its maker, and the two halves of a launch would then run one after the other.
+pub(crate) fn other_processors() -> CpuSet {
+    let mut others = sched_getaffinity(None).unwrap_or_default();
+    others.unset(sched_getcpu());
+    others
+}
+
+fn start_elsewhere(process: Pid) {
+    if let Ok(allowed) = sched_getaffinity(None)
+        && sched_setaffinity(Some(process), &other_processors()).is_ok()
+    {
+        let _ = sched_setaffinity(Some(process), &allowed);
     }
 }
 

@@ -18,8 +18,8 @@ pub(crate) fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Forks into new `namespaces`. Returns a pidfd in the parent, and `None` in the child.
-pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<OwnedFd>> {
+/// Forks into new `namespaces`. Returns the child's id and a pidfd in the parent, `None` in the child.
+pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<(Pid, OwnedFd)>> {
     // This changes nothing, but fails unless the caller is the only thread.
     nix::sched::unshare(CloneFlags::CLONE_VM)?;
     let flags = namespaces.bits() | libc::CLONE_PIDFD | libc::SIGCHLD;
@@ -28,7 +28,7 @@ pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<OwnedFd>> {
     // code. With no stack given, it goes on with its copy of this one, as after `fork`.
     let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) })?;
     // SAFETY: in the parent, the kernel has just opened `pidfd`, and nothing else owns it.
-    Ok((pid != 0).then(|| unsafe { OwnedFd::from_raw_fd(pidfd) }))
+    Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))
 }
 
 /// Runs `task` in a fork that is born in `cgroup`, which is the root of its cgroup namespace.

@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),
     });
-    ExitCode::from(result.unwrap_or_else(|error| {
+    ExitCode::from(result.map_err(crate::Error::minding_codex_sandbox).unwrap_or_else(|error| {
         output::error(&error);
         match error.kind {
             ErrorKind::HeldBack => 1,

@@ -75,7 +75,7 @@ impl Mounts {
         scratch: Option<(Place, Place)>,
         to: Place,
     ) {
-        let gone = self.hidden.beneath(of).map(|path| (path, None));
+        let gone = self.hidden.beneath(of).filter(|path| *path != of).map(|path| (path, None));
         let visible = self.redacted.iter().filter(|(path, _)| !self.hidden.covers(path));
         let replaced = visible.map(|(path, content)| (path.as_path(), Some(content.clone())));
         let mask = |(path, content): (&Path, _)| {
@@ -113,7 +113,9 @@ impl Mounts {
             matches!(step, Step::Cover(_))
                 || !target(step).is_some_and(|path| self.hidden.covers(path))
         });
-        self.steps.sort_by(|one, other| target(one).cmp(&target(other)));
+        self.steps.sort_by(|one, other| {
+            target(one).map(Path::as_os_str).cmp(&target(other).map(Path::as_os_str))
+        });
         self.steps
     }
 }

@@ -35,38 +35,35 @@ pub(super) fn add(finder: &mut Finder) {
             continue;
         };
         if finder.is_visible(&real) || add_folder(finder, &real) {
-            link_targets(&real).iter().for_each(|target| add_program(finder, target));
+            links_out_of(&real).iter().for_each(|link| add_program(finder, link));
         }
     }
     let request = finder.request;
     let named =
         request.command.first().map(Path::new).filter(|program| program.components().count() > 1);
-    let may_read = |program: &PathBuf| {
-        request.every_ceiling(|ceiling| {
-            program.canonicalize().is_ok_and(|real| ceiling.can_read(&real))
-        })
-    };
-    if let Some(program) = named.map(|program| request.cwd.join(program)).filter(may_read) {
+    let named = named.map(|program| request.cwd.join(program));
+    if let Some(program) = named.filter(|program| finder.caller_may_read(program)) {
         // A virtual environment's `python` is a link that leads out of it.
         let environment = program.parent().filter(|bin| bin.with_file_name("pyvenv.cfg").exists());
-        let may_read = |bin: &PathBuf| request.every_ceiling(|ceiling| ceiling.can_read(bin));
-        environment
-            .and_then(|bin| finder.follow(bin))
-            .filter(may_read)
-            .map(|bin| add_folder(finder, &bin));
+        let environment = environment.filter(|bin| finder.caller_may_read(bin));
+        environment.and_then(|bin| finder.follow(bin)).map(|bin| add_folder(finder, &bin));
         add_program(finder, &program);
     }
 }
 
-/// Where the symlinks in `folder` lead, other than to their neighbours.
-fn link_targets(folder: &Path) -> BTreeSet<PathBuf> {
+/// The symlinks in `folder` that lead further than to a neighbour: one for each target.
+fn links_out_of(folder: &Path) -> Vec<PathBuf> {
     let entries = folder.read_dir().into_iter().flatten().flatten();
-    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    let targets = links.filter_map(|link| link.path().read_link().ok());
-    targets
-        .filter(|target| target.components().count() > 1)
-        .map(|target| folder.join(target))
-        .collect()
+    let links = entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+        .map(|link| link.path());
+    let mut targets = BTreeSet::new();
+    let leads_somewhere_new = |link: &PathBuf| {
+        link.read_link().is_ok_and(|target| {
+            target.components().count() > 1 && targets.insert(target.into_os_string())
+        })
+    };
+    links.filter(leads_somewhere_new).collect()
 }
 
 /// Shows a folder of programs, with the installation around it. Returns whether it could.

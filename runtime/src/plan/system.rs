@@ -3,7 +3,9 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use subjail_policy::PathSet;
 use subjail_shim::{Access, Foundation, Grant, Place, Step};
 
 use super::mounts::Mounts;
@@ -62,7 +64,8 @@ const ROOTS_PROC_FILES: &[&str] = &[
 ];
 
 pub(super) fn covers(path: &Path) -> bool {
-    FOLDERS.iter().any(|folder| path.starts_with(folder))
+    static ALL: LazyLock<PathSet> = LazyLock::new(|| FOLDERS.iter().collect());
+    ALL.covers(path)
 }
 
 pub(super) fn is_package_store(path: &Path) -> bool {

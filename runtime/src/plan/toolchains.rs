@@ -1,7 +1,7 @@
 //! What a jail sees of the user's files besides the granted folders: toolchains, caches and
 //! settings. Only the user's own launch decides this; nested jails get the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
@@ -34,21 +34,43 @@ pub(crate) struct Toolchains {
 pub(super) struct Finder<'a> {
     pub host: &'a Host,
     pub request: &'a Request,
-    /// The workspace and the like, and wherever a confined caller can write. A symlink in them may
-    /// be anyone's, so none is followed.
-    granted: PathSet,
+    /// The workspace and the like. A symlink in them may be anyone's, so none is followed.
+    granted: &'a PathSet,
+    /// Where a confined caller can write. A symlink there counts only if it leads to what that
+    /// caller may read.
+    callers: PathSet,
+    off_limits: PathSet,
+    /// Folders that hold more than a toolchain.
+    too_wide: BTreeSet<OsString>,
     found: Toolchains,
 }
 
 impl Toolchains {
     /// `spellings` are paths to granted folders that must work in the jail as written.
     pub fn find(host: &Host, request: &Request, granted: &PathSet, spellings: &[PathBuf]) -> Self {
-        let mut granted = granted.clone();
-        for (_, ceiling) in request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full)
-        {
-            granted.extend(ceiling.writable().iter());
-        }
-        let mut finder = Finder { host, request, granted, found: Self::default() };
+        let confined = request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full);
+        let mut callers = PathSet::default();
+        confined.for_each(|(_, ceiling)| callers.extend(ceiling.writable().iter()));
+        let off_limits = [host.store.root(), "/proc".as_ref(), "/sys".as_ref(), "/dev".as_ref()]
+            .into_iter()
+            .collect();
+        let shared = ["/tmp", "/var/tmp", "/run", "/usr/local", "/opt", "/etc"].map(PathBuf::from);
+        let personal = [".config", ".cache", ".local/share"].map(|folder| host.home.join(folder));
+        let too_wide = shared
+            .iter()
+            .chain(&personal)
+            .flat_map(|folder| folder.ancestors())
+            .map(OsString::from)
+            .collect();
+        let mut finder = Finder {
+            host,
+            request,
+            granted,
+            callers,
+            off_limits,
+            too_wide,
+            found: Self::default(),
+        };
         finder.found.private.insert(host.home.clone());
         let named_home = finder.variable("HOME").filter(|home| *home != host.home);
         for spelling in spellings.iter().chain(&named_home) {
@@ -83,7 +105,7 @@ impl Finder<'_> {
                 self.found.private.insert(folder.clone());
             }
             for part in
-                known.shown.iter().map(|part| folder.join(part)).filter(|part| part.exists())
+                known.shown.iter().map(|part| folder.join(part)).filter(|part| part.is_dir())
             {
                 self.show_cache(&part);
             }
@@ -120,7 +142,7 @@ impl Finder<'_> {
     fn show_cache(&mut self, path: &Path) {
         let real =
             self.follow(path).filter(|real| self.is_fit(real) && !system::is_package_store(real));
-        self.found.folders.extend(real.filter(|real| real.is_dir()));
+        self.found.folders.extend(real);
     }
 
     /// Whether `real` is the system's, or in a granted folder.
@@ -134,16 +156,15 @@ impl Finder<'_> {
 
     /// Whether `real` is narrow enough to be a toolchain, whatever a variable or a link claims.
     pub fn is_fit(&self, real: &Path) -> bool {
-        let store = self.host.store.root();
-        let shared = ["/tmp", "/var/tmp", "/run", "/dev/shm", "/usr/local", "/opt", "/etc"];
-        let wide = [".config", ".cache", ".local/share"].map(|folder| self.host.home.join(folder));
-        let contains = |inner: &Path| inner.starts_with(real);
         !self.granted.covers(real)
-            && !real.starts_with(store)
-            && !["/proc", "/sys", "/dev"].iter().any(|kernels| real.starts_with(kernels))
-            && !contains(&self.host.home)
-            && !shared.iter().any(|folder| contains(folder.as_ref()))
-            && !wide.iter().any(|folder| contains(folder))
+            && !self.off_limits.covers(real)
+            && !self.too_wide.contains(real.as_os_str())
+    }
+
+    /// Whether the caller's ceilings, if it has any, let it read where `path` leads.
+    pub fn caller_may_read(&self, path: &Path) -> bool {
+        self.request
+            .every_ceiling(|ceiling| path.canonicalize().is_ok_and(|real| ceiling.can_read(&real)))
     }
 
     /// Resolves an absolute path, and notes each symlink on the way for the jail to have too.
@@ -168,6 +189,9 @@ impl Finder<'_> {
                 match real.read_link() {
                     Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
                     Err(_) => return None,
+                    Ok(_) if self.callers.covers(&real) && !self.caller_may_read(path) => {
+                        return None;
+                    }
                     Ok(target) => {
                         self.found.links.insert(real.clone(), target.clone().into());
                         real.pop();
@@ -185,8 +209,10 @@ impl Finder<'_> {
         let Toolchains { folders, files, secrets, .. } = &mut self.found;
         let known: PathSet =
             credentials::known(self.host).chain([self.host.store.root().to_owned()]).collect();
-        *folders =
-            folders.iter().filter(|folder| !known.iter().any(|secret| secret == *folder)).collect();
+        *folders = folders
+            .iter()
+            .filter(|folder| known.beneath(folder).all(|secret| secret != *folder))
+            .collect();
         *files = files.iter().filter(|file| !folders.covers(file)).collect();
         secrets.extend(known.iter().filter(|secret| folders.covers(secret)).map(Path::to_owned));
         secrets.extend(folders.iter().flat_map(credentials::inside));

@@ -64,9 +64,9 @@ impl Root {
     fn perform(&self, step: &Step, passed: &[OwnedFd]) -> io::Result<()> {
         let places = &self.places;
         match step {
-            Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)),
-            Step::File { at, content } => places.create(at, &Kind::File(content, 0o644)),
-            Step::Link { at, target } => places.create(at, &Kind::Link(target)),
+            Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)).map(drop),
+            Step::File { at, content } => places.create(at, &Kind::File(content, 0o644)).map(drop),
+            Step::Link { at, target } => places.create(at, &Kind::Link(target)).map(drop),
             Step::Bind { from, to, access } => {
                 self.attach(&clone_tree(&places.open(from)?, *access)?, to)
             }
@@ -95,10 +95,8 @@ impl Root {
     }
 
     fn attach(&self, tree: &OwnedFd, to: &Place) -> io::Result<()> {
-        let target = self.places.open_or_create(to, &Kind::empty(is_folder(tree)?, 0o755))?;
-        let by_descriptor =
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        Ok(mount::move_mount(tree, "", target, "", by_descriptor)?)
+        let (parent, name) = self.places.create(to, &Kind::empty(is_folder(tree)?, 0o755))?;
+        Ok(mount::move_mount(tree, "", parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }
 
     fn cover(&self, found: &OwnedFd, at: &Place) -> io::Result<()> {

@@ -43,14 +43,15 @@ pub(super) fn mount(places: &Places, overlay: &Overlay, index: usize) -> io::Res
 
 fn add_mask(layer: &OwnedFd, lower: &[OwnedFd], mask: &Mask) -> io::Result<()> {
     let path = Path::new(&mask.path);
-    let folders: Vec<_> = path.ancestors().skip(1).collect();
+    let folders: Vec<_> =
+        path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).collect();
     for folder in folders.into_iter().rev() {
         // The topmost layer decides a folder's mode, so this one must repeat it.
         let Some(mode) = folder_mode(lower, folder) else { return Ok(()) };
         places::create(layer, folder, &Kind::Folder(mode))?;
     }
     let kind = mask.content.as_ref().map_or(Kind::Whiteout, |content| Kind::File(content, 0o644));
-    places::create(layer, path, &kind)
+    places::create(layer, path, &kind).map(drop)
 }
 
 /// The mode of `path` in the topmost layer that has it, if it is a folder there.

@@ -50,8 +50,8 @@ impl Places {
         open_or_create(self.top(place), place.path(), kind)
     }
 
-    /// Leaves alone whatever is there already.
-    pub fn create(&self, place: &Place, kind: &Kind) -> io::Result<()> {
+    /// Leaves alone whatever is there already. Returns the folder that it is in, and its name.
+    pub fn create<'a>(&self, place: &'a Place, kind: &Kind) -> io::Result<(OwnedFd, &'a OsStr)> {
         create(self.top(place), place.path(), kind)
     }
 
@@ -72,29 +72,35 @@ pub(super) fn open_beneath(top: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno>
 
 fn open_or_create(top: &OwnedFd, path: &Path, kind: &Kind) -> io::Result<OwnedFd> {
     match open_beneath(top, path) {
-        Err(Errno::NOENT) => create(top, path, kind)?,
+        Err(Errno::NOENT) => drop(create(top, path, kind)?),
         opened => return Ok(opened?),
     }
     Ok(open_beneath(top, path)?)
 }
 
-pub(super) fn create(top: &OwnedFd, path: &Path, kind: &Kind) -> io::Result<()> {
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
-    let parent = match parent.file_name() {
-        Some(_) => &open_or_create(top, parent, &Kind::Folder(0o755))?,
-        None => top,
-    };
-    let created = match kind {
-        Kind::Folder(mode) => fs::mkdirat(parent, name, Mode::from_raw_mode(*mode)),
-        Kind::Link(target) => fs::symlinkat(*target, parent, name),
-        Kind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0),
+pub(super) fn create<'a>(
+    top: &OwnedFd,
+    path: &'a Path,
+    kind: &Kind,
+) -> io::Result<(OwnedFd, &'a OsStr)> {
+    let (above, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let parent = open_or_create(top, above, &Kind::Folder(0o755))?;
+    match make(&parent, name, kind) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok((parent, name)),
+    }
+}
+
+fn make(parent: &OwnedFd, name: &OsStr, kind: &Kind) -> io::Result<()> {
+    match kind {
+        Kind::Folder(mode) => fs::mkdirat(parent, name, Mode::from_raw_mode(*mode))?,
+        Kind::Link(target) => fs::symlinkat(*target, parent, name)?,
+        Kind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
         Kind::File(content, mode) => {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            match fs::openat(parent, name, flags, Mode::from_raw_mode(*mode)) {
-                Ok(file) => return File::from(file).write_all(content),
-                Err(errno) => Err(errno),
-            }
+            File::from(fs::openat(parent, name, flags, Mode::from_raw_mode(*mode))?)
+                .write_all(content)?;
         }
-    };
-    Ok(created.or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?)
+    }
+    Ok(())
 }
