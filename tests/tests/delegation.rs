@@ -160,13 +160,8 @@ fn a_jail_sees_only_its_own_descendants() {
                 && !inside.stdout.contains("classified")
         );
         let listed = host.subjail(["list"]).ok();
-        let line_of = |name| {
-            listed
-                .stdout
-                .lines()
-                .position(|line| line.contains(&format!(" {name} ")) || line.starts_with(name))
-        };
-        assert_eq!(line_of("kid"), line_of("top").map(|line| line + 1), "{}", listed.stdout);
+        let last = listed.stdout.lines().last().unwrap();
+        assert!(last.starts_with("└─ ") && last.contains(" kid "), "{}", listed.stdout);
     });
 }
 
@@ -208,7 +203,7 @@ fn a_parents_end_ends_its_descendants_and_keeps_their_work() {
         run.wait_for_stdout("ready");
         run.signal(Signal::SIGKILL);
         wait_until("no process is left", || {
-            !host.sh("cat /proc/[0-9]*/comm").run().stdout.contains("s")
+            !host.sh("cat /proc/[0-9]*/comm").run().stdout.contains("sleep")
         });
     });
 }

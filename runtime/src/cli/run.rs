@@ -81,7 +81,9 @@ pub(super) fn run(args: Args) -> Result<u8> {
         Ok(())
     };
     if let Some(file) = report_file {
-        file.write(&report)?;
+        // An apply has changed the run's state since.
+        let stored = will_apply.then(|| launcher.show(Some(&report.id)).ok()).flatten();
+        file.write(stored.as_ref().unwrap_or(&report))?;
     }
     Ok(settled.map_or_else(
         |error| {
