@@ -4,6 +4,8 @@
 //! every [`Ceiling`], or says which field is too high. Nothing here touches the system, so callers
 //! resolve symlinks before they hand a path in.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod admit;
 mod host;
 mod limits;

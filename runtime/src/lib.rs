@@ -3,6 +3,8 @@
 //! [`Launcher`] is the whole API: it starts a [`Request`], and reviews and applies what the run
 //! changed. The `subjail` command is one of its callers.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod admission;
 mod changes;
 #[doc(hidden)]

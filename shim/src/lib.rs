@@ -4,6 +4,8 @@
 //! (`init.rs`). `command.rs` lists those by which the command is confined. The launcher holds the
 //! other end of a socket, as a [`Jail`]; when that closes, the jail ends.
 
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
 mod access;
 mod cgroup;
 mod channel;

@@ -26,7 +26,7 @@ pub fn provide(scratch: &Path) {
     let bin = on_disk(scratch, layout::BIN);
     fs::create_dir(&bin).unwrap();
     share(&subjail, &bin.join("subjail"));
-    for name in ["probe", "scripted-model"] {
+    for name in ["probe", "scripted-model", "library-example"] {
         if built.join(name).exists() {
             share(&built.join(name), &bin.join(name));
         }
