@@ -18,9 +18,14 @@ pub(crate) struct Host {
 
 impl Host {
     pub fn discover(supply: Supply) -> Result<Self> {
-        let named = std::env::home_dir().filter(|home| home.is_absolute()).ok_or_else(|| {
-            Error::bad_input("`HOME` does not name a folder", "set `HOME` to an absolute path")
-        })?;
+        let named = std::env::home_dir()
+            .filter(|home| home.is_absolute() && home.parent().is_some())
+            .ok_or_else(|| {
+                Error::bad_input(
+                    "`HOME` does not name a home folder",
+                    "set `HOME` to the absolute path of a folder of your own",
+                )
+            })?;
         let home = named.canonicalize().unwrap_or(named);
         let store = folder_from("SUBJAIL_HOME").unwrap_or_else(|| {
             folder_from("XDG_STATE_HOME")

@@ -10,6 +10,8 @@ use crate::host::Host;
 use crate::{Error, Options, Result, Switch, text};
 
 pub(crate) const PROJECT_FILE: &str = ".subjail.toml";
+const VALUE_FORMS: &str =
+    r#"write each line like `timeout = "90s"`, `processes = 100` or `hide = ["a", "b"]`"#;
 
 /// `config.toml`: the keys of [`Options`] under `[defaults]` and under each `[profiles.NAME]`.
 #[derive(Default, Deserialize)]
@@ -105,10 +107,10 @@ fn parse<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
             Some((cause, known)) if known.contains("`profiles`") => {
                 (cause, "put each key under `[defaults]` or `[profiles.NAME]`".into())
             }
-            Some((cause, known)) => (cause, format!("write {known}")),
-            None => {
-                (message, "correct that line; the keys and values are those of the flags".into())
+            Some((cause, known)) if known.starts_with("one of") => {
+                (cause, format!("write {known}"))
             }
+            _ => (message, VALUE_FORMS.into()),
         };
         Error::bad_input(format!("`{}`, line {line}: {cause}", path.display()), fix)
     })

@@ -44,6 +44,15 @@ impl Channel {
         Ok(())
     }
 
+    /// The length of the next message, which stays unread.
+    pub fn next_length(&self) -> io::Result<usize> {
+        let mut length = [0; 4];
+        match retry_on_intr(|| rustix::net::recv(self, &mut length, RecvFlags::PEEK))? {
+            (4, _) => Ok(u32::from_le_bytes(length) as usize),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
     /// The next message, if it has at most `limit` bytes. A closed peer is `UnexpectedEof`.
     pub fn receive_bytes(&self, limit: usize) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let mut length = [0; 4];

@@ -24,7 +24,9 @@ pub(crate) struct Builder {
 }
 
 impl Builder {
-    pub fn start() -> Result<Self, SetupError> {
+    /// Unless `is_ahead`, the thread waits for the plan, since the launcher needs the other
+    /// processor until then.
+    pub fn start(is_ahead: bool) -> Result<Self, SetupError> {
         let (plan, awaited) = mpsc::sync_channel(1);
         // Whichever of the two runs first moves the new thread, the second task of this namespace.
         let elsewhere = crate::spawn::other_processors();
@@ -32,7 +34,7 @@ impl Builder {
             move || sched_setaffinity(Pid::from_raw(2), &elsewhere).unwrap_or_default();
         let thread = std::thread::Builder::new().spawn(move || {
             move_thread();
-            build(&awaited)
+            build(&awaited, is_ahead)
         });
         move_thread();
         Ok(Self { plan, thread: thread.during(Stage::Process, "start a thread")? })
@@ -53,13 +55,15 @@ impl Builder {
     }
 }
 
-fn build(awaited: &mpsc::Receiver<Plan>) -> Result<(File, Made), SetupError> {
+fn build(awaited: &mpsc::Receiver<Plan>, is_ahead: bool) -> Result<(File, Made), SetupError> {
+    let receive =
+        || awaited.recv().map_err(io::Error::other).during(Stage::Process, "receive the plan");
+    let early = (!is_ahead).then(receive).transpose()?;
     unshare(CloneFlags::CLONE_NEWNET).during(Stage::Namespaces, "create a network namespace")?;
     let namespace = File::open("/proc/thread-self/ns/net")
         .during(Stage::Namespaces, "open the network namespace")?;
     rustix::system::sethostname(b"subjail").during(Stage::Namespaces, "name the jail")?;
     let loopback = Loopback::raise().during(Stage::Network, "raise the jail's loopback")?;
-    let plan =
-        awaited.recv().map_err(io::Error::other).during(Stage::Process, "receive the plan")?;
+    let plan = early.map_or_else(receive, Ok)?;
     Ok((namespace, loopback.finish(&plan).during(Stage::Network, "set up the network")?))
 }

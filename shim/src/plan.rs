@@ -12,6 +12,8 @@ use crate::network;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Foundation {
     pub own_network: bool,
+    /// Whether the jail is made before any request needs it.
+    pub is_ahead: bool,
     /// Carried out in order, starting from an empty root.
     pub steps: Vec<Step>,
 }

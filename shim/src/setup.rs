@@ -63,7 +63,8 @@ fn set_up(
 
     let (foundation, trees): (Foundation, _) =
         launcher.receive().during(Stage::Process, "receive the foundation")?;
-    let network = foundation.own_network.then(Builder::start).transpose()?;
+    let network =
+        foundation.own_network.then(|| Builder::start(foundation.is_ahead)).transpose()?;
     root.build(&foundation.steps, &trees)?;
 
     let (plan, passed): (Plan, _) =

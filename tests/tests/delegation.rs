@@ -252,6 +252,9 @@ for _ in range(300):
     operation = random.choice(["preview", "list", "show", "diff", "apply", "undo", "discard", "logs", "stop", "gc"])
     arguments = random.choice([random.choice(parts), {key: random.choice(parts) for key in random.sample(keys, 2)}])
     assert ask(json.dumps({"Perform": {"operation": operation, "arguments": arguments}}).encode())
+hogs = [connect() for _ in range(3)]
+for hog in hogs: hog.send(struct.pack("<I", 15 << 20))
+assert sum(b"32 MiB" in hog.makefile("rb").read() for hog in hogs) == 1
 subprocess.run(["subjail", "run", "--", "echo", "served"], check=True)
 assert b"cannot read the request" in slow.makefile("rb").read()
 "#,

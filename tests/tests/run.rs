@@ -142,12 +142,18 @@ fn signals_reach_the_command_and_orphans_are_reaped() {
 }
 
 #[test]
-fn a_file_on_stdin_is_left_where_the_command_stopped_reading() {
+fn a_pipe_or_file_on_stdin_is_left_where_the_command_stopped_reading() {
     as_user(|host| {
         host.write("lines", "one\ntwo\nthree\n");
         let script = "while read line; do subjail run -- echo $line; done < lines; \
                       { subjail run -- sh -c 'read first'; cat; } < lines";
         host.sh(script).ok().stdout_is("one\ntwo\nthree\ntwo\nthree\n");
+        host.sh("cat lines | { subjail run -- true; subjail run -- sh -c 'read first'; cat; }")
+            .ok()
+            .stdout_is("two\nthree\n");
+        let counted = "seq 500000 | subjail run -- cksum; seq 500000 | cksum";
+        let sums = host.sh(counted).ok().stdout;
+        assert_eq!(sums.lines().next(), sums.lines().nth(1));
     });
 }
 

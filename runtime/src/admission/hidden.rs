@@ -10,7 +10,6 @@ use subjail_policy::{Mode, PathSet, Policy};
 
 use super::workspace::Resolver;
 use crate::launcher::Local;
-use crate::plan::credentials;
 use crate::repository::Repository;
 use crate::{Error, Result};
 
@@ -119,6 +118,7 @@ fn list(local: &Local, folder: &Path) -> Option<Vec<(PathBuf, FileType)>> {
 pub(super) fn add_defaults(
     local: &Local,
     repository: Option<&Repository>,
+    credentials: &PathSet,
     named: &[PathBuf],
     policy: &mut Policy,
     notices: &mut Vec<String>,
@@ -127,7 +127,11 @@ pub(super) fn add_defaults(
         && jail.policy.mode < Mode::Full
     {
         // The parent's are inherited, and what it made itself is no secret of the user's.
-        return jail.layout.redacted.clone();
+        let current = |(path, at_launch): &(PathBuf, Vec<u8>)| {
+            let now = local.open_file(path).and_then(crate::text::read).map(String::into_bytes);
+            (path.clone(), now.unwrap_or_else(|_| at_launch.clone()))
+        };
+        return jail.layout.redacted.iter().map(current).collect();
     }
     if policy.mode == Mode::Full {
         return Vec::new();
@@ -135,41 +139,39 @@ pub(super) fn add_defaults(
     let mut shown = policy.readable();
     shown.extend(repository.map(|repository| &repository.top));
     let is_named = |path: &Path| named.iter().any(|named| named == path);
-    let exposes = |secret: &PathBuf| {
+    let exposes = |secret: &&Path| {
         shown.covers(secret)
             && !policy.workspace.starts_with(secret)
             && !named.iter().any(|named| named.starts_with(secret))
     };
-    let secrets: Vec<_> =
-        credentials::known(&local.host).filter(exposes).filter(|path| path.exists()).collect();
+    let secrets: Vec<_> = credentials.iter().filter(exposes).map(Path::to_owned).collect();
     let store = local.host.store.root();
-    policy
-        .hide
-        .extend(secrets.iter().map(PathBuf::as_path).chain(shown.covers(store).then_some(store)));
+    policy.hide.extend(shown.covers(store).then_some(store));
 
     let mut tops = vec![&policy.workspace];
     tops.extend(
         repository.map(|repository| &repository.top).filter(|&top| *top != policy.workspace),
     );
     let is_tracked = |path: &Path| repository.is_some_and(|repository| repository.tracks(path));
-    let mut dotenvs: Vec<_> = tops.into_iter().flat_map(|top| dotenv_files(local, top)).collect();
-    dotenvs.retain(|path| {
+    let mut unshown: Vec<_> = tops.into_iter().flat_map(|top| dotenv_files(local, top)).collect();
+    unshown.retain(|path| {
         !local.resolve(path).is_ok_and(|real| is_named(&real))
             && !is_tracked(path)
             && !policy.hide.covers(path)
     });
+    unshown.extend(secrets);
     let mut redacted = repository.map(Repository::redacted_configs).unwrap_or_default();
     redacted.retain(|(path, _)| !is_named(path));
 
     let brief =
         |path: &Path| path.strip_prefix(&policy.workspace).unwrap_or(path).display().to_string();
     notices.extend(
-        dotenvs.iter().map(|path| format!("`{0}` is hidden; `--read {0}` shows it", brief(path))),
+        unshown.iter().map(|path| format!("`{0}` is hidden; `--read {0}` shows it", brief(path))),
     );
     notices.extend(redacted.iter().map(|(path, _)| {
         format!("credentials in `{0}` are hidden; `--read {0}` shows them", brief(path))
     }));
-    policy.hide.extend(dotenvs);
+    policy.hide.extend(unshown);
     redacted
 }
 

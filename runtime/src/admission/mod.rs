@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Policy};
 
 use crate::launcher::Local;
+use crate::plan::credentials::Credentials;
 use crate::repository::Repository;
 use crate::settings::UserSettings;
 use crate::{Error, Options, Request, Result, Switch, net};
@@ -30,6 +31,8 @@ pub(crate) struct Admitted {
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
     /// Granted paths as the caller wrote them. The symlinks on the way must work in the jail too.
     pub spellings: Vec<PathBuf>,
+    /// The user's, wherever they are.
+    pub credentials: PathSet,
     /// What `--env` adds.
     pub variables: Vec<(OsString, OsString)>,
     pub notices: Vec<String>,
@@ -38,11 +41,12 @@ pub(crate) struct Admitted {
 pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
     let (options, saved_limits) = with_saved_settings(local, request)?;
     let caller = Resolver { local, base: &request.cwd };
-    let workspace = caller.workspace(options.cd.as_deref())?;
-    let repository = workspace::repository_of(local, &workspace);
+    let credentials = Credentials::find(&local.host);
+    let workspace = caller.workspace(options.cd.as_deref(), &credentials)?;
+    let mut notices = Vec::new();
+    let repository = workspace::repository_of(local, &workspace, &credentials, &mut notices);
     let named_reads = caller.granted("--read", &options.read)?;
     let (env, variables) = variables(local, request, &options)?;
-    let mut notices = Vec::new();
 
     let mode = options.mode().unwrap_or_default();
     let mut asked = Policy {
@@ -60,8 +64,14 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
     notices.extend(hidden::unmatched(&caller, &request.options.hide));
     let project_limits =
         project::narrow(local, request, repository.as_ref(), &mut asked, &mut notices)?;
-    let redacted =
-        hidden::add_defaults(local, repository.as_ref(), &named_reads, &mut asked, &mut notices);
+    let redacted = hidden::add_defaults(
+        local,
+        repository.as_ref(),
+        &credentials.all,
+        &named_reads,
+        &mut asked,
+        &mut notices,
+    );
 
     let mut ceilings = local.enclosure.iter().map(|jail| jail.ceiling()).collect::<Vec<_>>();
     ceilings.extend(
@@ -85,7 +95,16 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
         let git = repository.iter().map(|repository| &repository.common_dir);
         writable.extend(git.filter(|git| may_commit_to(local, request, git)));
     }
-    Ok(Admitted { policy, writable, repository, redacted, spellings, variables, notices })
+    Ok(Admitted {
+        policy,
+        writable,
+        repository,
+        redacted,
+        spellings,
+        credentials: credentials.all,
+        variables,
+        notices,
+    })
 }
 
 fn may_commit_to(local: &Local, request: &Request, git: &Path) -> bool {

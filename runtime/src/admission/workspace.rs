@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use subjail_policy::{Mode, PathSet};
 
 use crate::launcher::Local;
-use crate::plan::credentials;
+use crate::plan::credentials::Credentials;
 use crate::repository::Repository;
 use crate::{Error, Result};
 
@@ -49,9 +49,9 @@ impl Resolver<'_> {
         Ok(resolved)
     }
 
-    pub fn workspace(&self, named: Option<&Path>) -> Result<PathBuf> {
+    pub fn workspace(&self, named: Option<&Path>, credentials: &Credentials) -> Result<PathBuf> {
         let workspace = self.folder("the workspace", named.unwrap_or(self.base))?;
-        if credentials::is_within_one(&self.local.host, &workspace) {
+        if credentials.forbid_working_in(&workspace) {
             return Err(Error::refused(
                 format!("the workspace `{}` holds your credentials", workspace.display()),
                 "run from a project's folder, or name one with `-C DIR`",
@@ -145,7 +145,12 @@ impl Resolver<'_> {
 }
 
 /// A jail's `.git` is whatever the child made it, so a nested run keeps its parent's repository.
-pub(super) fn repository_of(local: &Local, workspace: &Path) -> Option<Repository> {
+pub(super) fn repository_of(
+    local: &Local,
+    workspace: &Path,
+    credentials: &Credentials,
+    notices: &mut Vec<String>,
+) -> Option<Repository> {
     let repository = match &local.enclosure {
         Some(jail) if !jail.sees_the_hosts(workspace) => jail
             .layout
@@ -154,6 +159,19 @@ pub(super) fn repository_of(local: &Local, workspace: &Path) -> Option<Repositor
             .filter(|repository| workspace.starts_with(&repository.top)),
         _ => Repository::discover(workspace),
     };
-    // A repository of dotfiles would bring the whole home with it.
-    repository.filter(|repository| !local.host.home.starts_with(&repository.top))
+    let pointer = workspace.join(".git");
+    if repository.is_none()
+        && local.enclosure.is_none()
+        && pointer.symlink_metadata().is_ok_and(|it| !it.is_dir())
+    {
+        notices.push("`.git` leads to a folder that does not point back, so git will not work; `--read` on that folder shows it".into());
+    }
+    // A repository of dotfiles would bring every program's settings and keys with it.
+    let host = &local.host;
+    let holds_settings = |top: &Path| {
+        let personal =
+            [host.config_home(), host.home.join(".local/share"), host.home.join(".cache")];
+        personal.iter().any(|folder| folder.starts_with(top)) || credentials.forbid_working_in(top)
+    };
+    repository.filter(|repository| repository.top == workspace || !holds_settings(&repository.top))
 }

@@ -59,10 +59,13 @@ pub(super) fn usage(error: clap::Error) -> Result<u8> {
         error.get(ContextKind::InvalidArg),
         error.get(ContextKind::InvalidValue),
     ) {
-        return Err(Error::bad_input(
-            format!("invalid value `{value}` for `{flag}`"),
-            fix.to_string(),
-        ));
+        let is_number = fix.is::<std::num::ParseIntError>();
+        let fix = if is_number {
+            "write a whole number above zero; a port is at most 65535".into()
+        } else {
+            fix.to_string()
+        };
+        return Err(Error::bad_input(format!("invalid value `{value}` for `{flag}`"), fix));
     }
     let rendered = error.render().to_string();
     let one_line = |paragraph: &str| paragraph.split_whitespace().collect::<Vec<_>>().join(" ");

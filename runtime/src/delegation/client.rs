@@ -46,7 +46,7 @@ pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
 }
 
 pub(crate) fn perform<O: Operation>(operation: &O, out: &mut dyn Write) -> Result<O::Reply> {
-    let arguments = serde_json::to_value(operation).cannot("write the request")?;
+    let arguments = serde_json::value::to_raw_value(operation).cannot("write the request")?;
     let channel = ask(&Ask::Perform { operation: O::NAME.into(), arguments }, &[])?;
     loop {
         match hear(&channel)?.0 {

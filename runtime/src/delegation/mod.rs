@@ -15,6 +15,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use subjail_shim::Channel;
 
 use crate::{Progress, Request, Result};
@@ -33,7 +34,7 @@ enum Ask {
     },
     Perform {
         operation: String,
-        arguments: Value,
+        arguments: Box<RawValue>,
     },
 }
 

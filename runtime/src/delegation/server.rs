@@ -5,6 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -19,6 +20,8 @@ use crate::{Error, Progress, Request, Result, Running, Stdio, codex, review};
 
 /// Room for a command line and an environment of the kernel's largest size, in JSON.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
+/// For all of a jail's open requests, which the launcher holds outside that jail's `--memory`.
+const MAX_OPEN_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 const MAX_ORDER_BYTES: usize = 1 << 20;
 /// Launches that wait for a place count too.
 const MAX_CONNECTIONS: usize = 256;
@@ -27,6 +30,7 @@ const REQUEST_TIME: Duration = Duration::from_secs(5);
 pub(crate) struct Server {
     listener: UnixListener,
     local: Local,
+    open_bytes: Arc<AtomicUsize>,
     connections: Vec<(Arc<Channel>, JoinHandle<()>)>,
 }
 
@@ -34,7 +38,7 @@ impl Server {
     /// `local` acts for the jail that can reach `listener`.
     pub fn new(listener: UnixListener, local: Local) -> Self {
         let _ = listener.set_nonblocking(true);
-        Self { listener, local, connections: Vec::new() }
+        Self { listener, local, open_bytes: Arc::default(), connections: Vec::new() }
     }
 
     pub fn accept(&mut self) {
@@ -47,8 +51,9 @@ impl Server {
             return;
         }
         let (local, theirs) = (self.local.clone(), channel.clone());
+        let mut share = Share { open_bytes: self.open_bytes.clone(), bytes: 0 };
         let thread = spawn(move || {
-            if let Err(error) = serve(&local, &theirs) {
+            if let Err(error) = serve(&local, &theirs, &mut share) {
                 let _ = answer(&theirs, Err(error));
             }
             let _ = theirs.socket().shutdown(Shutdown::Both);
@@ -75,14 +80,40 @@ impl AsFd for Server {
     }
 }
 
-fn serve(local: &Local, channel: &Arc<Channel>) -> Result<()> {
+/// One request's part of [`MAX_OPEN_BYTES`].
+struct Share {
+    open_bytes: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+impl Share {
+    /// Claims room for the request that is about to arrive.
+    fn claim(&mut self, channel: &Channel) -> io::Result<()> {
+        self.bytes = channel.next_length()?.min(MAX_REQUEST_BYTES);
+        if self.open_bytes.fetch_add(self.bytes, Ordering::Relaxed) + self.bytes > MAX_OPEN_BYTES {
+            return Err(io::Error::other("this jail's open requests take more than 32 MiB"));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.open_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+fn serve(local: &Local, channel: &Arc<Channel>, share: &mut Share) -> Result<()> {
     let _ = channel.socket().set_read_timeout(Some(REQUEST_TIME));
-    let (ask, descriptors) = receive(channel, MAX_REQUEST_BYTES).map_err(|cause| {
-        Error::bad_input(
-            format!("cannot read the request: {cause}"),
-            "send it with `/.subjail/bin/subjail`, or make it smaller",
-        )
-    })?;
+    let (ask, descriptors) = share
+        .claim(channel)
+        .and_then(|()| receive(channel, MAX_REQUEST_BYTES))
+        .map_err(|cause| {
+            Error::bad_input(
+                format!("cannot read the request: {cause}"),
+                "send it with `/.subjail/bin/subjail`, or make it smaller",
+            )
+        })?;
     let _ = channel.socket().set_read_timeout(None);
     match ask {
         Ask::Start { request, present, log } => {
@@ -90,8 +121,10 @@ fn serve(local: &Local, channel: &Arc<Channel>) -> Result<()> {
         }
         Ask::Perform { operation, arguments } => {
             drop(descriptors);
-            let _ =
-                answer(channel, perform(local, channel, &operation, arguments).map(Answer::Reply));
+            let _ = answer(
+                channel,
+                perform(local, channel, &operation, arguments.get()).map(Answer::Reply),
+            );
             Ok(())
         }
     }
@@ -134,7 +167,7 @@ fn forward_progress(mut running: Running, channel: &Channel) -> Result<()> {
     }
 }
 
-fn perform(local: &Local, channel: &Channel, name: &str, arguments: Value) -> Result<Value> {
+fn perform(local: &Local, channel: &Channel, name: &str, arguments: &str) -> Result<Value> {
     let mut served =
         [launcher::OPERATIONS, review::OPERATIONS, codex::OPERATIONS].into_iter().flatten();
     let operation = served.find(|served| served.name == name).ok_or_else(|| {

@@ -24,14 +24,14 @@ pub(crate) trait Operation: Serialize + DeserializeOwned {
 /// An [`Operation`] that jails may ask for, with its types erased.
 pub(crate) struct Served {
     pub name: &'static str,
-    pub perform: fn(Value, &Local, &mut dyn Write) -> Result<Value>,
+    pub perform: fn(&str, &Local, &mut dyn Write) -> Result<Value>,
 }
 
 pub(crate) const fn serve<O: Operation>() -> Served {
     Served {
         name: O::NAME,
         perform: |arguments, local, out| {
-            let operation: O = serde_json::from_value(arguments).cannot("read the request")?;
+            let operation: O = serde_json::from_str(arguments).cannot("read the request")?;
             serde_json::to_value(operation.perform(local, out)?).cannot("write the reply")
         },
     }

@@ -41,8 +41,17 @@ struct Stock {
     is_being_filled: bool,
 }
 
-fn lay_foundation(blank: Blank, is_confined: bool) -> Blank {
-    let (foundation, trees) = plan::foundation(is_confined);
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Full,
+    Confined,
+    /// Confined, and for the stock.
+    Ahead,
+}
+
+fn lay_foundation(blank: Blank, kind: Kind) -> Blank {
+    let (mut foundation, trees) = plan::foundation(kind != Kind::Full);
+    foundation.is_ahead = kind == Kind::Ahead;
     blank.lay(&foundation, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     blank
 }
@@ -55,7 +64,7 @@ impl Supply {
         let forked = will_launch
             .then(Blank::fork)
             .and_then(Result::ok)
-            .map(|blank| lay_foundation(blank, true));
+            .map(|blank| lay_foundation(blank, Kind::Confined));
         let stock = Mutex::new(Stock { forked, ..Stock::default() });
         Self(Arc::new(Shared { is_own_binary: true, stock, ..Shared::default() }))
     }
@@ -89,7 +98,7 @@ impl Supply {
         let forked = stock.forked.take();
         if !is_confined {
             drop(stock);
-            return self.make(false);
+            return self.make(Kind::Full);
         }
         stock.taken += 1;
         if stock.taken > 1 && !stock.is_being_filled {
@@ -100,7 +109,7 @@ impl Supply {
         let ready = forked.or_else(|| stock.ready.pop_front().map(|(blank, _)| blank));
         drop(stock);
         self.0.taken_one.notify_one();
-        ready.map_or_else(|| self.make(true), Ok)
+        ready.map_or_else(|| self.make(Kind::Confined), Ok)
     }
 
     fn keep_stocked(&self) {
@@ -112,13 +121,13 @@ impl Supply {
                 break;
             }
             let mounts = mount_points();
-            let Ok(blank) = self.make(true) else { break };
+            let Ok(blank) = self.make(Kind::Ahead) else { break };
             lock(&self.0.stock).ready.push_back((blank, mounts));
         }
         *lock(&self.0.stock) = Stock::default();
     }
 
-    fn make(&self, is_confined: bool) -> Result<Blank> {
+    fn make(&self, kind: Kind) -> Result<Blank> {
         let mut slot = lock(&self.0.nursery);
         slot.take_if(|nursery| !nursery.is_alive());
         let nursery = match &mut *slot {
@@ -134,6 +143,6 @@ impl Supply {
         };
         let blank = nursery.fork().map_err(|error| explain(&error))?;
         drop(slot);
-        Ok(lay_foundation(blank, is_confined))
+        Ok(lay_foundation(blank, kind))
     }
 }

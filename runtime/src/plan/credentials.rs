@@ -1,6 +1,10 @@
 //! Where people keep credentials, and how to take them out of a settings file.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use subjail_policy::PathSet;
 
 use crate::host::Host;
 
@@ -10,21 +14,8 @@ const FOLDERS: &[&str] =
 
 /// Under the home folder. They stay hidden when a folder above them is granted.
 const OTHERS: &[&str] = &[
-    ".claude",
-    ".config/gh",
-    ".config/gcloud",
-    ".config/git/credentials",
-    ".config/glab-cli",
-    ".config/op",
-    ".config/rclone",
-    ".config/subjail",
-    ".config/configstore",
-    ".config/containers/auth.json",
-    ".config/pypoetry/auth.toml",
-    ".config/composer/auth.json",
-    ".config/github-copilot",
-    ".config/google-chrome",
-    ".config/chromium",
+    ".netrc",
+    ".git-credentials",
     ".local/share/keyrings",
     ".local/share/uv/credentials",
     ".cargo/credentials",
@@ -36,6 +27,24 @@ const OTHERS: &[&str] = &[
     ".m2/settings.xml",
     ".m2/settings-security.xml",
     ".npm/_logs",
+];
+
+/// The same, under `$XDG_CONFIG_HOME`.
+const IN_CONFIG_HOME: &[&str] = &[
+    "gh",
+    "gcloud",
+    "git/credentials",
+    "glab-cli",
+    "op",
+    "rclone",
+    "subjail",
+    "configstore",
+    "containers/auth.json",
+    "pypoetry/auth.toml",
+    "composer/auth.json",
+    "github-copilot",
+    "google-chrome",
+    "chromium",
 ];
 
 /// Left out wherever they stand at the top of a toolchain or cache folder.
@@ -71,32 +80,55 @@ const IN_EACH_VERSION: &[(&str, &str)] = &[
 ];
 
 /// Parts of the name of a setting whose value is a secret.
-const SECRET_SETTINGS: &[&str] = &[
-    "token",
-    "secret",
-    "password",
-    "passwd",
-    "_auth",
-    "authident",
-    "apikey",
-    "api_key",
-    "api-key",
-    "access_key",
-    "credential",
-];
+const SECRET_SETTINGS: &[&str] =
+    &["token", "secret", "password", "passwd", "_auth", "authident", "credential"];
 
-pub(crate) fn known(host: &Host) -> impl Iterator<Item = PathBuf> {
-    FOLDERS.iter().chain(OTHERS).map(|path| host.home.join(path)).chain([host.codex_home()])
+/// The user's credential files and folders that exist, with symlinks resolved.
+#[derive(Default)]
+pub(crate) struct Credentials {
+    pub all: PathSet,
+    /// No workspace may lie in one.
+    closed: PathSet,
+    /// Agents keep worktrees beneath their own folders, so only the top of those is closed.
+    agent_homes: Vec<PathBuf>,
 }
 
-/// Agents keep worktrees beneath their own folders, so only the top of those counts.
-pub(crate) fn is_within_one(host: &Host, folder: &Path) -> bool {
-    let real =
-        |path: PathBuf| if path.is_symlink() { path.canonicalize().unwrap_or(path) } else { path };
-    FOLDERS.iter().any(|name| folder.starts_with(real(host.home.join(name))))
-        || [host.codex_home(), host.home.join(".codex"), host.home.join(".claude")]
-            .into_iter()
-            .any(|top| real(top) == folder)
+impl Credentials {
+    pub fn find(host: &Host) -> Self {
+        let in_home = |names: &[&str]| {
+            names.iter().filter_map(|name| real(host.home.join(name))).collect::<Vec<_>>()
+        };
+        let closed: PathSet = in_home(FOLDERS).into();
+        let mut agent_homes = in_home(&[".codex", ".claude"]);
+        agent_homes.extend(real(host.codex_home()));
+        let mut all: PathSet =
+            closed.iter().chain(agent_homes.iter().map(PathBuf::as_path)).collect();
+        all.extend(in_home(OTHERS));
+        let config_home = host.config_home();
+        all.extend(IN_CONFIG_HOME.iter().filter_map(|name| real(config_home.join(name))));
+        // It may be a link that leads out of its folder.
+        all.extend(real(host.codex_home().join("auth.json")));
+        Self { all, closed, agent_homes }
+    }
+
+    pub fn forbid_working_in(&self, folder: &Path) -> bool {
+        self.closed.covers(folder) || self.agent_homes.iter().any(|home| home == folder)
+    }
+}
+
+/// One call answers for a path that is missing or has no symlink, which is nearly every one.
+fn real(path: PathBuf) -> Option<PathBuf> {
+    match openat2(
+        CWD,
+        &path,
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    ) {
+        Ok(_) if !path.components().any(|part| part == Component::ParentDir) => Some(path),
+        Err(Errno::NOENT) => None,
+        _ => path.canonicalize().ok(),
+    }
 }
 
 /// The credential files at the top of `folder`, and in the versions that it manages.
@@ -104,7 +136,9 @@ pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
     let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
     let mut found = Vec::new();
     for name in list(folder).map(|entry| entry.file_name()) {
-        if NAMES.iter().any(|secret| name == *secret) {
+        if NAMES.iter().any(|secret| name == *secret)
+            || name.as_encoded_bytes().starts_with(b".env.")
+        {
             found.push(folder.join(&name));
         }
         for (versions, file) in
@@ -117,19 +151,46 @@ pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// An INI, TOML or YAML text without the lines that set a secret, and without logins in URLs.
-pub(super) fn redact(settings: &str) -> String {
-    let sets_secret = |line: &str| {
-        let line = line.to_ascii_lowercase();
-        let mut names = line
-            .rsplit(['=', ':'])
-            .skip(1)
-            .filter_map(|before| before.split_whitespace().next_back());
-        names.any(|name| SECRET_SETTINGS.iter().any(|secret| name.contains(secret)))
-    };
+/// The text of the settings file at `path`, without its secrets and without logins in URLs.
+pub(super) fn redact(path: &Path, settings: &str) -> String {
     let is_comment = |line: &str| line.trim_start().starts_with(['#', ';']);
-    let lines = settings.lines().filter(|line| !is_comment(line)).map(without_logins);
-    lines.filter(|line| !sets_secret(line)).map(|line| line + "\n").collect()
+    let lines =
+        settings.lines().filter(|line| !is_comment(line)).map(|line| without_logins(line) + "\n");
+    let sets_secret = |line: &String| {
+        let before_values = line.rsplit(['=', ':']).skip(1);
+        before_values.filter_map(|before| before.split_whitespace().next_back()).any(names_secret)
+    };
+    // Its `env` table is where people keep their projects' keys, under any name.
+    let is_mise = path.ends_with("mise/config.toml");
+    let is_toml = path.extension().is_some_and(|it| it == "toml") || path.ends_with("config");
+    if !is_toml || !is_mise && !lines.clone().any(|line| sets_secret(&line)) {
+        return lines.filter(|line| !sets_secret(line)).collect();
+    }
+    // A value may run over several lines.
+    let mut table: toml::Table = lines.collect::<String>().parse().unwrap_or_default();
+    table.retain(|name, _| !is_mise || name != "env");
+    remove_secrets(&mut table);
+    table.to_string()
+}
+
+fn names_secret(name: &str) -> bool {
+    let name = name.trim_matches(['"', '\'']).to_ascii_lowercase();
+    SECRET_SETTINGS.iter().any(|secret| name.contains(secret))
+        || name.ends_with("key")
+        || name.ends_with("_pat")
+}
+
+fn remove_secrets(table: &mut toml::Table) {
+    table.retain(|name, value| value.is_table() || !names_secret(name));
+    for (_, value) in table {
+        match value {
+            toml::Value::Table(inner) => remove_secrets(inner),
+            toml::Value::Array(items) => {
+                items.iter_mut().filter_map(toml::Value::as_table_mut).for_each(remove_secrets)
+            }
+            _ => {}
+        }
+    }
 }
 
 fn without_logins(line: &str) -> String {
@@ -146,6 +207,13 @@ mod tests {
     fn secrets_leave_a_settings_file_and_the_rest_stays() {
         let settings = "registry=https://me:pw@r.test/a@b\n//r.test/:_authToken=s\n# old: s\n\
                         x = { token = \"s\" }\n[net]\noffline = true\n";
-        assert_eq!(super::redact(settings), "registry=https://r.test/a@b\n[net]\noffline = true\n");
+        let kept = "registry=https://r.test/a@b\n[net]\noffline = true\n";
+        assert_eq!(super::redact(".npmrc".as_ref(), settings), kept);
+    }
+
+    #[test]
+    fn a_toml_file_stays_valid() {
+        let settings = "[a]\ntoken = \"\"\"\ns\n\"\"\"\nb = 1\n[env]\nANY = \"s\"\n";
+        assert_eq!(super::redact("mise/config.toml".as_ref(), settings), "[a]\nb = 1\n");
     }
 }

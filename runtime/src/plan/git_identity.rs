@@ -22,14 +22,19 @@ pub(super) fn add(finder: &mut Finder) {
 
 fn add_config(finder: &mut Finder, file: PathBuf, depth: usize) {
     let Some(text) = finder.read_settings(&file).filter(|_| depth <= MAX_DEPTH) else { return };
-    for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+    let mut is_in_include = false;
+    for line in text.lines().map(str::trim_start) {
+        if line.starts_with('[') {
+            is_in_include = line.to_ascii_lowercase().starts_with("[include");
+        }
+        let Some((key, value)) = line.split_once('=') else { continue };
         let value = Path::new(value.trim().trim_matches('"'));
         let named = match value.strip_prefix("~") {
             Ok(rest) => finder.host.home.join(rest),
             Err(_) => file.with_file_name(value),
         };
         match key.trim().to_ascii_lowercase().as_str() {
-            "path" => add_config(finder, named, depth + 1),
+            "path" if is_in_include => add_config(finder, named, depth + 1),
             "excludesfile" | "attributesfile" | "template" => finder.show(&named),
             _ => {}
         }

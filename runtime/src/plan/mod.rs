@@ -60,12 +60,7 @@ impl Layout {
         let toolchains = match &local.enclosure {
             _ if admitted.policy.mode == Mode::Full => Arc::default(),
             Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
-            _ => Arc::new(Toolchains::find(
-                &local.host,
-                request,
-                &admitted.policy.readable(),
-                &admitted.spellings,
-            )),
+            _ => Arc::new(Toolchains::find(&local.host, request, admitted)),
         };
         let (repository, redacted) = (admitted.repository.clone(), admitted.redacted.clone());
         Self { roots, files, writable: admitted.writable.clone(), repository, redacted, toolchains }
@@ -99,8 +94,20 @@ impl Ingredients<'_> {
         let (policy, host) = (&admitted.policy, &*local.host);
         let mut hidden = policy.hide.clone();
         hidden.extend(&layout.toolchains.secrets);
-        if policy.mode < Mode::Full && system::covers(host.store.root()) {
-            hidden.insert(host.store.root().to_owned());
+        if policy.mode < Mode::Full {
+            let is_amid_the_system = |path: &&Path| {
+                system::covers(path)
+                    && !layout.toolchains.private.covers(path)
+                    && !policy.readable().covers(path)
+            };
+            hidden.extend(
+                admitted.credentials.iter().chain([host.store.root()]).filter(is_amid_the_system),
+            );
+            // A skill may be a link to a whole checkout.
+            for folder in furnishing.shown.iter().filter(|folder| !policy.readable().covers(folder))
+            {
+                hidden.extend(credentials::inside(folder).into_iter().chain([folder.join(".git")]));
+            }
         }
         let mut mounts = Mounts::new(hidden, layout.redacted.clone());
         system::stand_on_foundation(&mut mounts, policy.mode < Mode::Full);

@@ -72,6 +72,9 @@ fn add_folder(finder: &mut Finder, folder: &Path) -> bool {
         return false;
     }
     finder.show(folder);
+    if folder.join(".git").exists() {
+        finder.leave_out(folder.join(".git"));
+    }
     // Beside the `bin` of a checkout stands source code, which is none of the jail's business.
     let is_installation = |prefix: &&Path| finder.is_fit(prefix) && !prefix.join(".git").exists();
     if let Some(prefix) =

@@ -81,7 +81,7 @@ pub(crate) fn foundation(is_confined: bool) -> (Foundation, Vec<OwnedFd>) {
         add_whole_host(&mut mounts)
     }
     let trees = std::mem::take(&mut mounts.descriptors);
-    (Foundation { own_network: is_confined, steps: mounts.into_steps() }, trees)
+    (Foundation { own_network: is_confined, is_ahead: false, steps: mounts.into_steps() }, trees)
 }
 
 /// Tells `mounts`, which go on top of the foundation, what that holds and allows.

@@ -9,6 +9,7 @@ use subjail_policy::{Mode, PathSet};
 
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
 use super::{credentials, git_identity, programs, system};
+use crate::admission::Admitted;
 use crate::host::Host;
 use crate::{Request, text};
 
@@ -46,8 +47,8 @@ pub(super) struct Finder<'a> {
 }
 
 impl Toolchains {
-    /// `spellings` are paths to granted folders that must work in the jail as written.
-    pub fn find(host: &Host, request: &Request, granted: &PathSet, spellings: &[PathBuf]) -> Self {
+    pub fn find(host: &Host, request: &Request, admitted: &Admitted) -> Self {
+        let (granted, spellings) = (&admitted.policy.readable(), &admitted.spellings);
         let confined = request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full);
         let mut callers = PathSet::default();
         confined.for_each(|(_, ceiling)| callers.extend(ceiling.writable().iter()));
@@ -82,7 +83,7 @@ impl Toolchains {
             finder.variable(name).map(|path| finder.show(&path));
         }
         programs::add(&mut finder);
-        finder.finish()
+        finder.finish(&admitted.credentials)
     }
 }
 
@@ -111,7 +112,8 @@ impl Finder<'_> {
             }
             for file in known.settings.iter().map(|file| folder.join(file)) {
                 if let Some(text) = self.read_settings(&file) {
-                    self.put_settings(file, credentials::redact(&text).into_bytes());
+                    let redacted = credentials::redact(&file, &text);
+                    self.put_settings(file, redacted.into_bytes());
                 }
             }
         }
@@ -138,6 +140,10 @@ impl Finder<'_> {
         }
     }
 
+    pub fn leave_out(&mut self, path: PathBuf) {
+        self.found.secrets.push(path);
+    }
+
     /// A cache must be writable, so it gets an overlay even inside a system folder.
     fn show_cache(&mut self, path: &Path) {
         let real =
@@ -147,7 +153,7 @@ impl Finder<'_> {
 
     /// Whether `real` is the system's, or in a granted folder.
     pub fn is_given(&self, real: &Path) -> bool {
-        system::covers(real) || self.granted.covers(real)
+        system::covers(real) && !self.found.private.covers(real) || self.granted.covers(real)
     }
 
     pub fn is_visible(&self, real: &Path) -> bool {
@@ -205,10 +211,9 @@ impl Finder<'_> {
         None
     }
 
-    fn finish(mut self) -> Toolchains {
+    fn finish(mut self, credentials: &PathSet) -> Toolchains {
         let Toolchains { folders, files, secrets, .. } = &mut self.found;
-        let known: PathSet =
-            credentials::known(self.host).chain([self.host.store.root().to_owned()]).collect();
+        let known: PathSet = credentials.iter().chain([self.host.store.root()]).collect();
         *folders = folders
             .iter()
             .filter(|folder| known.beneath(folder).all(|secret| secret != *folder))

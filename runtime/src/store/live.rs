@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -144,7 +144,11 @@ impl Store {
         self.update_name(&run.listing);
         fs::remove_file(self.live_file(&report.id)).cannot(&action)?;
         if !keeps_folder {
-            self.delete(&folder);
+            // Naming what an untouched run leaves costs less than looking for it.
+            for (upper, work) in staging.roots.iter().filter_map(|root| root.scratch.as_ref()) {
+                let _ = [upper, &work.join("work"), work].into_iter().try_for_each(fs::remove_dir);
+            }
+            fs::remove_dir(&folder).unwrap_or_else(|_| self.delete(&folder));
             return Ok(());
         }
         self.delete(&folder.join("private"));
@@ -221,6 +225,19 @@ impl LiveRun {
         let record = Record { report, staging, ancestors: Cow::Borrowed(&self.ancestors) };
         let text = serde_json::to_vec(&record).cannot("record the run")?;
         self.file.write_all(&text).cannot("record the run")
+    }
+
+    /// Removes the mark that a `volatile` overlay makes as it is mounted, so that the run's end need
+    /// not. It only keeps a scratch from being mounted twice, and none is.
+    pub fn tidy_scratch(&self, staging: &Staging) {
+        for (_, work) in staging.roots.iter().filter_map(|root| root.scratch.as_ref()) {
+            let folders =
+                ["work", "work/incompat", "work/incompat/volatile"].map(|it| work.join(it));
+            let unlock = |folder| fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
+            let _ = (folders.iter().try_for_each(unlock))
+                .and_then(|()| fs::remove_file(folders[2].join("dirty")))
+                .and_then(|()| folders[1..].iter().rev().try_for_each(fs::remove_dir));
+        }
     }
 
     /// The file that `subjail logs` reads, opened for appending.

@@ -134,7 +134,7 @@ impl Judge<'_> {
         !self.jail.policy.hide.covers(path)
             && !host.home.starts_with(path)
             && !path.starts_with(host.store.root())
-            && !credentials::known(host).any(|secret| path.starts_with(secret))
+            && !credentials::Credentials::find(host).all.covers(path)
     }
 
     /// An overlay cannot copy up a file, or a folder above it, whose owner or group it cannot map.

@@ -3,6 +3,7 @@
 mod cgroup;
 mod denials;
 mod inbox;
+mod input;
 mod outcome;
 mod relay;
 mod screen;
@@ -107,6 +108,7 @@ impl Supervisor {
             has_told_of_stop: false,
             news,
         };
+        self.run.tidy_scratch(&self.staging);
         let exit = self.watch(&mut course);
         if exit.is_none() {
             self.jail.kill();

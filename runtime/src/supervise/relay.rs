@@ -1,7 +1,7 @@
-//! Carries the bytes of a stream that is not passed straight through.
+//! Carries the bytes of an output stream.
 
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Seek, Write};
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -12,7 +12,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use super::lock;
 use super::screen::Screen;
 
-const BUFFER_BYTES: usize = 64 << 10;
+pub(super) const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Meter {
@@ -106,52 +106,5 @@ fn patiently<F: AsFd>(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             done => return done,
         }
-    }
-}
-
-pub(super) struct Input {
-    pub source: File,
-    pub pipe: PipeWriter,
-    /// The pipe's other end, to learn how much the command left in it.
-    pub unread: PipeReader,
-}
-
-impl Input {
-    /// Afterwards a file stands where the command stopped reading, as a shell loop expects.
-    pub fn carry(self, stopped: &PipeReader) {
-        let Self { mut source, mut pipe, unread } = self;
-        let _ = rustix::io::ioctl_fionbio(&pipe, true);
-        let is_ready = |descriptor: &dyn AsFd, flags| {
-            let mut both = [
-                PollFd::from_borrowed_fd(descriptor.as_fd(), flags),
-                PollFd::new(stopped, PollFlags::IN),
-            ];
-            rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok()
-                && both[1].revents().is_empty()
-        };
-        let (mut buffer, mut pending) = (vec![0; BUFFER_BYTES], 0..0);
-        loop {
-            let moved = if pending.is_empty() {
-                is_ready(&source, PollFlags::IN)
-                    .then(|| source.read(&mut buffer).inspect(|&length| pending = 0..length))
-            } else {
-                is_ready(&pipe, PollFlags::OUT).then(|| {
-                    pipe.write(&buffer[pending.clone()]).inspect(|length| pending.start += length)
-                })
-            };
-            match moved {
-                Some(Ok(1..)) => {}
-                Some(Err(error))
-                    if matches!(
-                        error.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) => {}
-                _ => break,
-            }
-        }
-        drop(pipe);
-        is_ready(stopped, PollFlags::IN);
-        let left = pending.len() as u64 + rustix::io::ioctl_fionread(&unread).unwrap_or(0);
-        let _ = source.seek_relative(-left.cast_signed());
     }
 }

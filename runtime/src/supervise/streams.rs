@@ -1,23 +1,23 @@
-//! A jail's standard streams. It is handed anonymous pipes and its own terminal, and nothing else:
-//! a descriptor of a host file, socket or terminal would reach past the jail.
+//! A jail's standard streams. It is handed pipes and a terminal of its own, and nothing else. Any
+//! descriptor of the caller's would reach past the jail: even a pipe can be opened again through
+//! `/proc`, from its other end.
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::fs::{FileType, fstat, fstatfs, makedev};
+use rustix::fs::{FileType, fstat, makedev};
 use subjail_policy::{Limit, Policy};
 use subjail_shim::Stream;
 
 use super::inbox::{Ending, Message};
-use super::relay::{Console, Input, Meter, Output};
+use super::input::Input;
+use super::relay::{Console, Meter, Output};
 use super::tree::Node;
 use crate::error::Context;
 use crate::store::LiveRun;
 use crate::{Result, Stdio};
-
-const PIPEFS_MAGIC: u64 = 0x5049_5045;
 
 /// The launcher's ends of the streams, before the jail exists.
 #[derive(Default)]
@@ -44,7 +44,6 @@ pub(crate) struct Relays {
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Null,
-    Pipe,
     Terminal,
     File,
     Other,
@@ -59,9 +58,6 @@ fn kind(descriptor: Option<&OwnedFd>) -> Kind {
     match FileType::from_raw_mode(found.st_mode) {
         FileType::CharacterDevice if found.st_rdev == makedev(1, 3) => Kind::Null,
         FileType::CharacterDevice if rustix::termios::isatty(descriptor) => Kind::Terminal,
-        FileType::Fifo if fstatfs(descriptor).is_ok_and(|on| on.f_type as u64 == PIPEFS_MAGIC) => {
-            Kind::Pipe
-        }
         FileType::RegularFile => Kind::File,
         _ => Kind::Other,
     }
@@ -114,7 +110,6 @@ impl Streams {
                     (Stream::Terminal, terminal)
                 }
                 (Kind::Null, _) if is_input || !is_watched => continue,
-                (Kind::Pipe, Some(pipe)) if is_input || !is_watched => (Stream::Passed, pipe),
                 (_, Some(source)) if is_input => {
                     let (reader, writer) = io::pipe()?;
                     self.input = Some(Input {
@@ -136,7 +131,7 @@ impl Streams {
         Ok(wiring)
     }
 
-    /// Starts a thread for each stream that is not passed straight through.
+    /// Starts a thread for each stream that leads anywhere.
     pub fn relay(self, terminal: Option<&OwnedFd>, node: &Arc<Node>) -> Result<Relays> {
         let mut relays = Relays::default();
         let mut outputs: Vec<_> =
