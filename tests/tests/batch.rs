@@ -51,7 +51,10 @@ fn a_value_is_one_argument_and_never_code() {
         let mut writer = csv::Writer::from_path("in.csv").unwrap();
         ["v"].iter().chain(&values).for_each(|value| writer.write_record([value]).unwrap());
         drop(writer);
-        let commands: [&[&str]; 6] = [
+        let commands: [&[&str]; 9] = [
+            &["sh", "-c", "cat <<-END\n\t<{v}>\n\tEND"],
+            &["sh", "-c", ": <<'A' <<B\nit's\nA\n\"\nB\nprintf '<%s>' {v}"],
+            &["bash", "-c", ": $((1 << 2)) <<<x\ncat <<END\n$(printf '<%s>' {v})\nEND"],
             &["printf", "<%s>", "{v}"],
             &["sh", "-c", "printf '<%s>' {v}"],
             &["sh", "-c", "printf %s '<{v}>'"],
@@ -71,6 +74,30 @@ fn a_value_is_one_argument_and_never_code() {
         batch(host, &["--", "python3", "-c", "print('{v}')"])
             .exits(125)
             .stderr_has("could become code");
+        batch(host, &["--", "sh", "-c", "cat <<\"END\"\n{v}\nEND"])
+            .exits(125)
+            .stderr_has("take the quotes off the delimiter");
+    });
+}
+
+#[test]
+fn arithmetic_takes_whole_numbers_only() {
+    as_user(|host| {
+        host.write("in.csv", "n\n4\n-3\nword\n1+1\n");
+        for shell in ["sh", "bash"] {
+            batch(host, &["--", shell, "-c", "echo $(( ({n} + 1) * 2 )) {n}"]).exits(1);
+            assert_eq!(column("result_json"), [r#""10 4""#, r#""-4 -3""#, "", ""]);
+            assert!(column("last_error")[2].ends_with(r#"a whole number, not "word""#));
+        }
+    });
+}
+
+#[test]
+fn a_program_that_cannot_start_is_a_refusal() {
+    as_user(|host| {
+        host.write("in.csv", "id\n1\n");
+        batch(host, &["--", "no-such-program", "{id}"]).exits(125).stderr_has("no-such-program");
+        batch(host, &["--", "awk", "BEGIN {{print}}"]).ok();
     });
 }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::shell::{self, Within};
 use super::table::Table;
 use super::template::{Piece, Template};
 use crate::{Error, Result};
@@ -29,7 +30,7 @@ pub(super) fn bind(words: &[String], table: &Table) -> Result<Vec<Template>> {
     let mut bound = bound.collect::<Result<Vec<_>>>()?;
     refuse_cells_in_code(words, &bound)?;
     if let Some(at) = script.filter(|&at| bound[at].has_cells()) {
-        let (script, columns) = pass_by_variables(&bound[at]);
+        let (script, columns) = pass_by_variables(&bound[at])?;
         bound[at] = Template::text(script);
         // The word after the script is its `$0`, and the values go in front of its arguments.
         if at + 1 == bound.len() {
@@ -86,7 +87,7 @@ fn program_name(word: &str) -> &str {
 
 /// The script with a variable for each placeholder, set from its first arguments, and the columns
 /// that those must hold. A shell does not read a variable's value as code.
-fn pass_by_variables(script: &Template) -> (String, Vec<usize>) {
+fn pass_by_variables(script: &Template) -> Result<(String, Vec<usize>)> {
     let (mut settings, mut body, mut columns) = (String::new(), String::new(), Vec::new());
     for piece in &script.0 {
         match piece {
@@ -94,35 +95,37 @@ fn pass_by_variables(script: &Template) -> (String, Vec<usize>) {
             Piece::Cell(column) => {
                 columns.push(*column);
                 let variable = format!("subjail_{}", columns.len());
+                let within = shell::end_of(&body);
                 settings.push_str(&format!("{variable}=$1; shift; "));
-                body.push_str(&match open_quote(&body) {
-                    Some('\'') => format!("'\"${{{variable}}}\"'"),
-                    Some(_) => format!("${{{variable}}}"),
-                    None => format!("\"${{{variable}}}\""),
-                });
+                if within == Within::Arithmetic {
+                    settings.push_str(&insist_on_number(&variable));
+                }
+                body.push_str(&expansion(&variable, &within)?);
             }
         }
     }
-    (settings + &body, columns)
+    Ok((settings + &body, columns))
 }
 
-/// The quote that is open at the end of `script`. A wrong answer can split a value, not run it.
-fn open_quote(script: &str) -> Option<char> {
-    let (mut open, mut characters, mut last) = (Vec::new(), script.chars(), ' ');
-    while let Some(character) = characters.next() {
-        match (open.last(), character) {
-            (Some('\''), '\'') | (Some('"'), '"') | (Some('('), ')') | (Some('`'), '`') => {
-                _ = open.pop()
-            }
-            (Some('\''), _) => {}
-            (_, '\\') => _ = characters.next(),
-            (Some('"'), '(') if last == '$' => open.push('('),
-            (Some('"'), other) if other != '`' => {}
-            (_, '#') if last.is_whitespace() => _ = characters.find(|&it| it == '\n'),
-            (_, '\'' | '"' | '(' | '`') => open.push(character),
-            _ => {}
+/// What gives the value of `variable`, whole and with nothing around it.
+fn expansion(variable: &str, within: &Within) -> Result<String> {
+    match within {
+        Within::HereDocument(document) if document.is_literal => Err(Error::bad_input(
+            "a placeholder stands in a here-document whose delimiter is quoted, where the shell fills nothing in",
+            "take the quotes off the delimiter, or pass the value as an argument",
+        )),
+        Within::Commands | Within::Backticks => Ok(format!("\"${{{variable}}}\"")),
+        Within::SingleQuotes => Ok(format!("'\"${{{variable}}}\"'")),
+        Within::DoubleQuotes | Within::Arithmetic | Within::HereDocument(_) => {
+            Ok(format!("${{{variable}}}"))
         }
-        last = character;
     }
-    open.pop().filter(|last| ['\'', '"'].contains(last))
+}
+
+/// In arithmetic, a shell would take any other value for an expression, and a word for 0.
+fn insist_on_number(variable: &str) -> String {
+    format!(
+        "case ${{{variable}#[-+]}} in ''|*[!0-9]*) \
+         printf 'arithmetic needs a whole number, not \"%s\"\\n' \"${variable}\" >&2; exit 2;; esac; "
+    )
 }

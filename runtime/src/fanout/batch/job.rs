@@ -102,6 +102,11 @@ impl Prepared {
                 Err(error) if self.is_fault_of_row(error.kind) => {
                     Ended { error: Some(explain(&error)), ..Ended::default() }
                 }
+                // A batch has no exit status for a command that cannot start, other than a refusal.
+                Err(mut error) if cannot_start(error.kind) => {
+                    error.kind = ErrorKind::BadInput;
+                    return Err(error);
+                }
                 attempt => attempt?,
             };
             tokens = tokens.saturating_add(ended.tokens);
@@ -116,11 +121,10 @@ impl Prepared {
     }
 
     fn is_fault_of_row(&self, kind: ErrorKind) -> bool {
-        match (kind, &self.action) {
-            (
-                ErrorKind::CommandNotFound | ErrorKind::CommandNotExecutable,
-                Action::Command(words),
-            ) => words.first().is_some_and(Template::has_cells),
+        match &self.action {
+            Action::Command(words) if cannot_start(kind) => {
+                words.first().is_some_and(Template::has_cells)
+            }
             _ => matches!(kind, ErrorKind::BadInput | ErrorKind::Failed),
         }
     }
@@ -164,6 +168,10 @@ impl Prepared {
             ..Ended::default()
         })
     }
+}
+
+fn cannot_start(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::CommandNotFound | ErrorKind::CommandNotExecutable)
 }
 
 /// `text` itself if it is JSON, and else a JSON string of it without its last line end.

@@ -3,6 +3,7 @@
 mod command;
 mod job;
 mod results;
+mod shell;
 mod table;
 mod template;
 

@@ -1,6 +1,6 @@
 //! Text with `{column}` placeholders.
 //!
-//! Braces around anything but a name stay as they are, so JSON, `awk` and `find` need no escapes.
+//! Braces around anything but a name stay as they are, so JSON and `find` need no escapes.
 //! `{{name}}` is the text `{name}`.
 
 use super::table::Table;

@@ -1,0 +1,90 @@
+//! Follows a shell script far enough to know how a variable must be written at its end.
+
+use std::collections::VecDeque;
+
+/// What a place in a script lies in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Within {
+    /// The script itself, or a `( )` in it.
+    Commands,
+    Backticks,
+    SingleQuotes,
+    DoubleQuotes,
+    Arithmetic,
+    HereDocument(HereDocument),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct HereDocument {
+    delimiter: String,
+    strips_tabs: bool,
+    /// Its delimiter is quoted, so the shell expands nothing in it.
+    pub is_literal: bool,
+}
+
+impl HereDocument {
+    /// Reads what follows a `<<`, and returns the text after the delimiter too.
+    fn announced_by(text: &str) -> (Self, &str) {
+        let word = text.strip_prefix('-').unwrap_or(text).trim_start_matches([' ', '\t']);
+        let mut is_quoted = false;
+        let end = word.find(|character: char| {
+            is_quoted ^= "'\"".contains(character);
+            !is_quoted && " \t\n;&|<>()".contains(character)
+        });
+        let (word, rest) = word.split_at(end.unwrap_or(word.len()));
+        let delimiter = word.replace(['\'', '"', '\\'], "");
+        let is_literal = delimiter != word;
+        (Self { delimiter, strips_tabs: text.starts_with('-'), is_literal }, rest)
+    }
+
+    fn is_ended_by(&self, line: &str) -> bool {
+        self.delimiter == if self.strips_tabs { line.trim_start_matches('\t') } else { line }
+    }
+}
+
+/// What is still open at the end of `script`. A wrong answer can split a value, not run it.
+pub(super) fn end_of(script: &str) -> Within {
+    use Within::{Arithmetic, Backticks, Commands, DoubleQuotes, SingleQuotes};
+
+    let (mut open, mut announced) = (Vec::new(), VecDeque::new());
+    let (mut rest, mut last) = (script, '\n');
+    while let Some(character) = rest.chars().next() {
+        if let (Some(Within::HereDocument(document)), '\n') = (open.last(), last)
+            && let Some((_, after)) = rest.split_once('\n').filter(|it| document.is_ended_by(it.0))
+        {
+            open.pop();
+            open.extend(announced.pop_front());
+            rest = after;
+            continue;
+        }
+        rest = &rest[character.len_utf8()..];
+        let within = open.last().unwrap_or(&Commands);
+        let is_code = matches!(within, Commands | Backticks);
+        match (within, character) {
+            (SingleQuotes, '\'')
+            | (DoubleQuotes, '"')
+            | (Commands | Arithmetic, ')')
+            | (Backticks, '`') => _ = open.pop(),
+            (SingleQuotes | Within::HereDocument(HereDocument { is_literal: true, .. }), _) => {}
+            (_, '\\') => rest = rest.strip_prefix(|_| true).unwrap_or(rest),
+            (_, '(') if (is_code || last == '$') && rest.starts_with('(') => open.push(Arithmetic),
+            (_, '(') if is_code || last == '$' => open.push(Commands),
+            (Arithmetic, '(') => open.push(Arithmetic),
+            (_, '`') => open.push(Backticks),
+            _ if !is_code => {}
+            (_, '\'') => open.push(SingleQuotes),
+            (_, '"') => open.push(DoubleQuotes),
+            (_, '#') if last.is_whitespace() => rest = rest.trim_start_matches(|it| it != '\n'),
+            (_, '<') if rest.starts_with("<<") => rest = &rest[2..],
+            (_, '<') if let Some(after) = rest.strip_prefix('<') => {
+                let (document, after) = HereDocument::announced_by(after);
+                announced.push_back(Within::HereDocument(document));
+                rest = after;
+            }
+            (_, '\n') => open.extend(announced.pop_front()),
+            _ => {}
+        }
+        last = character;
+    }
+    open.pop().unwrap_or(Commands)
+}
