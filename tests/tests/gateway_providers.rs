@@ -132,7 +132,7 @@ fn a_providers_failures_end_as_clear_errors() {
         let (host, _model) = host.with_codex();
         let quota = r#"{"error": {"type": "usage_limit_reached", "resets_at": 4102488000}}"#;
         let cases = [
-            ("HTTP: 401".into(), "401"),
+            ("HTTP: 401".into(), "rejects your credential; "),
             ("HEADER: Retry-After: 1\nHTTP: 429".into(), "429"),
             (format!("HTTP: 429 {quota}"), "2100"),
             ("HTTP: 503".into(), "503"),
@@ -141,7 +141,7 @@ fn a_providers_failures_end_as_clear_errors() {
         let runs = cases.each_ref().map(|(script, _)| ask(&host, script).spawn());
         for (run, (_, expected)) in runs.into_iter().zip(&cases) {
             let error = run.wait().exits(1).json()["results"][0]["error"].to_string();
-            assert!(error.contains(expected), "{error}");
+            assert!(error.contains(expected) && !error.contains("url: "), "{error}");
         }
     });
 }

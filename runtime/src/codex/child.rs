@@ -208,8 +208,16 @@ fn in_users_terms(reason: &str) -> String {
         Some((_, cause)) => format!(
             "Codex refuses one of its settings ({cause}); check the `-c` flags and the role file"
         ),
-        None => reason.to_owned(),
+        None => without_gateway_url(reason),
     }
+}
+
+/// The address that Codex names exists only in its jail.
+fn without_gateway_url(reason: &str) -> String {
+    let Some((before, url)) = reason.split_once(", url: http://127.0.0.1:") else {
+        return reason.to_owned();
+    };
+    before.to_owned() + url.trim_start_matches(|it| it != ',' && it != ' ')
 }
 
 /// Why the run ended before its turn did.

@@ -176,7 +176,9 @@ impl Gateway {
     async fn exchange(&self, headers: HeaderMap, body: Bytes, answer: oneshot::Sender<Reply>) {
         let mut meter = meter::Meter::new(self.scope.account(), body.len());
         match upstream::send(&self.scope, &self.provider, &headers, body).await {
-            Ok((response, secrets)) => reply::pass_on(response, &secrets, &mut meter, answer).await,
+            Ok((response, secrets)) => {
+                reply::pass_on(response, &self.provider, &secrets, &mut meter, answer).await
+            }
             Err(failure) => drop(answer.send(failure.into())),
         }
         meter.finish();

@@ -29,6 +29,8 @@ pub(crate) struct Provider {
     /// The credentials among `url` and `headers`.
     pub(super) secrets: Secrets,
     pub(super) is_openai: bool,
+    /// Says that the provider turned the credential down, and how to get another.
+    pub(super) rejection: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -103,6 +105,7 @@ impl Provider {
             ("lmstudio", None) => Entry::local(1234),
             (_, None) => return Err(invalid(format!("there is no `[model_providers.{id}]`"))),
         };
+        let fix = entry.way_to_another_key(&login.home.join("config.toml"));
         let credential = entry.credential(id, login)?;
         let is_chatgpt = credential.as_ref().is_some_and(Credential::is_chatgpt);
         let mut secrets = Secrets::default();
@@ -112,6 +115,7 @@ impl Provider {
             credential: credential.map(Arc::new),
             secrets,
             is_openai: id == "openai",
+            rejection: format!("the provider `{id}` rejects your credential; {fix}"),
         })
     }
 }
@@ -152,6 +156,20 @@ impl Entry {
             },
         };
         Credential::fixed(&key).map(Some)
+    }
+
+    fn way_to_another_key(&self, config: &Path) -> String {
+        let config = config.display();
+        match (&self.env_key, &self.experimental_bearer_token, &self.auth) {
+            (Some(name), ..) => format!("put a valid key in `{name}`"),
+            (_, Some(_), _) => format!("correct `experimental_bearer_token` in {config}"),
+            (.., Some(_)) => format!("check what its `auth` command in {config} prints"),
+            _ if !self.requires_openai_auth => {
+                format!("check its `env_key` or headers in {config}")
+            }
+            _ if variable("CODEX_API_KEY").is_some() => "put a valid key in `CODEX_API_KEY`".into(),
+            _ => "run `codex login`".into(),
+        }
     }
 
     fn url(&self, default_base: &str, secrets: &mut Secrets) -> Result<Uri> {

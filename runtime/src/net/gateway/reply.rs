@@ -16,7 +16,9 @@ use tokio::time::timeout;
 use super::meter::{Meter, Voice};
 use super::secrets::Secrets;
 use super::upstream::PROVIDER_TIMEOUT;
-use super::{CLIENT_TIMEOUT, MAX_BODY_BYTES, headers};
+use super::{CLIENT_TIMEOUT, MAX_BODY_BYTES, Provider, headers};
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 pub(super) type Reply = Response<Body>;
@@ -40,14 +42,25 @@ impl Failure {
     pub fn of_provider(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_GATEWAY, message)
     }
+
+    fn body(&self) -> Bytes {
+        let error = serde_json::json!({"message": self.message, "type": "subjail_gateway"});
+        serde_json::json!({"error": error}).to_string().into()
+    }
 }
 
 impl From<Failure> for Reply {
-    fn from(Failure { status, message }: Failure) -> Self {
-        let error = serde_json::json!({"error": {"message": message, "type": "subjail_gateway"}});
-        let json = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        reply(status, HeaderMap::from_iter([json]), whole(error.to_string().into()))
+    fn from(failure: Failure) -> Self {
+        reply(failure.status, HeaderMap::from_iter([(CONTENT_TYPE, JSON)]), whole(failure.body()))
     }
+}
+
+/// Codex cannot say which credential to mend, since it holds none.
+fn explain_rejection(provider: &Provider, error: &[u8]) -> Bytes {
+    let json: serde_json::Value = serde_json::from_slice(error).unwrap_or_default();
+    let said = json["error"]["message"].as_str().map_or(String::from_utf8_lossy(error), Into::into);
+    Failure::new(StatusCode::UNAUTHORIZED, format!("{} (it said: {said})", provider.rejection))
+        .body()
 }
 
 fn reply(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
@@ -64,6 +77,7 @@ fn whole(bytes: Bytes) -> Body {
 /// Gives `answer` the provider's reply, and reads that to its end even if the jail does not.
 pub(super) async fn pass_on(
     response: Response<Incoming>,
+    provider: &Provider,
     secrets: &Secrets,
     meter: &mut Meter<'_>,
     answer: oneshot::Sender<Reply>,
@@ -81,6 +95,11 @@ pub(super) async fn pass_on(
         )))
     } else if head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         Err(Failure::refused("the provider compressed its reply, although it was asked not to"))
+    } else if head.status == StatusCode::UNAUTHORIZED {
+        headers.insert(CONTENT_TYPE, JSON);
+        collect(body)
+            .await
+            .map(|error| secrets.scrub(explain_rejection(provider, &secrets.scrub(error))))
     } else if !head.status.is_success() {
         collect(body).await.map(|error| secrets.scrub(error))
     } else if head.headers.get(CONTENT_TYPE).is_some_and(is_json) {
