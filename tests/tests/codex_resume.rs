@@ -111,3 +111,16 @@ fn a_jail_resumes_its_own_sessions_and_no_others() {
         host.jailed(&[], other).exits(125).stderr_has("there is no session");
     });
 }
+
+#[test]
+fn a_result_has_its_runs_name_task_and_last_state() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        start(&host, "RUN: touch one\nSAY: done", &["-w", "--name", "fix"]);
+        host.subjail(["list"]).ok().stdout_has("codex: RUN: touch one\n");
+        let printed = resume(&host, "fix", "hello").args(["-w", "--apply"]).ok().json();
+        let result = &printed["results"][0];
+        assert_eq!(result["name"], "fix");
+        assert_eq!(result["run"]["state"], "applied");
+    });
+}

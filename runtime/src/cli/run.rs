@@ -121,10 +121,10 @@ fn explain(report: &Report) {
 }
 
 /// Checked before the run and written after it, so that the jail never sees a placeholder.
-struct ReportFile<'a>(&'a Path);
+pub(super) struct ReportFile<'a>(&'a Path);
 
 impl<'a> ReportFile<'a> {
-    fn check(path: &'a Path) -> Result<Self> {
+    pub fn check(path: &'a Path) -> Result<Self> {
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let is_writable = rustix::fs::access(
@@ -139,7 +139,7 @@ impl<'a> ReportFile<'a> {
         Ok(Self(path))
     }
 
-    fn write(self, report: &Report) -> Result<()> {
+    pub fn write(self, report: &Report) -> Result<()> {
         let json = output::json(report)?;
         let written = File::create(self.0).and_then(|mut file| file.write_all(json.as_bytes()));
         written.cannot_with(|| format!("write `{}`", self.0.display()))

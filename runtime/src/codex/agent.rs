@@ -25,6 +25,8 @@ pub struct Agent {
     /// The project's file for `role`, read on the caller's side.
     pub(super) project_role: Option<RoleFile>,
     pub(super) attachments: Vec<Attachment>,
+    /// The start of its task, by which the user knows its run.
+    pub(super) headline: Option<String>,
 }
 
 /// A file of the caller's that Codex's arguments name.

@@ -21,6 +21,8 @@ use crate::{Request, Result, text};
 pub(crate) struct Furnishing {
     /// Replaces the request's command.
     pub command: Option<Vec<OsString>>,
+    /// Stands for the command in the run's report.
+    pub title: Option<Vec<String>>,
     /// Host folders to show read-only at their own paths, such as Codex's vendor folder.
     pub shown: Vec<PathBuf>,
     /// A host folder or file to show read-only, and where. No stand-in covers it.
@@ -134,6 +136,11 @@ impl Furnishing {
         session: Claim,
     ) -> Result<()> {
         self.command = Some([binary.into()].into_iter().chain(request.command.clone()).collect());
+        let arguments = request.command.iter().map(|word| word.to_string_lossy().into_owned());
+        self.title = Some(match &agent.headline {
+            Some(headline) => vec!["codex:".into(), headline.clone()],
+            None => ["codex".into()].into_iter().chain(arguments).collect(),
+        });
         self.variables.push(("CODEX_HOME".into(), codex_home().into()));
         for (index, attachment) in agent.attachments.iter().enumerate() {
             self.files.push((attachment_path(index, &attachment.extension), attachment.content()?));

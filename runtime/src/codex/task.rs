@@ -15,6 +15,7 @@ use crate::{Error, Launcher, Report, Request, Result, Tokens};
 
 /// Codex refuses a longer input.
 const MAX_PROMPT_CHARACTERS: usize = 1 << 20;
+const MAX_HEADLINE_CHARACTERS: usize = 200;
 
 /// One turn of one agent, in a jail of its own.
 #[derive(Clone, Debug)]
@@ -113,6 +114,8 @@ impl Task {
         }
         let id = session.map(|session| session.id);
         agent.session.clone_from(&id);
+        let first_line = self.prompt.trim().lines().next();
+        agent.headline = first_line.map(|it| it.chars().take(MAX_HEADLINE_CHARACTERS).collect());
         let command = vec!["app-server".into()];
         Ok((Request { command, agent: Some(agent), ..self.request.clone() }, id))
     }

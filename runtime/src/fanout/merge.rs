@@ -141,6 +141,14 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    fn mark_applied(self, launcher: &Launcher) {
+        self.conclusion.applied = Some(true);
+        // The apply has changed the run's state.
+        if let Ok(report) = launcher.show(Some(&self.run)) {
+            self.conclusion.result.run = Some(report);
+        }
+    }
+
     fn hold_back(self, reason: &str) {
         self.conclusion.result.fail(format!("run `{}` was not applied: {reason}", self.run));
     }
@@ -156,7 +164,7 @@ fn merge(launcher: &Launcher, command: Option<&str>, mut group: Vec<Candidate>, 
         let apply = Apply { runs, ..Apply::default() };
         let held = match apply_checked(launcher, apply, first.member, command, halt) {
             Ok(Verdict::Applied(_)) => {
-                return group.into_iter().for_each(|it| it.conclusion.applied = Some(true));
+                return group.into_iter().for_each(|it| it.mark_applied(launcher));
             }
             Ok(Verdict::HeldBack(_)) if halt.is_cancelled() => continue,
             Ok(Verdict::HeldBack(held)) => held,

@@ -147,7 +147,9 @@ impl FanOut {
             tell(News::Verifying);
             merge::verify_one(launcher, member, command, &mut result, halt)
         });
-        let (name, role) = (Some(member.label.clone()), member.outline.role.clone());
+        // A follow-up takes over the name of the run that it replaces.
+        let name = result.run.as_ref().and_then(|run| run.name.clone());
+        let (name, role) = (name.or(Some(member.label.clone())), member.outline.role.clone());
         Conclusion { result, name, role, verification, applied: None }
     }
 }
@@ -170,6 +172,7 @@ pub(super) fn run_task(
 
 /// An error and its hints as one line, for a result.
 pub(crate) fn explain(error: &Error) -> String {
+    let error = error.clone().minding_codex_sandbox();
     let parts: Vec<_> =
         [&error.message].into_iter().chain(&error.hints).map(String::as_str).collect();
     parts.join("; ")

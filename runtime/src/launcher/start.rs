@@ -62,7 +62,9 @@ impl Local {
             id: run.id().to_owned(),
             name: request.name.clone(),
             parent: self.viewer().map(str::to_owned),
-            command: plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            command: furnishing.title.clone().unwrap_or_else(|| {
+                plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+            }),
             started_ms: since_epoch.as_millis().try_into().unwrap_or(u64::MAX),
             policy: policy.clone(),
             direct_writes: policy.mode == Mode::Full,

@@ -1,9 +1,10 @@
 //! `subjail wrap`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use crate::cli::foreground;
-use crate::codex::is_binary_name;
+use crate::cli::run::ReportFile;
 use crate::review::State;
 use crate::{Error, ErrorKind, Launcher, Options, Report, Request, Result};
 
@@ -21,16 +22,21 @@ pub(in crate::cli) struct Args {
     /// Work on a private copy, so that your edits meanwhile do not show through
     #[arg(long)]
     snapshot: bool,
+    /// Write the launcher's report, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
-    let Args { command, name, from, snapshot, options } = args;
+    let Args { command, name, from, snapshot, report, options } = args;
+    let report_file = report.as_deref().map(ReportFile::check).transpose()?;
     let request = Request { options, name, from, snapshot, wrap: true, ..Request::new(command)? };
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
     crate::cli::run::summarize(&report);
+    report_file.map(|file| file.write(&report)).transpose()?;
     let kept = kept_children(&launcher, &report)?;
     if kept.is_empty() {
         return Ok(report.exit_status());
@@ -63,7 +69,7 @@ fn kept_children(launcher: &Launcher, wrapped: &Report) -> Result<Vec<String>> {
     Ok(kept)
 }
 
-/// `subjail codex run` starts `app-server`, and leaves its changes for the launcher to apply.
+/// The run of a `subjail codex run` is titled `codex:`, and is left for the launcher to apply.
 fn is_stand_ins(report: &Report) -> bool {
-    matches!(&report.command[..], [program, rest @ ..] if is_binary_name(program.as_ref()) && rest != ["app-server"])
+    report.command.first().is_some_and(|program| program == "codex")
 }
