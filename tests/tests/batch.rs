@@ -252,7 +252,17 @@ fn each_row_has_a_jail_and_its_changes_wait_for_review() {
         host.subjail(["apply"]).args(column("run_id")).ok();
         assert!(host.exists("a") && host.exists("b"));
         batch(host, &["--", "touch", "{file}2"]).exits(1);
-        batch(host, &["--", "no-such-program", "{file}"]).exits(127);
+        batch(host, &["--", "no-such-program", "{file}"]).exits(125);
         assert!(column("status").is_empty());
+    });
+}
+
+#[test]
+fn an_input_far_over_the_limit_is_refused_unread() {
+    as_user(|host| {
+        host.write("in.csv", "name\na\n");
+        host.sh("truncate -s 100G in.csv").ok();
+        let capped = batch(host, &["--", "echo", "{name}"]).under(&["prlimit", "--data=536870912"]);
+        capped.exits(125).stderr_has("1 GiB");
     });
 }

@@ -93,8 +93,8 @@ fn read_all(
         if !line.ends_with(b"\n") {
             input.skip_until(b'\n').ok()?;
         }
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-        if line.is_empty() {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        if line.len() <= MAX_MESSAGE_BYTES && line.trim_ascii().is_empty() {
             continue;
         }
         match parse(line) {
@@ -114,7 +114,7 @@ fn parse(line: &[u8]) -> Result<ClientJsonRpcMessage, ErrorData> {
         let cause = "the message is larger than 16 MiB; put the material in a file, and name it";
         return Err(ErrorData::invalid_request(cause, None));
     }
-    serde_json::from_slice(line).map_err(|error| {
+    serde_json::from_slice(line.trim_ascii()).map_err(|error| {
         if error.is_data() {
             let cause = "the message is not a JSON-RPC 2.0 request; send one object with \
                          `jsonrpc`, `id`, `method` and `params`";

@@ -135,3 +135,12 @@ fn a_bad_flag_stops_the_start_but_a_bare_server_starts_anywhere() {
         assert_eq!(result["exit_code"], 0);
     });
 }
+
+#[test]
+fn a_message_behind_endless_spaces_gets_an_error() {
+    as_user(|host| {
+        let mut client = Client::start(host, &[]);
+        client.server.send(" ".repeat(65 << 20) + "{}\n");
+        client.server.wait_for_stdout("16 MiB");
+    });
+}

@@ -195,12 +195,18 @@ impl Table {
 
 /// The file in UTF-8 with `\n` for every line end, and [`END`] after it.
 fn private_copy(path: &Path) -> io::Result<File> {
+    const MAX_PIECE_BYTES: u64 = 64 << 10;
+    let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 GiB");
+    let file = File::open(path)?;
+    if file.metadata()?.len() > MAX_TABLE_BYTES {
+        return Err(too_large());
+    }
     let mut decoder = DecodeReaderBytesBuilder::new();
-    let decoded = decoder.utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+    let decoded = decoder.utf8_passthru(true).strip_bom(true).build(file);
     let mut source = BufReader::new(decoded.take(MAX_TABLE_BYTES + 1));
     let mut copy = io::BufWriter::new(tempfile::tempfile()?);
     let mut piece = Vec::new();
-    while source.read_until(b'\r', &mut piece)? > 0 {
+    while (&mut source).take(MAX_PIECE_BYTES).read_until(b'\r', &mut piece)? > 0 {
         let has_return = piece.pop_if(|last| *last == b'\r').is_some();
         if has_return && !source.fill_buf()?.starts_with(b"\n") {
             piece.push(b'\n');
@@ -209,7 +215,7 @@ fn private_copy(path: &Path) -> io::Result<File> {
         piece.clear();
     }
     if source.get_ref().limit() == 0 {
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 GiB"));
+        return Err(too_large());
     }
     copy.write_all(&[b"\n", END].concat())?;
     Ok(copy.into_inner()?)
