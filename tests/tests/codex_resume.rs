@@ -124,3 +124,22 @@ fn a_result_has_its_runs_name_task_and_last_state() {
         assert_eq!(result["run"]["state"], "applied");
     });
 }
+
+#[test]
+fn ignored_files_alone_are_carried_until_a_turn_removes_them() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.write(".gitignore", "deps/\n");
+        host.git_init();
+        let session = start(&host, "RUN: mkdir deps; echo installed > deps/a", &["-w"]);
+        let look = |then: &str| {
+            let script =
+                format!("RUN: cat deps/a 2>/dev/null || echo gone; {then}\nSAY: {{output}}");
+            resume(&host, &session, &script).arg("--text")
+        };
+        look("true").ok().stdout_is("installed\n");
+        look("true").arg("-w").ok().stdout_is("installed\n");
+        look("rm -r deps").arg("-w").ok().stdout_is("installed\n");
+        look("true").ok().stdout_is("gone\n");
+    });
+}

@@ -119,13 +119,32 @@ fn a_childs_own_codex_is_a_child_below_it() {
 }
 
 #[test]
+fn at_the_default_depth_a_childs_own_codex_shares_its_jail_or_is_refused() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.write("inner.txt", touch("deep"));
+        let script = "ask() {
+              codex exec -s $1 \"RUN: codex exec $2 -o /tmp/said - <inner.txt 2>/tmp/log >&2 && cat /tmp/said || cat /tmp/log
+SAY: {output}\"
+            }
+            for inner in --yolo --full-auto -sworkspace-write ''; do ask workspace-write $inner; done
+            for inner in -sread-only --full-auto; do ask read-only $inner; done
+            ask workspace-write -sread-only";
+        let output = wrap_bash(&host, &["-w"], script).ok();
+        output.stdout_has("wrote\nwrote\nwrote\nwrote\nrefused\nrefused\nerror: a `read-only`");
+        output.stdout_has("--max-depth 2");
+        assert_eq!(changed(&host), json!(["deep"]));
+    });
+}
+
+#[test]
 fn a_childs_commit_arrives_as_edits_and_the_report_lists_them() {
     as_user(|host| {
         let (host, _model) = host.with_codex();
         let script = "codex exec --full-auto 'RUN: touch n; git add n; git commit -qm child'
             git status --short";
         let output = wrap_bash(&host, &["-w", "--report", "/tmp/report.json"], script).ok();
-        output.stdout_has("?? n\n");
+        output.stdout_has("?? n\n").stderr_has("commits are at `refs/subjail/");
         let report: Value = serde_json::from_str(&host.read("/tmp/report.json")).unwrap();
         assert_eq!(report["changes"][0]["path"], "n");
         host.subjail(["list"]).ok().stdout_has(" codex exec ");

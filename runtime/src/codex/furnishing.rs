@@ -1,6 +1,6 @@
 //! What is put into a jail for Codex: a home of its own, with no credential in it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -120,7 +120,10 @@ impl Furnishing {
         };
         self.shown_at.extend(install.parts().into_iter().map(|part| (part.clone(), moved(&part))));
         self.shown.extend(install.packages.iter().cloned().chain(install.parts()));
-        let mut binaries = copies::find(request, &policy.workspace);
+        // An agent that may start no jail is spared the search for further copies.
+        let is_launcher = request.wrap || policy.limits.max_depth != Some(0);
+        let mut binaries =
+            if is_launcher { copies::find(request, &policy.workspace) } else { BTreeSet::new() };
         binaries.insert(install.binary.clone());
         self.stand_ins.extend(binaries);
         let binary = moved(&install.binary);

@@ -16,6 +16,7 @@ use super::settings::UserSettings;
 use super::{Agent, Outline, needs};
 use crate::launcher::{Local, Operation};
 use crate::net::Provider;
+use crate::report::State;
 use crate::store::LiveRun;
 use crate::{Error, Request, Result, Span};
 
@@ -89,13 +90,7 @@ impl Preparation {
         furnishing.add_instructions(&self.user, policy);
         furnishing.add_skills(&self.user, &local.host.home, policy);
 
-        // With a level of delegation left, a child's own `codex exec` becomes a jailed child too.
-        let binary = if request.wrap || policy.limits.max_depth != Some(0) {
-            furnishing.add_stand_ins(&self.install, &self.user, request, policy)?
-        } else {
-            furnishing.shown.extend(self.install.parts());
-            self.install.binary
-        };
+        let binary = furnishing.add_stand_ins(&self.install, &self.user, request, policy)?;
         if let Some(agent) = &request.agent {
             let mut claim = self.resumed.map_or_else(|| Claim::create(local, run.id()), Ok)?;
             if let Some(earlier) = &self.replaced {
@@ -140,7 +135,7 @@ fn carry_over(
     Ok(())
 }
 
-/// Starts a follow-up on top of its session's unapplied edits. Returns the run that holds them.
+/// Starts a follow-up on top of its session's unapplied edits. Returns the run that it replaces.
 fn continue_edits(
     local: &Local,
     earlier: &Record,
@@ -153,6 +148,15 @@ fn continue_edits(
             request.name.take_if(|name| earlier.has_run(name));
             return Ok(Some(run.id.clone()));
         }
+    }
+    // A turn that changed only ignored files, such as by installing packages, is not pending.
+    let catalog = local.catalog()?;
+    let mut runs = earlier.runs.iter().rev().filter_map(|run| catalog.get(&run.id));
+    if let Some(run) = runs.find(|run| run.listing.mode.is_writable())
+        && run.listing.state == State::Clean
+        && catalog.report(run)?.work.ignored > 0
+    {
+        request.from.insert(0, run.listing.id.clone());
     }
     Ok(None)
 }

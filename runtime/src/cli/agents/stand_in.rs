@@ -41,9 +41,15 @@ fn delegate(child: &Delegated) -> Result<u8> {
     if let Some(failure) = crate::codex::failure_of(&report).filter(|_| report.limit.is_some()) {
         output::note(&format!("subjail: Codex {failure}"));
     }
-    landed.map_err(|error| {
+    let landed = landed.map_err(|error| {
         error.hint(format!("this Codex's changes are kept as run `{}`", report.id))
     })?;
+    for commits in landed.iter().flat_map(|applied| &applied.commits) {
+        output::note(&format!(
+            "subjail: Codex's commits are at `{}`; no branch has moved, and its edits are here uncommitted",
+            commits.reference
+        ));
+    }
     Ok(report.exit_status())
 }
 

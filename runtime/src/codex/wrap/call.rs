@@ -64,6 +64,8 @@ pub(crate) struct Delegated {
 /// A command line, with all that concerns the sandbox taken out of it.
 #[derive(Default)]
 struct Parsed {
+    /// Codex is to run in this jail, where the files and folders that it is given need no carrying.
+    stays_here: bool,
     passed: Vec<Argument>,
     /// Asked for by a flag, which outranks the configuration.
     mode: Option<Mode>,
@@ -95,17 +97,20 @@ impl Call {
             command.args(line);
             return Ok(Self::Direct(command));
         }
-        let parsed = Parsed::new(arguments)?;
+        let parsed = Parsed::new(arguments, around.policy.limits.max_depth == Some(0))?;
         if first == "app-server" {
             return parsed.into_app_server(around);
+        }
+        if parsed.stays_here {
+            return parsed.into_direct(around);
         }
         Ok(Self::Delegated(Box::new(parsed.into_child(around)?)))
     }
 }
 
 impl Parsed {
-    fn new(arguments: Vec<Argument>) -> Result<Self> {
-        let mut parsed = Self::default();
+    fn new(arguments: Vec<Argument>, stays_here: bool) -> Result<Self> {
+        let mut parsed = Self { stays_here, ..Self::default() };
         for argument in arguments {
             match argument {
                 Argument::Valued(flag, value) => parsed.take_value(flag, value)?,
@@ -142,6 +147,7 @@ impl Parsed {
             "--config" => settings::merge(&mut self.overrides, settings::parse_assignment(&text)?),
             "--profile" => self.profile = Some(text.into_owned()),
             "--ask-for-approval" => {}
+            _ if self.stays_here => self.passed.push(Argument::Valued(flag, value)),
             "--cd" => self.cd = Some(value.into()),
             "--add-dir" => self.added.push(value.into()),
             "--output-schema" => self.attach(flag, Path::new(&value))?,
@@ -214,12 +220,32 @@ impl Parsed {
         }
         let settings = self.settings(around)?;
         let screen = Screen::new(around.policy.mode, self.asked_mode(&settings));
+        Ok(Call::AppServer(self.into_command(&settings, around), screen))
+    }
+
+    /// With no level of delegation left, Codex can have this jail's mode and no other: its own
+    /// sandbox cannot start here, and every command would fail.
+    fn into_direct(self, around: &Surroundings) -> Result<Call> {
+        let settings = self.settings(around)?;
+        let mode = around.policy.mode;
+        if let Some(asked) = self.asked_mode(&settings).filter(|asked| *asked < mode) {
+            return Err(Error::refused(
+                format!(
+                    "a `{asked}` Codex needs a jail of its own, and this `{mode}` jail may start none"
+                ),
+                "allow one more level, as in `subjail wrap --max-depth 2` or `subjail codex run --max-depth 1`",
+            ));
+        }
+        Ok(Call::Direct(self.into_command(&settings, around)))
+    }
+
+    fn into_command(self, settings: &Table, around: &Surroundings) -> Command {
         let mut command = around.real_codex();
         for (key, value) in settings.iter().filter(|(key, _)| !settings::is_reserved(key)) {
             command.arg(format!("--config={key}={value}"));
         }
         command.args(self.passed.into_iter().map(Argument::into_text));
-        Ok(Call::AppServer(command, screen))
+        command
     }
 
     fn into_child(mut self, around: &Surroundings) -> Result<Delegated> {
