@@ -47,6 +47,35 @@ fn commits_arrive_from_every_shape_of_checkout() {
 }
 
 #[test]
+fn work_in_a_stash_under_a_tag_or_on_a_detached_head_arrives() {
+    as_user(|host| {
+        repository(host);
+        host.sh("echo mine > f; git stash -q").ok();
+        let aside = |text: &str, then: &str| {
+            format!(
+                "git checkout -q --detach; echo {text} > f; git commit -qam x; {then}; git checkout -q -"
+            )
+        };
+        let script = [
+            "echo older > f; git stash -q; echo newer > f; git stash -q".into(),
+            aside("tagged", "git tag -am release v1"),
+            aside("detached", "true"),
+        ];
+        host.jailed(&["-w", "--name", "job"], script.join("; ")).ok().stderr_has("job+stash-1");
+        host.subjail(["apply"]).ok();
+        let list = "for ref in $(git for-each-ref --format='%(refname:lstrip=2)' refs/subjail)
+            do echo $ref $(git show refs/subjail/$ref:f); done; git tag; git stash list | wc -l";
+        host.sh(list).ok().stdout_is(
+            "job+detached detached\njob+stash newer\njob+stash-1 older\njob+tags/v1 tagged\n1\n",
+        );
+        host.sh("git stash apply -q refs/subjail/job+stash; cat f").ok().stdout_is("newer\n");
+
+        host.jailed(&["-w", "--name", "popped"], "git stash -q; git stash pop -q").ok();
+        assert_eq!(host.report("popped")["state"], "clean");
+    });
+}
+
+#[test]
 fn a_subfolders_patch_applies_with_git() {
     as_user(|host| {
         repository(host);

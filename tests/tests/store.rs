@@ -76,6 +76,18 @@ fn gc_frees_what_is_old_and_never_unapplied_work() {
 }
 
 #[test]
+fn an_apply_can_be_undone_after_its_run_is_discarded() {
+    as_user(|host| {
+        for undo in ["subjail undo", "subjail undo job"] {
+            host.jailed(&["-w", "--name", "job", "--apply"], "echo x > f").ok();
+            host.sh(format!("set -e; subjail discard job; subjail gc; {undo}; ls; subjail list"))
+                .ok()
+                .stdout_is("");
+        }
+    });
+}
+
+#[test]
 fn a_history_line_cut_short_loses_no_other_run() {
     as_user(|host| {
         host.jailed(&["--name", "first"], "true").ok();

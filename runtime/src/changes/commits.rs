@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::copy::{Copier, place_leaf};
-use super::folder::Folder;
+use super::folder::{Folder, split};
 use super::git::Git;
 use super::node::Node;
 use super::scan::Stack;
 use super::set::Scene;
 use super::summary::NewCommits;
+use super::tips::{self, Tip};
 use super::view::Disk;
 use crate::repository::Config;
 
@@ -36,25 +37,17 @@ pub(crate) struct Commits {
     pub log: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Tip {
-    pub branch: String,
-    pub id: String,
-}
-
 impl Commits {
     /// The name and target of each ref to create for the run `label`.
     pub fn refs(&self, label: &str) -> impl Iterator<Item = (String, &str)> {
-        self.tips.iter().enumerate().map(move |(index, tip)| match index {
-            0 => (format!("refs/subjail/{label}"), &*tip.id),
-            _ => (format!("refs/subjail/{label}+branches/{}", tip.branch), &*tip.id),
-        })
+        self.tips.iter().map(move |tip| (format!("refs/subjail/{label}{}", tip.suffix), &*tip.id))
     }
 
     pub fn describe(&self, label: &str) -> Option<NewCommits> {
         let (reference, tip) = self.refs(label).next()?;
         let repository = self.repository.to_string_lossy().into();
-        Some(NewCommits { repository, reference, tip: tip.into(), count: self.count })
+        let others = self.refs(label).skip(1).map(|(name, _)| name).collect();
+        Some(NewCommits { repository, reference, tip: tip.into(), others, count: self.count })
     }
 }
 
@@ -133,9 +126,9 @@ impl Job<'_> {
         self.gather_objects(is_on_host)?;
         let before = self.git("before", &self.disks.before)?;
         let after = self.git("after", &self.disks.after)?;
-        let old: String = tips(&before, &[])?.iter().map(|tip| format!("^{}\n", tip.id)).collect();
-        let mut tips = tips(&after, &["refs/heads", "refs/subjail"])?;
-        let range = tips.iter().map(|tip| format!("{}\n", tip.id)).collect::<String>() + &old;
+        let old = tips::exclusions(&before)?;
+        let mut tips = tips::worth_keeping(&after)?;
+        let range = tips::lines("", &tips) + &old;
         let log = after.run(&["rev-list", "--pretty=oneline", "--stdin"], &range)?;
         let mut new: HashSet<_> = log.lines().filter_map(|line| line.split(' ').next()).collect();
         let count = new.len();
@@ -143,6 +136,7 @@ impl Job<'_> {
         if tips.is_empty() {
             return Ok(None);
         }
+        tips[0].take_plain_name();
 
         let mut revisions = tempfile::tempfile_in(self.workshop)?;
         revisions.write_all(range.as_bytes())?;
@@ -194,12 +188,14 @@ impl Job<'_> {
             fs::create_dir_all(path.join(refs))?;
             copy_files(disk, &self.common.join(refs), &path.join(refs), &|_| true)?;
         }
-        let folder = Folder::open(&path)?;
-        for (source, name) in
-            [(self.own, "HEAD"), (self.common, "packed-refs"), (self.common, "shallow")]
-        {
+        fs::create_dir_all(path.join("logs/refs"))?;
+        let own = ["HEAD", "logs/HEAD"].map(|name| (self.own, name));
+        let common = ["packed-refs", "shallow", "logs/refs/stash"].map(|name| (self.common, name));
+        for (source, name) in own.into_iter().chain(common) {
             if let Node::File(_, content) = disk.node(&source.join(name))? {
-                place_leaf(&Node::File(0o600, content), &folder, name.as_ref())?;
+                let target = path.join(name);
+                let (folder, name) = split(&target);
+                place_leaf(&Node::File(0o600, content), &Folder::open(folder)?, name)?;
             }
         }
         let theirs = Config::parse(&self.disks.before.read(&self.common.join("config")));
@@ -213,18 +209,6 @@ impl Job<'_> {
         fs::write(path.join("config"), config)?;
         Ok(Git::with_objects(&path, &self.workshop.join("objects")))
     }
-}
-
-/// `HEAD`, then the refs under `prefixes`.
-fn tips(git: &Git, prefixes: &[&str]) -> io::Result<Vec<Tip>> {
-    let list = ["for-each-ref", "--format=%(objectname) %(refname:lstrip=2)"];
-    let listed = git.run(&[&list, prefixes].concat(), "")?;
-    let refs = listed.lines().filter_map(|line| line.split_once(' '));
-    let head = git.resolve("HEAD").map(|id| Tip { branch: "HEAD".into(), id });
-    Ok(head
-        .into_iter()
-        .chain(refs.map(|(id, it)| Tip { branch: it.into(), id: id.into() }))
-        .collect())
 }
 
 fn copy_files(

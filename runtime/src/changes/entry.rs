@@ -22,6 +22,8 @@ pub(crate) struct Entry {
     pub sensitive: bool,
     /// The run put `before` back, so this matters only where its `--from` runs are applied.
     pub reverted: bool,
+    /// The run was given conflict markers here, and left some. This is not stored.
+    pub is_unresolved: bool,
 }
 
 impl Entry {

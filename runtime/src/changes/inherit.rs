@@ -10,15 +10,17 @@ use super::copy::{Copier, place_leaf};
 use super::entry::{Entry, name_in};
 use super::folder::{Folder, at, if_present, split};
 use super::merge::Strategy;
+use super::moves::Moves;
 use super::node::Node;
 use super::selection::{self, Chosen, Scope};
 use super::set::Scene;
 use super::staging::{Root, Staging};
+use super::vault::Name;
 use super::view::{Disk, View};
 use crate::error::Context;
 use crate::launcher::Local;
 use crate::report::State;
-use crate::{Error, Result};
+use crate::{Error, Request, Result};
 
 /// Exactly what an apply would write, for its check to start from.
 #[derive(Serialize, Deserialize)]
@@ -44,14 +46,17 @@ pub(super) fn add_layers(
     folder: &Path,
     staging: &mut Staging,
     policy: &Policy,
-    from: &[String],
+    request: &Request,
 ) -> Result<()> {
+    let from = &request.from;
+    // A session's edits have no other way on, so its agent gets their conflicts to resolve.
+    let is_resumed = request.agent.as_ref().is_some_and(|agent| agent.session.is_some());
     let trial = Trial::decode(from);
     let is_trial = trial.is_some();
     let Trial { runs, scope, strategy } = trial.unwrap_or_else(|| Trial {
         runs: from.to_vec(),
         scope: Scope::default(),
-        strategy: Strategy::default(),
+        strategy: Strategy { markers: is_resumed, ..Strategy::default() },
     });
     let catalog = local.catalog()?;
     let mut chosen = Vec::new();
@@ -92,19 +97,27 @@ pub(super) fn add_layers(
         }
     }
 
-    let plan = selection::merge(&chosen, Some(&disk), strategy).cannot("merge the earlier runs")?;
+    let moves = Moves::since_start_of(&chosen, &catalog);
+    let plan = selection::merge(&chosen, Some((&disk, &moves)), strategy)
+        .cannot("merge the earlier runs")?;
     if let Some(clash) = plan.clashes.first() {
         let label = |run: usize| chosen[run].run.listing.label();
         let other = clash.other.map_or("the workspace".into(), |it| format!("`{}`", label(it)));
         let (run, path) = (label(clash.run), name_in(&policy.workspace, &clash.path));
+        let settle = format!("`subjail apply --ours {run}` or `--theirs` settles the conflict");
+        let hint = match is_resumed {
+            true => format!("{settle}, and `subjail discard {run}` drops the edits; then resume"),
+            false => format!("leave `{run}` out; {settle}"),
+        };
         return Err(Error::bad_input(
             format!(
                 "cannot start from `{run}`: it conflicts with {other} in `{path}`: {}",
                 clash.reason
             ),
-            format!("leave `{run}` out, or settle the conflict with `subjail apply {run}`"),
+            hint,
         ));
     }
+    staging.marked = plan.marked.iter().map(Name::new).collect();
     let mut builder = Builder { disk: &disk, folder, roots: &staging.roots, layers: Vec::new() };
     builder.build(&plan.steps, &chosen, &ignored).cannot("stage the earlier runs' changes")?;
     for index in builder.layers {

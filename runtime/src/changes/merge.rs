@@ -1,6 +1,6 @@
 //! Fits the changes of one run or several to the files as they are now. Nothing is written.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::folder::at;
+use super::moves::{Move, Moves};
 use super::node::Node;
 use super::resolve::{Merged, Reason, merge};
+use super::spelling::Spelling;
 use super::view::Disk;
 
 /// Whose version to take where two conflict.
@@ -30,6 +32,13 @@ pub(crate) struct Strategy {
     pub is_strict: bool,
 }
 
+impl Strategy {
+    /// Who wins a conflict between lines, if it is not to be marked.
+    fn side_for_lines(self) -> Option<Side> {
+        self.prefer.filter(|_| !self.markers)
+    }
+}
+
 /// Runs are named by their place in the order of merging.
 pub(crate) struct Clash {
     pub path: PathBuf,
@@ -43,6 +52,12 @@ pub(crate) struct Merger<'a> {
     /// Without one, each path is taken to be as the first run that changed it found it.
     disk: Option<&'a Disk>,
     strategy: Strategy,
+    /// The renames of earlier applies.
+    pub moves: Option<&'a Moves<'a>>,
+    /// The renames of the runs that are merged so far.
+    merged_moves: HashMap<PathBuf, Move>,
+    /// The paths that a run added and that were there already.
+    taken: Vec<(PathBuf, usize)>,
     steps: BTreeMap<PathBuf, (Entry, usize)>,
     clashes: Vec<Clash>,
     marked: Vec<PathBuf>,
@@ -62,7 +77,8 @@ pub(crate) struct Plan {
 
 impl<'a> Merger<'a> {
     pub fn new(disk: Option<&'a Disk>, strategy: Strategy) -> Self {
-        Self { disk, strategy, steps: BTreeMap::new(), clashes: Vec::new(), marked: Vec::new() }
+        let (moves, merged_moves, taken, steps, clashes, marked) = Default::default();
+        Self { disk, strategy, moves, merged_moves, taken, steps, clashes, marked }
     }
 
     /// Merges one run's sorted `entries` in. `has_inherited` says that the runs which it started
@@ -79,21 +95,49 @@ impl<'a> Merger<'a> {
         for entry in entries.iter().filter(|entry| !done.contains(&entry.path)) {
             self.add_entry(run, entry, has_inherited).map_err(at(&entry.path))?;
         }
+        self.merged_moves.extend(Move::among(entries));
         Ok(())
+    }
+
+    /// An edit to a file that is gone, as an edit to the name that other runs gave it.
+    fn redirect(&self, entry: &Entry) -> io::Result<Option<Entry>> {
+        let is_file = |node: &Node| matches!(node, Node::File(..));
+        if entry.base_unknown || !is_file(&entry.before) || !is_file(&entry.after) {
+            return Ok(None);
+        }
+        let (mut moved, mut seen) = (entry.clone(), HashSet::new());
+        while seen.insert(moved.path.clone())
+            && let Some(next) =
+                self.merged_moves.get(&moved.path).or_else(|| self.moves?.get(&moved.path))
+        {
+            (moved.path, moved.sensitive) = (next.to.clone(), entry.sensitive || next.is_sensitive);
+            if is_file(&self.current(&moved)?) {
+                return Ok(Some(moved));
+            }
+        }
+        Ok(None)
     }
 
     /// Carries edits made to a file's old name over to its new one.
     fn follow_rename(&mut self, run: usize, source: &Entry, target: &Entry) -> io::Result<bool> {
         let (old, new) = (self.current(source)?, self.current(target)?);
-        let is_plain = |entry: &Entry| !entry.base_unknown && entry.inherited.is_none();
+        let is_plain = |entry: &Entry| {
+            !entry.base_unknown && !entry.is_unresolved && entry.inherited.is_none()
+        };
         if self.strategy.is_strict || !is_plain(source) || !is_plain(target) {
             return Ok(false);
         }
         if new.exists() || !matches!(old, Node::File(..)) {
             return Ok(false);
         }
-        let Merged::Clean(moved) = merge(Some(&source.before), &old, &target.after)? else {
-            return Ok(false);
+        let side = self.strategy.side_for_lines();
+        let moved = match merge(Some(&source.before), &old, &target.after, side)? {
+            Merged::Clean(moved) => moved,
+            Merged::Conflict(_, Some(marked)) if self.strategy.markers => {
+                self.marked.push(target.path.clone());
+                marked
+            }
+            Merged::Conflict(..) => return Ok(false),
         };
         self.set(run, source, old, Node::Absent);
         self.set(run, target, new, moved);
@@ -102,6 +146,14 @@ impl<'a> Merger<'a> {
 
     fn add_entry(&mut self, run: usize, entry: &Entry, has_inherited: bool) -> io::Result<()> {
         let ours = self.current(entry)?;
+        if !ours.exists()
+            && let Some(moved) = self.redirect(entry)?
+        {
+            return self.add_entry(run, &moved, has_inherited);
+        }
+        if entry.is_addition() && ours.exists() {
+            self.taken.push((entry.path.clone(), run));
+        }
         let base = match &entry.inherited {
             Some(inherited) if has_inherited || inherited.same(&ours)? => Some(inherited),
             _ => (!entry.base_unknown).then_some(&entry.before),
@@ -112,7 +164,13 @@ impl<'a> Merger<'a> {
         {
             Merged::Conflict(Reason::EditedSince, None)
         } else {
-            merge(base, &ours, &entry.after)?
+            merge(base, &ours, &entry.after, self.strategy.side_for_lines())?
+        };
+        let merged = match merged {
+            Merged::Clean(result) if entry.is_unresolved && self.disk.is_some() => {
+                Merged::Conflict(Reason::Unresolved, Some(result))
+            }
+            other => other,
         };
         let result = match (merged, self.strategy.prefer) {
             (Merged::Clean(result), _) => result,
@@ -152,6 +210,7 @@ impl<'a> Merger<'a> {
 
     pub fn finish(mut self) -> io::Result<Plan> {
         if let Some(disk) = self.disk {
+            self.mind_letter_case(Spelling::new(disk))?;
             self.provide_folders(disk)?;
             self.keep_folders_in_use(disk)?;
         }
@@ -163,6 +222,31 @@ impl<'a> Merger<'a> {
             }
         }
         Ok(plan)
+    }
+
+    /// Where letter case does not count, both names of a rename can lead to one file. The new name
+    /// then looks written already, and deleting the old one would delete the only copy.
+    fn mind_letter_case(&mut self, mut spelling: Spelling) -> io::Result<()> {
+        if self.taken.is_empty() {
+            return Ok(());
+        }
+        for (path, run) in std::mem::take(&mut self.taken) {
+            if spelling.is_alias(&path)? {
+                self.clashes.retain(|clash| clash.path != path);
+                let reason = Reason::OtherSpelling;
+                self.clashes.push(Clash { path, reason, run, other: None, has_markers: false });
+            }
+        }
+        // Once the user has renamed it, the old name is as good as deleted.
+        let mut renamed = HashSet::new();
+        for (step, _) in self.steps.values().filter(|(step, _)| step.is_deletion()) {
+            if spelling.is_alias(&step.path)? {
+                renamed.insert(step.path.clone());
+            }
+        }
+        let is_gone = |path: &Path| path.ancestors().any(|it| renamed.contains(it));
+        self.steps.retain(|path, (step, _)| !(step.is_deletion() && is_gone(path)));
+        Ok(())
     }
 
     /// Brings back each missing folder that something is to be put in.
@@ -234,5 +318,36 @@ impl<'a> Merger<'a> {
                 has_markers: false,
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::folder::Folder;
+    use super::super::view::View;
+    use super::*;
+
+    /// Plans `mv a A` in a folder where both names lead to a file and only `listed` is listed.
+    fn rename_case(listed: &str) -> Plan {
+        let folder = tempfile::tempdir().unwrap();
+        let top = folder.path().canonicalize().unwrap();
+        ["a", "A"].iter().for_each(|name| std::fs::write(top.join(name), "text").unwrap());
+        let disk = Disk(vec![View::live(&top, Folder::open(&top).unwrap())]);
+        let file = disk.node(&top.join("a")).unwrap();
+        let added = Entry::new(top.join("A"), Node::Absent, file.clone());
+        let mut merger = Merger::new(Some(&disk), Strategy::default());
+        merger.add(0, &[added, Entry::new(top.join("a"), file, Node::Absent)], false).unwrap();
+        let mut spelling = Spelling::new(&disk);
+        spelling.listed.insert(top, [listed.into()].into());
+        merger.mind_letter_case(spelling).unwrap();
+        merger.finish().unwrap()
+    }
+
+    #[test]
+    fn a_change_of_letter_case_never_deletes_the_only_copy() {
+        assert_eq!(rename_case("a").clashes[0].reason, Reason::OtherSpelling);
+        let after_renaming_by_hand = rename_case("A");
+        assert!(after_renaming_by_hand.clashes.is_empty());
+        assert!(after_renaming_by_hand.steps.is_empty());
     }
 }

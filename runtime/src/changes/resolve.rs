@@ -5,6 +5,7 @@ use std::io;
 use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
 use serde::{Deserialize, Serialize};
 
+use super::merge::Side;
 use super::node::{Content, Node};
 
 /// Why a path does not merge.
@@ -26,6 +27,10 @@ pub enum Reason {
     NotEmpty,
     /// For `undo`: it was edited after the apply.
     EditedSince,
+    /// A resumed session left conflict markers in it.
+    Unresolved,
+    /// The file system takes it for an entry whose name differs in letter case.
+    OtherSpelling,
 }
 
 impl std::fmt::Display for Reason {
@@ -38,6 +43,10 @@ impl std::fmt::Display for Reason {
             Self::NotAFolder => "a folder above it is now a file or a symlink",
             Self::NotEmpty => "the folder in its place holds files that the run did not delete",
             Self::EditedSince => "it was edited after the apply",
+            Self::Unresolved => "the run left conflict markers in it",
+            Self::OtherSpelling => {
+                "this file system has it in another letter case; rename that by hand first"
+            }
         })
     }
 }
@@ -48,14 +57,19 @@ pub(super) enum Merged {
     Conflict(Reason, Option<Node>),
 }
 
-/// `base` is `None` if it is not known.
-pub(super) fn merge(base: Option<&Node>, ours: &Node, theirs: &Node) -> io::Result<Merged> {
+/// `base` is `None` if it is not known. `side` wins where both changed the same lines.
+pub(super) fn merge(
+    base: Option<&Node>,
+    ours: &Node,
+    theirs: &Node,
+    side: Option<Side>,
+) -> io::Result<Merged> {
     let Some(base) = base else {
         if ours.same(theirs)? {
             return Ok(Merged::Clean(ours.clone()));
         }
         let (Merged::Clean(marked) | Merged::Conflict(_, Some(marked))) =
-            merge_files(&Node::Absent, ours, theirs)?
+            merge_files(&Node::Absent, ours, theirs, None)?
         else {
             return Ok(Merged::Conflict(Reason::BaseUnknown, None));
         };
@@ -73,11 +87,11 @@ pub(super) fn merge(base: Option<&Node>, ours: &Node, theirs: &Node) -> io::Resu
         (Node::Folder(_), Node::Absent, Node::Folder(_)) => Merged::Clean(Node::Absent),
         (Node::Absent, Node::Folder(_), Node::Folder(_)) => Merged::Clean(ours.clone()),
         (_, Node::Absent, _) | (_, _, Node::Absent) => Merged::Conflict(Reason::Deleted, None),
-        _ => merge_files(base, ours, theirs)?,
+        _ => merge_files(base, ours, theirs, side)?,
     })
 }
 
-fn merge_files(base: &Node, ours: &Node, theirs: &Node) -> io::Result<Merged> {
+fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> io::Result<Merged> {
     let unmergeable = Ok(Merged::Conflict(Reason::Unmergeable, None));
     let (Node::File(our_mode, ours), Node::File(their_mode, theirs)) = (ours, theirs) else {
         return unmergeable;
@@ -104,8 +118,48 @@ fn merge_files(base: &Node, ours: &Node, theirs: &Node) -> io::Result<Merged> {
     options
         .set_conflict_style(ConflictStyle::Merge)
         .set_incomplete_hunk_style(IncompleteHunkStyle::Git);
+    if let Some(side) = side {
+        return Ok(Merged::Clean(file(settle(options, [&base, &ours, &theirs], side))));
+    }
     Ok(match options.merge_bytes(&base, &ours, &theirs) {
         Ok(text) => Merged::Clean(file(text)),
         Err(marked) => Merged::Conflict(Reason::SameLines, Some(file(marked))),
     })
+}
+
+/// Merges with markers too long to be the texts' own, and keeps `side` of each conflict.
+fn settle(mut options: MergeOptions, texts: [&[u8]; 3], side: Side) -> Vec<u8> {
+    let [base, ours, theirs] = texts;
+    let signs = |line: &[u8]| line.iter().take_while(|byte| b"<=>".contains(byte)).count();
+    let lines = texts.iter().flat_map(|text| text.split(|&byte| byte == b'\n'));
+    let length = lines.map(signs).max().unwrap_or(0) + 1;
+    let marked = match options.set_conflict_marker_length(length).merge_bytes(base, ours, theirs) {
+        Ok(text) => return text,
+        Err(marked) => marked,
+    };
+    let (mut text, mut within, mut ends_in_conflict) = (Vec::new(), None, false);
+    for line in marked.split_inclusive(|&byte| byte == b'\n') {
+        ends_in_conflict = signs(line) >= length;
+        match line.first().filter(|_| ends_in_conflict) {
+            Some(b'<') => within = Some(Side::Ours),
+            Some(b'=') => within = Some(Side::Theirs),
+            Some(_) => within = None,
+            None if within.is_none_or(|it| it == side) => text.extend(line),
+            None => {}
+        }
+    }
+    // A marker starts a line even where the text ended without a newline.
+    let kept = if side == Side::Ours { ours } else { theirs };
+    if ends_in_conflict && !kept.ends_with(b"\n") {
+        text.pop_if(|byte| *byte == b'\n');
+    }
+    text
+}
+
+/// Whether a line of the file opens or closes a conflict that [`merge`] marked.
+pub(super) fn has_markers(node: &Node) -> io::Result<bool> {
+    let Node::File(_, content) = node else { return Ok(false) };
+    let is_marker =
+        |it: &[u8]| it.starts_with(b"<<<<<<< ours") || it.starts_with(b">>>>>>> theirs");
+    Ok(content.text()?.is_some_and(|text| text.split(|&byte| byte == b'\n').any(is_marker)))
 }

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::merge::{Merger, Plan, Strategy};
+use super::moves::Moves;
+use super::resolve::has_markers;
 use super::set::{ChangeSet, Header};
 use super::vault::Name;
 use super::view::Disk;
@@ -38,6 +40,30 @@ impl Scope {
     }
 }
 
+/// For each of the sorted `entries`, whether `is_named` holds for it or for the other half of its
+/// rename.
+fn with_whole_renames(entries: &[Entry], is_named: impl Fn(&Entry) -> bool) -> Vec<bool> {
+    let mut chosen: Vec<_> = entries.iter().map(is_named).collect();
+    for (target, from) in
+        entries.iter().enumerate().filter_map(|(i, it)| Some((i, it.from.as_ref()?)))
+    {
+        if let Ok(source) = entries.binary_search_by(|entry| entry.path.cmp(from)) {
+            let either = chosen[source] || chosen[target];
+            (chosen[source], chosen[target]) = (either, either);
+        }
+    }
+    chosen
+}
+
+/// The folders above the entries that are `chosen`.
+fn folders_above<'e>(entries: &'e [Entry], chosen: &[bool]) -> HashSet<&'e Path> {
+    let mut above = HashSet::new();
+    for (entry, _) in entries.iter().zip(chosen).filter(|&(_, &is_chosen)| is_chosen) {
+        entry.path.ancestors().skip(1).take_while(|&it| above.insert(it)).for_each(drop);
+    }
+    above
+}
+
 /// One run's part.
 pub(crate) struct Chosen<'a> {
     pub run: &'a Run,
@@ -64,40 +90,33 @@ impl<'a> Chosen<'a> {
             set.add_ignored_folders(&folder).cannot_with(action)?;
         }
         let ChangeSet { header, mut entries } = set;
-        let is_open =
-            |entry: &Entry| !unapplied || !run.applies.iter().any(|it| it.scope.covers(entry));
-        let is_taken: Vec<_> = entries.iter().map(|it| is_open(it) && scope.covers(it)).collect();
-        let mut above = HashSet::new();
-        for (entry, _) in entries.iter().zip(&is_taken).filter(|&(_, &is_taken)| is_taken) {
-            entry.path.ancestors().skip(1).take_while(|&it| above.insert(it)).for_each(drop);
+        let is_applied = |it: &Entry| run.applies.iter().any(|applied| applied.scope.covers(it));
+        let is_done = with_whole_renames(&entries, |it| unapplied && is_applied(it));
+        let mut is_kept = with_whole_renames(&entries, |it| scope.covers(it));
+        is_kept.iter_mut().zip(&is_done).for_each(|(is_kept, is_done)| *is_kept &= !is_done);
+        let (needed, entered) =
+            (folders_above(&entries, &is_kept), folders_above(&entries, &is_done));
+        let mut is_whole = true;
+        for ((it, is_kept), is_done) in entries.iter().zip(&mut is_kept).zip(is_done) {
+            // The folders that come or go around a chosen path belong to it.
+            let is_passing = it.before.is_folder() != it.after.is_folder() && !it.after.is_leaf();
+            *is_kept |= is_passing && needed.contains(&*it.path);
+            let is_done = is_done || is_passing && entered.contains(&*it.path);
+            is_whole &= *is_kept || is_done || it.ignored || it.reverted;
         }
-        // The folders that come or go around a chosen path belong to it.
-        let is_needed = |entry: &Entry| {
-            entry.before.is_folder() != entry.after.is_folder()
-                && !entry.after.is_leaf()
-                && above.contains(&*entry.path)
-        };
-        let is_kept: Vec<_> =
-            entries.iter().zip(is_taken).map(|(it, is)| is || is_needed(it)).collect();
-        let is_left = |it: &Entry| {
-            let is_folder = it.before.is_folder() != it.after.is_folder() && !it.after.is_leaf();
-            is_open(it) && !(it.ignored || it.reverted || is_folder && was_entered(run, it))
-        };
-        let is_whole =
-            entries.iter().zip(&is_kept).all(|(entry, &is_kept)| is_kept || !is_left(entry));
         let mut is_kept = is_kept.into_iter();
         entries.retain(|_| is_kept.next().unwrap_or(false));
+        for path in header.context.staging.marked.iter().map(Name::as_path) {
+            if let Ok(index) = entries.binary_search_by(|entry| entry.path.as_path().cmp(path)) {
+                let entry = &mut entries[index];
+                entry.is_unresolved = has_markers(&entry.after).cannot_with(action)?;
+            }
+        }
         let is_applied =
             |id: &String| catalog.get(id).is_some_and(|it| it.listing.state == State::Applied);
         let has_inherited = !run.includes.is_empty() && run.includes.iter().all(is_applied);
         Ok(Self { run, folder, header, entries, is_whole, may_be_torn, has_inherited })
     }
-}
-
-/// Whether an earlier apply chose a path beneath `folder`, and so took the folder along.
-fn was_entered(run: &Run, folder: &Entry) -> bool {
-    let mut paths = run.applies.iter().flat_map(|applied| &applied.scope.paths);
-    paths.any(|path| path.as_path().starts_with(&folder.path))
 }
 
 /// `runs` without repeats, and without those that another of them started from and so contains.
@@ -110,10 +129,11 @@ pub(crate) fn distinct<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a R
 
 pub(crate) fn merge(
     chosen: &[Chosen],
-    disk: Option<&Disk>,
+    disk: Option<(&Disk, &Moves)>,
     strategy: Strategy,
 ) -> io::Result<Plan> {
-    let mut merger = Merger::new(disk, strategy);
+    let mut merger = Merger::new(disk.map(|(disk, _)| disk), strategy);
+    merger.moves = disk.map(|(_, moves)| moves);
     for (index, part) in chosen.iter().enumerate() {
         merger.add(index, &part.entries, part.has_inherited && disk.is_some())?;
     }

@@ -12,6 +12,7 @@ use subjail_policy::{Limit, Policy};
 use super::copy::Copier;
 use super::folder::{Folder, Status, if_present};
 use super::inherit;
+use super::vault::Name;
 use super::view::{Layer, View};
 use crate::error::Context;
 use crate::launcher::Local;
@@ -78,6 +79,9 @@ pub(crate) struct Staging {
     /// The ids of the runs whose changes are all part of this one's.
     pub includes: Vec<String>,
     pub is_throwaway: bool,
+    /// The files that the run starts with conflict markers in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marked: Vec<Name>,
     pub(super) repository: Option<Repository>,
     /// A file of the host with this change time or a later one was changed during the run.
     pub(super) started: i128,
@@ -115,7 +119,7 @@ impl Staging {
             staging.roots.push(root?);
         }
         if !request.from.is_empty() {
-            inherit::add_layers(local, run.folder(), &mut staging, policy, &request.from)?;
+            inherit::add_layers(local, run.folder(), &mut staging, policy, request)?;
         }
         for (index, root) in staging.roots.iter_mut().enumerate() {
             root.make_scratch(run.folder(), index).cannot("create the run's scratch")?;

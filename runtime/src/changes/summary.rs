@@ -71,6 +71,9 @@ pub struct NewCommits {
     /// The ref that `apply` creates.
     pub reference: String,
     pub tip: String,
+    /// The refs for further branches, stashes, tags and detached commits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
     pub count: usize,
 }
 

@@ -196,6 +196,7 @@ pub(crate) fn read<H: DeserializeOwned>(path: &Path) -> io::Result<(H, Vec<Entry
             ignored: line.ignored,
             sensitive: line.sensitive,
             reverted: line.reverted,
+            is_unresolved: false,
         })
     });
     Ok((header, entries.collect::<io::Result<_>>()?))

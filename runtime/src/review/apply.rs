@@ -34,7 +34,7 @@ pub struct Apply {
     pub readable: bool,
     /// Write conflicts between lines into the files, as git does.
     pub markers: bool,
-    /// Settle other conflicts by taking one side whole.
+    /// Settle other conflicts by taking one side: its lines, or else its whole version.
     pub prefer: Option<Side>,
     pub allow_sensitive: bool,
     pub allow_torn: bool,

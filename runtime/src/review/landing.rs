@@ -15,6 +15,7 @@ use crate::changes::entry::{Entry, name_in};
 use crate::changes::folder::{Folder, if_present};
 use crate::changes::git::Git;
 use crate::changes::merge::{Merger, Plan};
+use crate::changes::moves::Moves;
 use crate::changes::node::{Content, Node};
 use crate::changes::selection::Chosen;
 use crate::changes::vault;
@@ -75,7 +76,9 @@ impl<'a> Landing<'a> {
         for part in chosen {
             git_files.push(landing.plan_commits(part).cannot("read the run's commits")?);
         }
+        let moves = Moves::since_start_of(chosen, catalog);
         let mut merger = Merger::new(Some(&landing.disk), land.apply.strategy());
+        merger.moves = Some(&moves);
         for (index, (part, files)) in chosen.iter().zip(&git_files).enumerate() {
             merger
                 .add(index, &part.entries, part.has_inherited)
@@ -199,7 +202,7 @@ impl<'a> Landing<'a> {
         let listing = |run: usize| &self.chosen[run].run.listing;
         let name = |path: &Path| name_in(self.workspace(), path);
         if !self.plan.clashes.is_empty() {
-            let earlier = self.earlier_applies();
+            let (earlier, arguments) = (self.earlier_applies(), self.arguments());
             let conflicts = self.plan.clashes.iter().map(|clash| {
                 let wrote = earlier.iter().find(|(run, paths)| {
                     run.listing.id != listing(clash.run).id && paths.contains(&clash.path)
@@ -212,6 +215,7 @@ impl<'a> Landing<'a> {
                     other: other.map(|other| other.label().into()),
                     reason: clash.reason,
                     is_text: clash.has_markers,
+                    arguments: arguments.clone(),
                 }
             });
             return Some(HeldBack::Conflicts(conflicts.collect()));
@@ -225,6 +229,16 @@ impl<'a> Landing<'a> {
         let flagged: Vec<_> = steps.filter(|(step, _)| step.sensitive).map(flag).collect();
         (!flagged.is_empty() && !self.land.apply.allow_sensitive)
             .then_some(HeldBack::Sensitive(flagged))
+    }
+
+    fn arguments(&self) -> String {
+        let (scope, cwd) = (&self.land.scope, self.land.cwd.as_path());
+        let mut words: Vec<_> =
+            self.chosen.iter().map(|it| it.run.listing.label().into()).collect();
+        words.extend(scope.ignored.then(|| "--ignored".into()));
+        words.extend((!scope.paths.is_empty()).then(|| "--".into()));
+        words.extend(scope.paths.iter().map(|path| name_in(cwd, path.as_path())));
+        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
     }
 
     /// The runs that were applied last, each with the paths that it changed.

@@ -20,7 +20,7 @@ use crate::{Error, ErrorKind, Launcher, Result};
 /// What an undo did.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Undone {
-    /// The runs that have changes to apply again.
+    /// The runs whose changes were taken back.
     pub labels: Vec<String>,
     pub changes: Vec<Change>,
 }
@@ -47,7 +47,7 @@ impl Operation for Undo {
     fn perform(self, local: &Local, _: &mut dyn Write) -> Result<Undone> {
         let store = &local.host.store;
         let (lock, catalog) = (store.lock()?, local.catalog()?);
-        let (run, applied) = self.last_apply(&catalog, local.viewer())?;
+        let (run, applied) = self.last_apply(&catalog)?;
         let (label, workspace) = (run.listing.label(), &run.listing.workspace);
         let stored = if_present(vault::read::<store::Undo>(&store.apply_folder(&applied.id)));
         let (undo, steps) = stored.cannot("read the undo data")?.ok_or_else(|| {
@@ -66,7 +66,8 @@ impl Operation for Undo {
             error.hints = listed(plan.clashes.iter().map(|it| line(&it.path, it.reason)));
             return Err(error.hint("undo the later applies first, or take those edits back"));
         }
-        let runs: Vec<_> = catalog.runs().filter_map(|run| without(run, &applied.id)).collect();
+        let runs: Vec<_> =
+            catalog.with_discarded().filter_map(|run| without(run, &applied.id)).collect();
         let labels = runs.iter().map(|run| run.listing.label().into()).collect();
         let (into, undoes) = (applied.into.clone(), Some(applied.id.clone()));
         let journal = Journal { id: store::new_id(), undo, into, undoes, runs };
@@ -76,25 +77,26 @@ impl Operation for Undo {
 }
 
 impl Undo {
-    /// Only what this caller applied: another's paths are not this one's.
-    fn last_apply<'a>(
-        &self,
-        catalog: &'a Catalog,
-        viewer: Option<&str>,
-    ) -> Result<(&'a Run, &'a Applied)> {
+    fn last_apply<'a>(&self, catalog: &'a Catalog) -> Result<(&'a Run, &'a Applied)> {
         let cwd = self.cwd.as_path();
-        let (runs, place) = match &self.run {
-            Some(run) => (vec![catalog.find(run)?], format!("`{run}` has")),
-            None => {
-                let here = catalog.runs().filter(|run| cwd.starts_with(&run.listing.workspace));
-                (here.collect(), format!("`{}` has", cwd.display()))
-            }
+        let last = |is_meant: &dyn Fn(&Run) -> bool| {
+            catalog.applies().filter(|(run, _)| is_meant(run)).max_by_key(|(_, it)| it.at_ms)
         };
-        let applies = runs.into_iter().flat_map(|run| run.applies.iter().map(move |it| (run, it)));
-        let own = applies.filter(|(_, applied)| applied.into.as_deref() == viewer);
-        own.max_by_key(|(_, applied)| applied.at_ms).ok_or_else(|| {
+        let (found, place) = match &self.run {
+            None => (last(&|run| cwd.starts_with(&run.listing.workspace)), cwd.to_string_lossy()),
+            Some(name) => match catalog.find(name) {
+                Ok(named) => (last(&|run| run.listing.id == named.listing.id), name.into()),
+                Err(unknown) => {
+                    let is_named =
+                        |run: &Run| run.listing.label() == name || run.listing.id == *name;
+                    return last(&|run| run.listing.state == State::Discarded && is_named(run))
+                        .ok_or(unknown);
+                }
+            },
+        };
+        found.ok_or_else(|| {
             Error::bad_input(
-                format!("{place} no apply to undo"),
+                format!("`{place}` has no apply to undo"),
                 "`subjail list` shows which runs are applied",
             )
         })

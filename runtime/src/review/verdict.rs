@@ -59,6 +59,8 @@ pub struct Conflict {
     pub reason: Reason,
     /// `--markers` could write it.
     pub is_text: bool,
+    /// The apply's runs and paths, as a shell would take them after `subjail apply`.
+    pub arguments: String,
 }
 
 /// A sensitive change.
@@ -123,17 +125,24 @@ impl From<HeldBack> for Error {
 
 fn remedies(conflicts: &[Conflict]) -> Vec<String> {
     let runs = labels(conflicts.iter().map(|it| &it.label));
+    let arguments = conflicts.first().map_or("", |it| &it.arguments);
     let markers = format!(
-        "add `--markers` to write conflict markers, as in `subjail apply --markers {runs}`"
+        "add `--markers` to write conflict markers, as in `subjail apply --markers {arguments}`"
     );
-    let sides = format!(
-        "`--ours` or `--theirs` takes one side of each conflict; `subjail discard {runs}` drops the changes"
-    );
+    let sides = "`--ours` or `--theirs` takes one side of the lines that conflict".to_owned();
+    let whole = "`--ours` or `--theirs` takes one side's whole version of a path that does not merge by lines".to_owned();
+    let ours = "`--ours` leaves out the paths that have no place".to_owned();
     let snapshot = "next time, `--snapshot` keeps a run apart from edits made meanwhile".to_owned();
     let any = |test: fn(&Conflict) -> bool, hint| conflicts.iter().any(test).then_some(hint);
     let hints = [
         any(|it| it.is_text, markers),
-        Some(sides),
+        any(|it| it.reason == Reason::SameLines, sides),
+        any(
+            |it| matches!(it.reason, Reason::BaseUnknown | Reason::Deleted | Reason::Unmergeable),
+            whole,
+        ),
+        any(|it| matches!(it.reason, Reason::NotAFolder | Reason::NotEmpty), ours),
+        Some(format!("`subjail discard {runs}` drops the changes")),
         any(|it| it.reason == Reason::BaseUnknown, snapshot),
     ];
     hints.into_iter().flatten().collect()

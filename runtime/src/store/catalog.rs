@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::live::REPORT;
-use super::{Run, Store};
+use super::{Applied, Run, Store};
 use crate::error::Context;
 use crate::report::State;
 use crate::{Error, Report, Result};
@@ -75,8 +75,22 @@ impl<'a> Catalog<'a> {
     }
 
     fn is_visible(&self, run: &Run) -> bool {
-        run.listing.state != State::Discarded
-            && self.viewer.is_none_or(|viewer| run.ancestors.iter().any(|id| id == viewer))
+        run.listing.state != State::Discarded && self.is_descendant(run)
+    }
+
+    fn is_descendant(&self, run: &Run) -> bool {
+        self.viewer.is_none_or(|viewer| run.ancestors.iter().any(|id| id == viewer))
+    }
+
+    /// Discarded runs too, whose applies can still be undone.
+    pub fn with_discarded(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().map(|(run, _)| run).filter(|run| self.is_descendant(run))
+    }
+
+    /// Only what this caller applied: another's paths are not this one's.
+    pub fn applies(&self) -> impl Iterator<Item = (&Run, &Applied)> {
+        let all = self.with_discarded().flat_map(|run| run.applies.iter().map(move |it| (run, it)));
+        all.filter(|(_, applied)| applied.into.as_deref() == self.viewer)
     }
 
     /// Oldest first.

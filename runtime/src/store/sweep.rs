@@ -22,16 +22,21 @@ impl Store {
         let history = self.open_history(File::lock).cannot("lock the store's history")?;
         let catalog = Catalog::finished(self)?;
         let is_old = |time_ms: u64| u128::from(now_ms().saturating_sub(time_ms)) >= age.as_millis();
-        let is_kept = |run: &&Run| run.listing.state == State::Pending || !is_old(run.touched_ms);
-        let kept: Vec<_> = catalog.runs().filter(is_kept).collect();
-        let mut freed = Freed { runs: catalog.runs().count() - kept.len(), ..Freed::default() };
+        let is_kept = |run: &&Run| match run.listing.state {
+            State::Pending => true,
+            State::Discarded => run.applies.iter().any(|applied| !is_old(applied.at_ms)),
+            _ => !is_old(run.touched_ms),
+        };
+        let kept: Vec<_> = catalog.with_discarded().filter(is_kept).collect();
+        let runs = catalog.runs().filter(|run| !is_kept(run)).count();
+        let mut freed = Freed { runs, ..Freed::default() };
 
         for id in self.ids_in("live").filter(|id| self.read_record(id).is_none()) {
             if is_older(&self.live_file(&id), START_PATIENCE) && !self.is_running(&id) {
                 self.erase(&id);
             }
         }
-        let ids: HashSet<_> = kept.iter().map(|run| &run.listing.id).collect();
+        let ids: HashSet<_> = catalog.runs().filter(is_kept).map(|run| &run.listing.id).collect();
         for id in self.ids_in("runs").filter(|id| !ids.contains(id) && !self.live_file(id).exists())
         {
             // Work that a damaged history has lost track of is left alone.

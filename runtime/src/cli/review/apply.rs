@@ -21,10 +21,10 @@ pub(in crate::cli) struct Args {
     /// Write conflicts between lines into the files, as git does
     #[arg(long)]
     markers: bool,
-    /// Where a path conflicts, keep the workspace's version
+    /// Where lines conflict, keep the workspace's; in other conflicts, its whole version
     #[arg(long, conflicts_with = "theirs")]
     ours: bool,
-    /// Where a path conflicts, take the run's version
+    /// Where lines conflict, take the run's; in other conflicts, its whole version
     #[arg(long)]
     theirs: bool,
     /// Include paths that ignore rules match

@@ -90,7 +90,9 @@ fn change_line(change: &Change) -> String {
 
 pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = String> {
     commits.iter().map(|it| {
-        format!("  {} as {} in {}", count(it.count as u64, "commit"), it.reference, it.repository)
+        let names = [&it.reference].into_iter().chain(&it.others).take(MAX_LISTED);
+        let names = names.map(String::as_str).collect::<Vec<_>>().join(", ");
+        format!("  {} as {names} in {}", count(it.count as u64, "commit"), it.repository)
     })
 }
 

@@ -1,0 +1,95 @@
+//! Renames that meet edits, and the ways out of a conflict.
+
+use subjail_tests::{TestHost, as_user};
+
+fn edit(host: &TestHost, name: &str, script: &str) {
+    host.jailed(&["-w", "--name", name], script).ok();
+}
+
+#[test]
+fn a_rename_and_a_siblings_edit_merge_in_either_order() {
+    as_user(|host| {
+        host.sh("mkdir d; seq 9 > d/f").ok();
+        edit(host, "move", "mv d e");
+        edit(host, "fix", "sed -i s/9/nine/ d/f");
+        for applies in [
+            "subjail apply fix move",
+            "subjail apply move fix",
+            "subjail apply move; subjail apply fix --verify 'grep -q nine e/f'",
+        ] {
+            host.sh(format!("set -e; {applies}; ls; tail -1 e/f")).ok().stdout_is("e\nnine\n");
+            host.subjail(["undo"]).ok();
+        }
+    });
+}
+
+#[test]
+fn an_edit_that_follows_a_file_to_a_sensitive_name_is_sensitive() {
+    as_user(|host| {
+        host.sh("seq 9 > f").ok();
+        edit(host, "move", "mv f .envrc");
+        edit(host, "fix", "sed -i s/9/nine/ f");
+        host.subjail(["apply", "--allow-sensitive", "move"]).ok();
+        host.subjail(["apply", "fix"]).exits(1).stderr_has("`.envrc` is sensitive");
+    });
+}
+
+#[test]
+fn either_name_chooses_a_whole_rename() {
+    as_user(|host| {
+        host.sh("mkdir d; seq 9 > d/f").ok();
+        edit(host, "move", "mv d/f g; rmdir d; echo x > other");
+        for name in ["g", "d/f"] {
+            host.sh(format!("subjail apply -- {name}; ls")).ok().stdout_is("g\n");
+            host.subjail(["apply", "--", "other"]).ok().stderr_has("applied 1 change");
+            assert_eq!(host.report("move")["state"], "applied");
+            host.sh("subjail undo && subjail undo").ok();
+        }
+    });
+}
+
+#[test]
+fn a_side_wins_only_the_lines_that_conflict() {
+    as_user(|host| {
+        host.write("f", "1\n2\n=======\n4\n5\n6\n7");
+        edit(host, "job", "sed -i s/1/run/\\;s/7/theirs/ f");
+        host.sh("sed -i s/4/host/\\;s/7/ours/ f").ok();
+        for side in ["ours", "theirs"] {
+            host.subjail(["apply", &format!("--{side}")]).ok();
+            assert_eq!(host.read("f"), format!("run\n2\n=======\nhost\n5\n6\n{side}"));
+            host.subjail(["undo"]).ok();
+        }
+    });
+}
+
+#[test]
+fn the_hint_repeats_every_run_and_path() {
+    as_user(|host| {
+        host.write("a b", "old\n");
+        edit(host, "one", "echo one > 'a b'");
+        edit(host, "two", "echo two > 'a b'");
+        let hinted = "subjail apply --markers one two -- 'a b'";
+        host.subjail(["apply", "one", "two", "--", "a b"]).exits(1).stderr_has(hinted);
+        host.sh(hinted).exits(1);
+        assert!(host.read("a b").contains("one\n=======\ntwo"));
+    });
+}
+
+#[test]
+fn a_resumed_session_gets_its_conflicts_as_markers() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.write("f", "old\n");
+        host.subjail(["codex", "run", "-w", "--name", "job", "-t", "RUN: echo agent > f"]).ok();
+        host.write("f", "host\n");
+        host.jailed(&["--from", "job"], "true").exits(125).stderr_has("conflicts");
+        let resume =
+            |task| host.subjail(["codex", "resume", "-w", "--text", "-s", "job", "-t", task]).ok();
+        for _ in 0..2 {
+            resume("RUN: cat f\nSAY: {output}").stdout_has("ours\nhost\n=======\nagent\n");
+            host.subjail(["apply"]).exits(1).stderr_has("left conflict markers");
+        }
+        resume("RUN: echo both > f");
+        host.sh("subjail apply && cat f").ok().stdout_is("both\n");
+    });
+}
