@@ -218,9 +218,9 @@ fn a_hostile_scratch_is_frozen_applied_and_undone_within_its_workspace() {
 
             host.subjail(["diff", &name]).ok().lacks(SECRET);
             host.subjail(["apply", "--allow-sensitive", &name]).ok();
+            assert_eq!(contents(&host, "~/.ssh /srv/outside"), outside, "{name}");
             host.subjail(["undo", &name]).ok();
             assert_eq!(contents(&host, "."), inside, "{name}");
-            assert_eq!(contents(&host, "~/.ssh /srv/outside"), outside, "{name}");
             host.subjail(["discard", &name]).ok();
         }
     });

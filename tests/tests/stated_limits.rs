@@ -192,6 +192,29 @@ header 63K; header 90K; post 64M; post 100G"#;
 }
 
 #[test]
+fn a_jail_has_64_connections_to_the_gateway() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let script = r#"
+import os, re, socket
+config = open(os.environ["CODEX_HOME"] + "/config.toml").read()
+address, held = re.search(r"http://([^:]*):(\d+)", config).groups(), []
+for _ in range(500):
+    try:
+        gateway = socket.create_connection(address)
+        gateway.sendall(b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n")
+        if gateway.recv(1): held.append(gateway)
+    except ConnectionError: pass
+open("held", "w").write(str(len(held)))"#;
+        host.write("hold.py", script);
+        let task = ["codex", "run", "-w", "--apply", "-t", "RUN: python3 hold.py\nSAY: done"];
+        capped(host.subjail(task)).ok();
+        // Codex may keep one of its own.
+        assert!(["63", "64"].contains(&&*host.read("held")), "{} were held", host.read("held"));
+    });
+}
+
+#[test]
 fn an_mcp_message_has_16_mib() {
     as_user(|host| {
         let mut client = server(host);
