@@ -92,6 +92,11 @@ impl Blank {
         crate::cgroup::remove(folder)
     }
 
+    /// False if it has ended, or has already failed.
+    pub fn is_waiting(&self) -> bool {
+        poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(&Default::default())) == Ok(0)
+    }
+
     /// Has the jail build `foundation`, without waiting for it. A failure shows at the launch.
     pub fn lay(&self, foundation: &Foundation, trees: &[BorrowedFd]) {
         if self.channel.send(foundation, trees).is_err() {

@@ -105,7 +105,9 @@ impl Supply {
             let supply = self.clone();
             stock.is_being_filled = spawn(move || supply.keep_stocked()).is_ok();
         }
-        stock.ready.retain(|(_, mounts)| Arc::ptr_eq(mounts, &mount_points()));
+        stock
+            .ready
+            .retain(|(blank, mounts)| blank.is_waiting() && Arc::ptr_eq(mounts, &mount_points()));
         let ready = forked.or_else(|| stock.ready.pop_front().map(|(blank, _)| blank));
         drop(stock);
         self.0.taken_one.notify_one();

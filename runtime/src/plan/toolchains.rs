@@ -80,7 +80,7 @@ impl Toolchains {
         finder.add_known_homes();
         git_identity::add(&mut finder);
         for name in INSTALL_VARIABLES.iter().chain(CERTIFICATE_VARIABLES) {
-            finder.variable(name).map(|path| finder.show(&path));
+            finder.variable(name).iter().for_each(|path| finder.show(path));
         }
         programs::add(&mut finder);
         finder.finish(&admitted.credentials)

@@ -224,7 +224,13 @@ impl LiveRun {
         let (report, staging) = (Cow::Borrowed(report), Cow::Borrowed(staging));
         let record = Record { report, staging, ancestors: Cow::Borrowed(&self.ancestors) };
         let text = serde_json::to_vec(&record).cannot("record the run")?;
-        self.file.write_all(&text).cannot("record the run")
+        let written = self
+            .file
+            .write_all(&text)
+            .cannot_with(|| format!("record the run in `{}`", self.store.root.display()));
+        written.map_err(|error| {
+            error.hint("make room there; `subjail discard RUN` and `subjail gc` free some")
+        })
     }
 
     /// Removes the mark that a `volatile` overlay makes as it is mounted, so that the run's end need
