@@ -216,11 +216,9 @@ fn kills_and_a_full_store_leak_nothing_and_lose_no_finished_run() {
 
             let rounds = host.read("~/runs").parse::<usize>().unwrap() / RUNS_IN_A_ROUND;
             let faults = [Fault::Kills, Fault::FullDisk, Fault::Kills, Fault::Both];
-            for fault in faults.into_iter().cycle().take(rounds.saturating_sub(3)) {
+            for fault in faults.into_iter().cycle().take(rounds.saturating_sub(2)) {
                 round(host, &mut server, fault, &mut tally);
             }
-            // Uses up the spare jails that were killed as they waited.
-            round(host, &mut server, Fault::None, &mut tally);
             clean_round(host, &mut server, &mut tally);
             println!("{tally:?}; the server began with {descriptors} descriptors");
             assert!(tally.kills > 0 && tally.finished < tally.asked, "no fault hit: {tally:?}");
