@@ -1,7 +1,8 @@
-//! Links the `subjail` binary statically and at a fixed address, where the C library allows it.
+//! Links the `subjail` binary for a quick start: statically and at a fixed address, where the C
+//! library allows it, and with the code of a launch in one place.
 //!
-//! Loading shared libraries and relocating cost a quarter of a launch. `-C target-feature=+crt-static`
-//! would do the same, but a package cannot set that for `cargo install`.
+//! `-C target-feature=+crt-static` would do the first, but a package cannot set that for
+//! `cargo install`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,8 +15,12 @@ const STAND_INS: [(&str, &[&str]); 3] = [
     ("libm.so", &["libm.a"]),
 ];
 
+/// Spread over the whole binary, a launch's functions would take a page fault each.
+const ORDER: &str = "launch-order.ld";
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed={ORDER}");
     println!("cargo::rerun-if-env-changed=SUBJAIL_LINK_DYNAMICALLY");
     let variable = |name| env::var(name).unwrap_or_default();
     let is_native_glibc =
@@ -37,6 +42,12 @@ fn main() -> io::Result<()> {
     }
     for argument in ["-static", "-no-pie", &format!("-L{}", folder.display())] {
         println!("cargo::rustc-link-arg-bins={argument}");
+    }
+    // Other linkers, such as mold, do not read such scripts.
+    let has_usual_linker = variable("RUSTC_LINKER").is_empty()
+        && !variable("CARGO_ENCODED_RUSTFLAGS").contains("link");
+    if variable("PROFILE") == "release" && has_usual_linker {
+        println!("cargo::rustc-link-arg-bins=-T{}/{ORDER}", variable("CARGO_MANIFEST_DIR"));
     }
     Ok(())
 }

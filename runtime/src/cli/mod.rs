@@ -34,6 +34,7 @@ struct Cli {
     command: Command,
 }
 
+// Each list of subcommands is deferred, because clap's tree is built for every launch.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {

@@ -18,7 +18,6 @@ use crate::Result;
 use crate::error::Context;
 use crate::fanout::Halt;
 
-// Deferred, because clap's tree is built for every launch.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {

@@ -7,6 +7,7 @@ mod why;
 use crate::Result;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// Say what a policy allows for a path or a host, and which flag would change it
     Why(Box<why::Args>),

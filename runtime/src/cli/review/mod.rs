@@ -16,6 +16,7 @@ use crate::{Launcher, Report, Result, Span};
 use screen::Screen;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Command {
     /// List the runs, nested ones under their parents
     List {
