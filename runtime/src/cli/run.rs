@@ -11,7 +11,7 @@ use crate::{Error, Launcher, Options, Outcome, Report, Request, Result, Stdio};
 
 const EXAMPLES: &str = "\
 Examples:
-  subjail run -- rg TODO                             read-only, no network
+  subjail run -- rg unsafe                           read-only, no network
   subjail run -w -- cargo fmt                        then `subjail diff` and `subjail apply`
   subjail run -w --allow-host @npm -- npm install    with one registry
   subjail run -w --timeout 10m --name try -- bash    a shell whose edits are staged";
