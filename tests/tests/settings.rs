@@ -140,3 +140,17 @@ fn hide_takes_gitignore_patterns() {
             .stderr_has("`--hide secrest` names nothing");
     });
 }
+
+#[test]
+fn a_relative_restriction_holds_in_a_workspace_that_is_elsewhere() {
+    as_user(|host| {
+        host.write("app/keys", "made-up\n");
+        host.write("app/lock", "");
+        let script = "cat keys; echo >> lock && echo wrote; true";
+        host.jailed(&["-w", "-C", "app"], script).ok().stdout_is("made-up\nwrote\n");
+        for [keys, lock] in [["keys", "lock"], ["app/keys", "app/lock"]] {
+            let flags = ["-w", "-C", "app", "--hide", keys, "--protect", lock];
+            host.jailed(&flags, script).ok().stdout_is("").lacks("names nothing");
+        }
+    });
+}

@@ -22,12 +22,17 @@ fn is_pattern(entry: &str) -> bool {
     entry.starts_with('!') || entry.contains(['*', '?', '['])
 }
 
+fn exists(caller: &Resolver, top: &Path, entry: &str) -> bool {
+    [caller, &caller.within(top)]
+        .iter()
+        .any(|from| from.local.resolve(&from.absolute(entry.as_ref())).is_ok())
+}
+
 /// The paths that `--hide` entries stand for. Only a pattern makes it walk `top`.
 pub(super) fn expand(caller: &Resolver, top: &Path, entries: &[String]) -> Result<PathSet> {
-    let exists = |entry: &str| caller.local.resolve(&caller.absolute(entry.as_ref())).is_ok();
     let (patterns, paths): (Vec<_>, Vec<_>) =
-        entries.iter().partition(|entry| is_pattern(entry) && !exists(entry));
-    let mut hidden: PathSet = caller.restricted(&paths).collect();
+        entries.iter().partition(|entry| is_pattern(entry) && !exists(caller, top, entry));
+    let mut hidden = caller.restricted_from_either(top, &paths);
     if !patterns.is_empty() {
         hidden.extend(caller.restricted(&matches(
             caller.local,
@@ -39,10 +44,8 @@ pub(super) fn expand(caller: &Resolver, top: &Path, entries: &[String]) -> Resul
 }
 
 /// A line for each `--hide` path that is not there, since a misspelt one hides nothing.
-pub(super) fn unmatched(caller: &Resolver, entries: &[String]) -> Vec<String> {
-    let is_missing = |entry: &&String| {
-        !is_pattern(entry) && caller.local.resolve(&caller.absolute(entry.as_ref())).is_err()
-    };
+pub(super) fn unmatched(caller: &Resolver, top: &Path, entries: &[String]) -> Vec<String> {
+    let is_missing = |entry: &&String| !is_pattern(entry) && !exists(caller, top, entry);
     let notice =
         |entry| format!("`--hide {entry}` names nothing; `'**/{entry}'` would match at any depth");
     entries.iter().filter(is_missing).map(notice).collect()

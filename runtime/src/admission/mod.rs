@@ -54,14 +54,14 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
         read: named_reads.iter().collect(),
         write: caller.staged(mode, &options.write, &request.options.write)?,
         only: caller.only(&workspace, &options.only)?,
-        protect: caller.restricted(&options.protect).collect(),
+        protect: caller.restricted_from_either(&workspace, &options.protect),
         hide: hidden::expand(&caller, &workspace, &options.hide)?,
         env,
         network: network(&options, &request.options)?,
         limits: options.limits(),
         workspace,
     };
-    notices.extend(hidden::unmatched(&caller, &request.options.hide));
+    notices.extend(hidden::unmatched(&caller, &asked.workspace, &request.options.hide));
     let project_limits =
         project::narrow(local, request, repository.as_ref(), &mut asked, &mut notices)?;
     let redacted = hidden::add_defaults(

@@ -110,6 +110,11 @@ impl Resolver<'_> {
         })
     }
 
+    /// A relative path may be meant from the workspace or from where the caller is, so both count.
+    pub fn restricted_from_either(&self, workspace: &Path, paths: &[impl AsRef<Path>]) -> PathSet {
+        self.restricted(paths).chain(self.within(workspace).restricted(paths)).collect()
+    }
+
     /// The same caller, with relative paths starting at `base`.
     pub fn within<'b>(&'b self, base: &'b Path) -> Resolver<'b> {
         Resolver { local: self.local, base }
