@@ -71,6 +71,10 @@ impl Local {
             notices: admitted.notices,
             ..Report::default()
         };
+        if request.agent.is_some() {
+            // `logs -f` may come before the first line of the transcript.
+            run.open_log()?;
+        }
         run.record_start(&report, &staging)?;
         let free_disk = Instruments::free_disk(run.folder());
         let started_at = Instant::now();
