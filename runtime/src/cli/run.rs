@@ -19,15 +19,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Args {
-    /// A name for the run, to use in place of its id
-    #[arg(long)]
-    name: Option<String>,
-    /// Start on top of this run's unapplied changes
-    #[arg(long, value_name = "RUN")]
-    from: Vec<String>,
-    /// Work on a private copy, so that edits on the host do not show through
-    #[arg(long)]
-    snapshot: bool,
+    #[command(flatten)]
+    launch: Launch,
     /// Apply the changes if the command exits with 0
     #[arg(long, conflicts_with = "discard")]
     apply: bool,
@@ -37,14 +30,39 @@ pub(super) struct Args {
     /// Print the run's id and go on in the background; see `wait`, `logs` and `stop`
     #[arg(long)]
     detach: bool,
-    /// Write the run's report, as JSON
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     options: Options,
+}
+
+// The flags that `run` and `wrap` share.
+#[derive(clap::Args)]
+pub(super) struct Launch {
+    /// A name for the run, to use in place of its id
+    #[arg(long)]
+    name: Option<String>,
+    /// Start on top of this run's unapplied changes
+    #[arg(long, value_name = "RUN")]
+    from: Vec<String>,
+    /// Work on a private copy, so that edits on the host do not show through
+    #[arg(long)]
+    snapshot: bool,
+    /// Write the run's report, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+}
+
+impl Launch {
+    pub fn request(&self, command: Vec<OsString>, options: Options) -> Result<Request> {
+        let (name, from) = (self.name.clone(), self.from.clone());
+        Ok(Request { options, name, from, snapshot: self.snapshot, ..Request::new(command)? })
+    }
+
+    pub fn report_file(&self) -> Result<Option<ReportFile<'_>>> {
+        self.report.as_deref().map(ReportFile::check).transpose()
+    }
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
@@ -53,15 +71,9 @@ pub(super) fn run(args: Args) -> Result<u8> {
     {
         return status;
     }
-    let report_file = args.report.as_deref().map(ReportFile::check).transpose()?;
+    let report_file = args.launch.report_file()?;
     let launcher = Launcher::new()?;
-    let request = Request {
-        options: args.options,
-        name: args.name,
-        from: args.from,
-        snapshot: args.snapshot,
-        ..Request::new(args.command)?
-    };
+    let request = args.launch.request(args.command, args.options)?;
     let report = if args.detach {
         let running = launcher.start(request, Stdio { log: true, ..Stdio::default() })?;
         detach::release(&format!("{}\n", running.id()));
@@ -124,7 +136,7 @@ fn explain(report: &Report) {
 pub(super) struct ReportFile<'a>(&'a Path);
 
 impl<'a> ReportFile<'a> {
-    pub fn check(path: &'a Path) -> Result<Self> {
+    fn check(path: &'a Path) -> Result<Self> {
         let folder =
             path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let is_writable = rustix::fs::access(

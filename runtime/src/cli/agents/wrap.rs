@@ -1,10 +1,9 @@
 //! `subjail wrap`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use crate::cli::foreground;
-use crate::cli::run::ReportFile;
+use crate::cli::run::Launch;
 use crate::review::State;
 use crate::{Error, ErrorKind, Launcher, Options, Report, Request, Result};
 
@@ -13,26 +12,15 @@ pub(in crate::cli) struct Args {
     /// The launcher and its arguments
     #[arg(value_name = "LAUNCHER", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-    /// A name for the run
-    #[arg(long)]
-    name: Option<String>,
-    /// Start on top of this run's unapplied changes
-    #[arg(long, value_name = "RUN")]
-    from: Vec<String>,
-    /// Work on a private copy, so that your edits meanwhile do not show through
-    #[arg(long)]
-    snapshot: bool,
-    /// Write the launcher's report, as JSON
-    #[arg(long, value_name = "FILE")]
-    report: Option<PathBuf>,
+    #[command(flatten)]
+    launch: Launch,
     #[command(flatten)]
     options: Options,
 }
 
 pub(super) fn run(args: Args) -> Result<u8> {
-    let Args { command, name, from, snapshot, report, options } = args;
-    let report_file = report.as_deref().map(ReportFile::check).transpose()?;
-    let request = Request { options, name, from, snapshot, wrap: true, ..Request::new(command)? };
+    let report_file = args.launch.report_file()?;
+    let request = Request { wrap: true, ..args.launch.request(args.command, args.options)? };
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
     crate::cli::run::summarize(&report);
