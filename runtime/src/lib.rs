@@ -23,6 +23,7 @@ mod plan;
 mod report;
 mod repository;
 pub mod review;
+mod selection;
 mod settings;
 mod store;
 mod supervise;

@@ -39,3 +39,24 @@ pub(crate) fn inert(text: &str) -> Cow<'_, str> {
     let shown = |c: char| if is_deceptive(c) { c.escape_default().to_string() } else { c.into() };
     text.chars().map(shown).collect::<String>().into()
 }
+
+/// `bytes` with everything spelled out that could deceive a reader, but for tabs and newlines.
+pub(crate) fn readable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '\t' | '\n' | ' '..='~' => text.push(character),
+                _ if is_deceptive(character) => text.extend(character.escape_default()),
+                _ => text.push(character),
+            }
+        }
+        text += &chunk.invalid().escape_ascii().to_string();
+    }
+    text
+}
+
+/// "1 file", "2 files".
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
-use super::node::Node;
+use super::folder::normalize;
+use super::node::{Content, Node};
 use super::view::Disk;
 use crate::repository::{Config, Repository, index};
 
@@ -118,8 +119,7 @@ impl Checkout {
         let mut tracked = Vec::new();
         for name in disk.names(git_dir).unwrap_or_default() {
             if (name == "index" || name.as_bytes().starts_with(b"sharedindex."))
-                && let Ok(Node::File(_, super::node::Content::Loose(file))) =
-                    disk.node(&git_dir.join(name))
+                && let Ok(Node::File(_, Content::Loose(file))) = disk.node(&git_dir.join(name))
                 && let Ok(open) = file.root.file(&file.path)
             {
                 tracked.extend(index::paths(open, self.config.hash_bytes()));
@@ -133,15 +133,4 @@ impl Checkout {
 /// The path that a line in one of git's files names, with no look at the disk.
 fn join(base: &Path, line: &[u8]) -> PathBuf {
     normalize(&base.join(OsStr::from_bytes(line.trim_ascii())))
-}
-
-/// An absolute path without its `.` and `..`.
-pub(super) fn normalize(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut normal, component| {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-        normal
-    })
 }

@@ -10,10 +10,10 @@ use super::entry::Entry;
 use super::folder::{Folder, Status, at, attribute};
 use super::ignore::Rules;
 use super::node::{Content, Node};
-use super::set::Context;
+use super::scene::{Context, Stack};
 use super::staging::Root;
 use super::summary::LeftOut;
-use super::view::{Disk, Found, Layer, Place, View};
+use super::view::{Disk, Found, Place, View};
 
 /// What scans found.
 #[derive(Default)]
@@ -29,29 +29,6 @@ pub(super) struct Findings {
     /// Added files that began as a copy of one that the host may have deleted meanwhile.
     pub orphans: Vec<PathBuf>,
     pub left_out: LeftOut,
-}
-
-/// The layers of one root, in the combinations that a scan compares.
-pub(super) struct Stack {
-    /// The scratch and the `--from` layer.
-    pub fresh: Vec<Layer>,
-    pub base: Vec<Layer>,
-}
-
-impl Stack {
-    pub fn open(root: &Root) -> io::Result<Self> {
-        let mut fresh = Vec::new();
-        if let Some((upper, _)) = &root.scratch {
-            fresh.push(Layer::new(Folder::open(upper).map_err(at(upper))?, true));
-        }
-        let mut base = root.open_lower()?;
-        fresh.extend(base.drain(..usize::from(root.inherits).min(base.len())));
-        Ok(Self { fresh, base })
-    }
-
-    pub fn all(&self) -> Vec<Layer> {
-        [&self.fresh[..], &self.base].concat()
-    }
 }
 
 pub(super) struct Scanner<'a> {

@@ -1,6 +1,5 @@
 //! A run's change set: frozen when the run ends, and the same ever after.
 
-use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,25 +9,15 @@ use subjail_policy::Policy;
 use super::commits::{self, Commits};
 use super::entry::{self, Entry};
 use super::folder::{Folder, Status, if_present};
-use super::ignore::Rules;
-use super::scan::{Findings, Scanner, Stack};
-use super::staging::{Purpose, Root, Staging};
+use super::name::Name;
+use super::scan::Findings;
+use super::scene::{Context, Scene};
+use super::staging::Staging;
 use super::summary::Work;
-use super::vault::{self, Name};
-use super::view::{Disk, Layer, View};
-use super::{renames, sensitive};
-use crate::repository::Repository;
+use super::vault;
 
 const CHANGES: &str = "changes";
 const IGNORED: &str = "ignored";
-
-/// What a scan needs to know of the run.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Context {
-    pub policy: Policy,
-    pub staging: Staging,
-    pub store: PathBuf,
-}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -57,119 +46,6 @@ pub(crate) struct Frozen {
     pub needs_layers: bool,
 }
 
-impl Context {
-    pub(super) fn hides(&self, path: &Path) -> bool {
-        // A stored policy has lost the bytes of a name that are not UTF-8.
-        let hide = &self.policy.hide;
-        hide.covers(path) || hide.covers((*path.to_string_lossy()).as_ref()) || path == self.store
-    }
-
-    pub(super) fn is_git_folder(&self, path: &Path) -> bool {
-        self.staging.repository.as_ref().is_some_and(|it| path.starts_with(&it.common_dir))
-    }
-
-    /// The top of the workspace's repository, or else the workspace.
-    pub fn top(&self) -> &Path {
-        self.staging.repository.as_ref().map_or(&self.policy.workspace, |it| &it.top)
-    }
-
-    /// The folders whose writes were staged.
-    pub fn file_roots(&self) -> impl Iterator<Item = &Root> {
-        self.staging.roots.iter().filter(|root| root.purpose == Purpose::Files)
-    }
-
-    /// The root that holds one of `entries` and existed only in an enclosing jail.
-    pub fn private_root(&self, entries: &[Entry]) -> Option<&Path> {
-        let mut private = self.file_roots().filter(|root| root.is_private).map(|root| &*root.path);
-        private.find(|root| entries.iter().any(|entry| entry.path.starts_with(root)))
-    }
-}
-
-/// Every root of a run, open.
-pub(super) struct Scene<'a> {
-    pub context: &'a Context,
-    pub stacks: Vec<(&'a Root, Stack)>,
-}
-
-impl<'a> Scene<'a> {
-    pub fn open(context: &'a Context) -> io::Result<Self> {
-        let stacks = context.staging.roots.iter().map(|root| Ok((root, Stack::open(root)?)));
-        Ok(Self { context, stacks: stacks.collect::<io::Result<_>>()? })
-    }
-
-    /// The roots as one disk, each with the layers that `pick` gives.
-    pub fn disk(&self, pick: impl Fn(&Stack) -> Vec<Layer>) -> Disk {
-        Disk(
-            self.stacks.iter().map(|(root, stack)| View::whole(&root.path, &pick(stack))).collect(),
-        )
-    }
-
-    fn files(&self) -> impl Iterator<Item = &(&'a Root, Stack)> {
-        self.stacks.iter().filter(|(root, _)| root.purpose == Purpose::Files)
-    }
-
-    fn scan(&self) -> io::Result<Findings> {
-        let mut found = Findings::default();
-        for (root, stack) in self.files() {
-            let around = Repository::discover(&root.path).filter(|_| !root.is_private);
-            let mut before = self.disk(|stack| stack.base.clone());
-            for path in around.iter().flat_map(|it| [&it.top, &it.common_dir]) {
-                if before.view(path).is_none() {
-                    before.0.extend(Folder::open(path).map(|folder| View::live(path, folder)));
-                }
-            }
-            let rules = Rules::starting_at(&before, &root.path, around.as_ref())?;
-            Scanner::new(self.context, root, stack, &before).scan(rules, &mut found)?;
-        }
-        // A moved folder can hold tracked files under an ignore rule.
-        let deleted = found.entries.iter().filter(|it| it.is_deletion() && it.before.is_folder());
-        let names: HashSet<_> =
-            deleted.filter_map(|it| Some(it.path.file_name()?.to_owned())).collect();
-        let is_moved = |path: &mut PathBuf| path.file_name().is_some_and(|it| names.contains(it));
-        let moved: Vec<_> = found.ignored.extract_if(.., is_moved).collect();
-        self.expand(moved.iter().map(PathBuf::as_path), &mut found)?;
-        self.finish(&mut found)?;
-        Ok(found)
-    }
-
-    fn expand<'p>(
-        &self,
-        folders: impl Iterator<Item = &'p Path>,
-        found: &mut Findings,
-    ) -> io::Result<()> {
-        let before = self.disk(|stack| stack.base.clone());
-        for folder in folders {
-            for (root, stack) in self.files().filter(|(root, _)| folder.starts_with(&root.path)) {
-                Scanner::new(self.context, root, stack, &before).expand(folder, found)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(&self, found: &mut Findings) -> io::Result<()> {
-        let entries = &mut found.entries;
-        if entries.is_empty() {
-            return Ok(());
-        }
-        entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        renames::detect(entries)?;
-        let deleted = entries.iter().filter(|it| it.is_deletion() && it.before.is_leaf()).count();
-        // A file that was moved and then rewritten looks like an orphan too.
-        if deleted == entries.iter().filter(|entry| entry.from.is_some()).count() {
-            let orphans: HashSet<_> = found.orphans.iter().collect();
-            for entry in entries.iter_mut().filter(|entry| entry.from.is_none()) {
-                entry.base_unknown |= orphans.contains(&entry.path);
-            }
-        }
-        let (after, policy) = (self.disk(Stack::all), &self.context.policy);
-        let inside = policy.write.iter().chain([&*policy.workspace]).collect();
-        for (root, _) in self.files() {
-            sensitive::mark(entries, &root.path, &after, &inside, &found.hooks)?;
-        }
-        Ok(())
-    }
-}
-
 /// Whether no scratch was written to. It is all that a run with no changes pays for.
 fn is_untouched(staging: &Staging) -> io::Result<bool> {
     for root in &staging.roots {
@@ -195,7 +71,7 @@ pub(crate) fn freeze(
     }
     let context = Context { policy: policy.clone(), staging: staging.clone(), store: store.into() };
     let scene = Scene::open(&context)?;
-    let Findings { entries, ignored, locked, git_dirs, mut left_out, .. } = scene.scan()?;
+    let Findings { entries, ignored, locked, git_dirs, mut left_out, .. } = scene.survey()?;
     let commits = commits::collect(&scene, git_dirs, folder, &mut left_out.commits)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
@@ -240,9 +116,8 @@ impl ChangeSet {
         }
         let path = folder.join(IGNORED);
         if !path.exists() {
-            let (scene, mut found) = (Scene::open(&self.header.context)?, Findings::default());
-            scene.expand(self.header.ignored.iter().map(Name::as_path), &mut found)?;
-            scene.finish(&mut found)?;
+            let folders = self.header.ignored.iter().map(Name::as_path);
+            let found = Scene::open(&self.header.context)?.survey_ignored(folders)?;
             let locked: Vec<_> = found.locked.iter().map(Name::new).collect();
             // Another command may have got there first.
             vault::write(&path, &locked, &found.entries)

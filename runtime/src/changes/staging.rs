@@ -11,15 +11,11 @@ use subjail_policy::{Limit, Policy};
 
 use super::copy::Copier;
 use super::folder::{Folder, Status, if_present};
-use super::inherit;
-use super::vault::Name;
-use super::view::{Layer, View};
-use crate::error::Context;
-use crate::launcher::Local;
+use super::name::Name;
+use super::view::{Disk, Layer, View};
 use crate::mount_table::has_mounts_beneath;
 use crate::repository::Repository;
-use crate::store::LiveRun;
-use crate::{Error, Request, Result};
+use crate::{Error, Result};
 
 /// FAT, exFAT, CIFS, SMB 2, HFS+ and ISO 9660 compare names their own way, which an overlay refuses.
 const UNSTACKABLE: [u32; 6] = [0x4d44, 0x2011_bab0, 0xff53_4d42, 0xfe53_4d42, 0x482b, 0x9660];
@@ -87,44 +83,45 @@ pub(crate) struct Staging {
     pub(super) started: i128,
 }
 
+/// Where, and on what terms, a run's roots are staged.
+pub(crate) struct Site<'a> {
+    /// The run's folder.
+    pub run: &'a Path,
+    pub store: &'a Path,
+    pub policy: &'a Policy,
+    pub repository: Option<&'a Repository>,
+    pub snapshot: bool,
+    /// A file time that is later than that of any file written so far.
+    pub started: i128,
+}
+
 impl Staging {
-    /// Makes each root's scratch, snapshot and `--from` layers, and marks the run's start.
-    pub fn prepare(
-        local: &Local,
-        run: &LiveRun,
-        wanted: Vec<Wanted>,
-        repository: Option<&Repository>,
-        policy: &Policy,
-        request: &Request,
-    ) -> Result<Self> {
-        let mut staging = Self {
-            is_throwaway: request.throwaway,
-            repository: repository.cloned(),
-            ..Self::default()
-        };
-        if wanted.iter().any(|root| root.purpose != Purpose::Read) {
-            staging.started = run.mark_time().cannot("mark the run's start")?;
-        }
+    /// Finds each root's lower layers, and makes those that are copies.
+    pub fn new(site: Site, wanted: Vec<Wanted>) -> Result<Self> {
+        let (repository, started) = (site.repository.cloned(), site.started);
+        let mut staging = Self { repository, started, ..Self::default() };
         let mut builder = Builder {
-            run: run.folder(),
-            store: local.host.store.root(),
-            policy,
-            snapshot: request.snapshot,
             paths: wanted.iter().map(|root| root.path.clone()).collect(),
-            room: policy.limits.disk_bytes.unwrap_or(u64::MAX),
+            room: site.policy.limits.disk_bytes.unwrap_or(u64::MAX),
+            site,
         };
         for (index, wanted) in wanted.into_iter().enumerate() {
             let path = wanted.path.clone();
             let root = builder.root(index, wanted).map_err(|cause| builder.explain(&path, cause));
             staging.roots.push(root?);
         }
-        if !request.from.is_empty() {
-            inherit::add_layers(local, run.folder(), &mut staging, policy, request)?;
-        }
-        for (index, root) in staging.roots.iter_mut().enumerate() {
-            root.make_scratch(run.folder(), index).cannot("create the run's scratch")?;
-        }
         Ok(staging)
+    }
+
+    /// Gives each writable root its upper and work folders, in the folder `run`.
+    pub fn make_scratch(&mut self, run: &Path) -> io::Result<()> {
+        self.roots.iter_mut().enumerate().try_for_each(|(index, it)| it.make_scratch(run, index))
+    }
+
+    /// What a jail would see of the roots, before it writes to them.
+    pub fn open_lower(&self) -> io::Result<Disk> {
+        let open = |root: &Root| Ok(View::whole(&root.path, &root.open_lower()?));
+        self.roots.iter().map(open).collect::<io::Result<_>>().map(Disk)
     }
 
     /// The copies and `--from` layers that lie in `folder`.
@@ -158,10 +155,7 @@ impl Root {
 }
 
 struct Builder<'a> {
-    run: &'a Path,
-    store: &'a Path,
-    policy: &'a Policy,
-    snapshot: bool,
+    site: Site<'a>,
     paths: Vec<PathBuf>,
     room: u64,
 }
@@ -169,7 +163,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn root(&mut self, index: usize, wanted: Wanted) -> io::Result<Root> {
         let Wanted { path, purpose, source } = wanted;
-        let copy = self.run.join(format!("copy{index}"));
+        let copy = self.site.run.join(format!("copy{index}"));
         let mut root = Root {
             lower: vec![path.clone()],
             path,
@@ -221,7 +215,7 @@ impl Builder<'_> {
 
     fn needs_snapshot(&self, root: &Root, folder: &Folder, status: &Status) -> io::Result<bool> {
         let is_staged = root.purpose != Purpose::Read;
-        let is_asked = self.snapshot && (is_staged || root.path == self.policy.workspace);
+        let is_asked = self.site.snapshot && (is_staged || root.path == self.site.policy.workspace);
         if is_asked || root.is_private || has_mounts_beneath(&root.path) {
             return Ok(true);
         }
@@ -231,7 +225,7 @@ impl Builder<'_> {
         // An overlay cannot copy up what another user or group owns, nor sit above its own scratch.
         let is_foreign = |status: &Status| status.owner != (geteuid().as_raw(), getegid().as_raw());
         Ok(is_staged
-            && (self.store.starts_with(&root.path)
+            && (self.site.store.starts_with(&root.path)
                 || is_foreign(status)
                 || folder.status(".git".as_ref())?.as_ref().is_some_and(is_foreign)))
     }
@@ -245,8 +239,8 @@ impl Builder<'_> {
     ) -> io::Result<()> {
         let is_covered = |path: &Path| self.paths.iter().any(|root| root != top && root == path);
         let wants = |path: &Path, _: &_| {
-            !self.policy.hide.covers(path)
-                && path != self.store
+            !self.site.policy.hide.covers(path)
+                && path != self.site.store
                 && !path.parent().is_some_and(is_covered)
         };
         if !keeps_marks {
@@ -262,13 +256,14 @@ impl Builder<'_> {
     fn explain(&self, path: &Path, cause: io::Error) -> Error {
         let path = path.display();
         if cause.kind() == io::ErrorKind::QuotaExceeded && cause.raw_os_error().is_none() {
-            let limit = Limit::Disk.describe(self.policy.limits.disk_bytes);
+            let limit = Limit::Disk.describe(self.site.policy.limits.disk_bytes);
             return Error::bad_input(
                 format!("the run needs a private copy of `{path}`, which does not fit in {limit}"),
                 "raise `--disk`, leave large folders out with `--hide`, or work in a subfolder",
             );
         }
-        Error::new(crate::ErrorKind::Failed, format!("cannot stage `{path}`: {cause}"))
-            .hint(format!("check that it is readable and that `{}` has room", self.store.display()))
+        Error::new(crate::ErrorKind::Failed, format!("cannot stage `{path}`: {cause}")).hint(
+            format!("check that it is readable and that `{}` has room", self.site.store.display()),
+        )
     }
 }

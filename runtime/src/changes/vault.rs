@@ -1,10 +1,9 @@
 //! Entries on disk, with the bytes of every file that they name. `docs/store.md` has the format.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::ops::Not;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::folder::{Folder, Status, at, split};
+use super::name::Name;
 use super::node::{Content, Loose, Node};
 
 /// A larger file is kept on its own, where it can be a hard link or have holes.
@@ -46,36 +46,6 @@ enum Stored {
     Link(Name),
     Packed { mode: u32, offset: u64, size: u64 },
     Large { mode: u32, number: usize },
-}
-
-/// A path in JSON: a string, or its bytes if they are not UTF-8.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Name {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
-impl Name {
-    pub fn new(name: impl AsRef<OsStr>) -> Self {
-        let name = name.as_ref();
-        name.to_str()
-            .map_or_else(|| Self::Bytes(name.as_bytes().into()), |it| Self::Text(it.into()))
-    }
-
-    pub fn as_path(&self) -> &Path {
-        match self {
-            Self::Text(text) => text.as_ref(),
-            Self::Bytes(bytes) => OsStr::from_bytes(bytes).as_ref(),
-        }
-    }
-
-    fn into_path(self) -> PathBuf {
-        match self {
-            Self::Text(text) => text.into(),
-            Self::Bytes(bytes) => OsString::from_vec(bytes).into(),
-        }
-    }
 }
 
 /// Creates the vault `path`, whole and synced or not at all. An entry whose `before` is written

@@ -13,6 +13,7 @@ use subjail_policy::{Ceiling, Mode, Policy};
 use super::Request;
 use crate::host::Host;
 use crate::plan::Layout;
+use crate::store::Catalog;
 use crate::supervise::Node;
 use crate::{Result, admission, codex};
 
@@ -53,6 +54,12 @@ impl Enclosure {
 }
 
 impl Local {
+    /// The runs that this caller may see.
+    pub fn catalog(&self) -> Result<Catalog<'_>> {
+        self.host.store.recover()?;
+        Catalog::load(&self.host.store, self.viewer())
+    }
+
     /// The id of the jail that asks, which sees only its descendants. `None` sees every run.
     pub fn viewer(&self) -> Option<&str> {
         self.enclosure.as_ref().map(|jail| jail.node.id())

@@ -5,6 +5,7 @@ mod local;
 mod operation;
 mod request;
 mod running;
+mod stage;
 mod start;
 mod supply;
 

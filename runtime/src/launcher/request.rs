@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use subjail_policy::Policy;
 
 use crate::error::Context;
+use crate::selection::inherit::Trial;
 use crate::{Options, Result, codex};
 
 /// One command to run, and the jail that it should get.
@@ -19,6 +20,7 @@ pub struct Request {
     pub name: Option<String>,
     /// Runs whose unapplied changes this one starts on top of.
     pub from: Vec<String>,
+    pub(crate) trial: Option<Trial>,
     /// Work on a private copy, so that edits made on the host meanwhile do not show through.
     pub snapshot: bool,
     /// Run Codex, through the model gateway.
@@ -43,6 +45,7 @@ impl Request {
             options: Options::default(),
             name: None,
             from: Vec::new(),
+            trial: None,
             snapshot: false,
             agent: None,
             wrap: false,

@@ -9,7 +9,6 @@ use subjail_shim::Stage;
 
 use super::host_errors::{explain, explain_exec};
 use super::{Enclosure, Local, Request, Running, Stdio};
-use crate::changes::Staging;
 use crate::plan::{self, Ingredients, Layout};
 use crate::supervise::{Instruments, Node, Streams, Supervisor};
 use crate::{Error, LimitMechanism, Report, Result, admission, codex, delegation, net};
@@ -40,8 +39,7 @@ impl Local {
             agent.map(|agent| agent.furnish(self, &request, policy, &run, &network.gateway_url()));
         let furnishing = furnished.transpose()?.unwrap_or_default();
         let (wanted, files) = plan::wanted(self, &admitted)?;
-        let staging =
-            Staging::prepare(self, &run, wanted, admitted.repository.as_ref(), policy, &request)?;
+        let staging = self.stage(&run, wanted, &admitted, &request)?;
         let layout = Layout::new(self, &request, &admitted, staging.roots.clone(), files);
         let (streams, wiring, descriptors) = Streams::prepare(stdio, policy, &run)?;
         let plan = Ingredients {

@@ -9,13 +9,15 @@ use super::landing::Landing;
 use super::{Applied, HeldBack, Side, State, Verdict, Verify, current_folder, diff};
 use crate::changes::entry::{self, Entry};
 use crate::changes::merge::Strategy;
+use crate::changes::name::Name;
 use crate::changes::node::Node;
 use crate::changes::patch::Printer;
-use crate::changes::selection::{self, Chosen, Scope};
-use crate::changes::vault::Name;
+use crate::changes::scope::Scope;
 use crate::error::Context;
 use crate::launcher::{Local, Operation};
+use crate::selection::{self, Chosen};
 use crate::store::{Catalog, Run};
+use crate::text::count;
 use crate::{Error, ErrorKind, Launcher, Result};
 
 /// Which changes to write, and on what terms.
@@ -167,7 +169,7 @@ fn only_pending<'a>(catalog: &'a Catalog, cwd: &Path, ignored: bool) -> Result<&
             let mut error = Error::new(ErrorKind::BadInput, message);
             error.hints =
                 super::verdict::listed(several.iter().rev().map(|Run { listing, .. }| {
-                    let changes = super::count(listing.changed as u64, "change");
+                    let changes = count(listing.changed as u64, "change");
                     format!("`{}` has {changes}: {}", listing.label(), listing.command)
                 }));
             Err(error.hint("name one or more: `subjail apply RUN...`"))

@@ -3,21 +3,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Listing, State};
+use super::{Freed, Listing, State};
 use crate::error::Context;
 use crate::launcher::{Local, Operation};
 use crate::{Error, Launcher, Result};
 
 /// How long undo data, Codex sessions and runs with nothing to apply are kept by default.
 pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-
-/// What `gc` removed.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Freed {
-    pub runs: usize,
-    pub undos: usize,
-    pub sessions: usize,
-}
 
 impl Launcher {
     /// Deletes runs that have ended, with their changes.

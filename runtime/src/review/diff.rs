@@ -3,14 +3,16 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{count, current_folder, latest};
+use super::{current_folder, latest};
 use crate::changes::entry::Entry;
-use crate::changes::merge::Strategy;
+use crate::changes::merge::{Merger, Strategy};
+use crate::changes::name::Name;
 use crate::changes::patch::Printer;
-use crate::changes::selection::{self, Chosen, Scope};
-use crate::changes::vault::Name;
+use crate::changes::scope::Scope;
 use crate::error::Context;
 use crate::launcher::{Local, Operation};
+use crate::selection::{self, Chosen};
+use crate::text::count;
 use crate::{Launcher, Result};
 
 /// Which changes to print, and how.
@@ -84,7 +86,11 @@ impl Print {
         if let [part] = chosen {
             return body(&mut printer, &part.entries);
         }
-        let plan = selection::merge(chosen, None, Strategy::default())?;
+        let mut merger = Merger::new(None, Strategy::default());
+        for (index, part) in chosen.iter().enumerate() {
+            merger.add(index, &part.entries, false)?;
+        }
+        let plan = merger.finish()?;
         if plan.clashes.is_empty() {
             return body(&mut printer, &plan.steps);
         }

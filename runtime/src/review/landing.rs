@@ -14,15 +14,14 @@ use crate::changes::commits::Commits;
 use crate::changes::entry::{Entry, name_in};
 use crate::changes::folder::{Folder, if_present};
 use crate::changes::git::Git;
-use crate::changes::merge::{Merger, Plan};
-use crate::changes::moves::Moves;
+use crate::changes::merge::Plan;
 use crate::changes::node::{Content, Node};
-use crate::changes::selection::Chosen;
 use crate::changes::vault;
 use crate::changes::view::{Disk, View};
 use crate::error::Context;
 use crate::launcher::Local;
 use crate::report::NewCommits;
+use crate::selection::{self, Chosen};
 use crate::store::{self, Catalog, Journal, Lock, NewRef, Run, Undo};
 use crate::{Error, ErrorKind, Result};
 
@@ -76,16 +75,14 @@ impl<'a> Landing<'a> {
         for part in chosen {
             git_files.push(landing.plan_commits(part).cannot("read the run's commits")?);
         }
-        let moves = Moves::since_start_of(chosen, catalog);
-        let mut merger = Merger::new(Some(&landing.disk), land.apply.strategy());
-        merger.moves = Some(&moves);
-        for (index, (part, files)) in chosen.iter().zip(&git_files).enumerate() {
-            merger
-                .add(index, &part.entries, part.has_inherited)
-                .and_then(|()| merger.add(index, files, false))
-                .cannot("merge the changes")?;
-        }
-        landing.plan = merger.finish().cannot("merge the changes")?;
+        let merged = selection::merge_onto(&landing.disk, catalog, chosen, land.apply.strategy());
+        let plan = merged.and_then(|mut merger| {
+            for (index, files) in git_files.iter().enumerate() {
+                merger.add(index, files, false)?;
+            }
+            merger.finish()
+        });
+        landing.plan = plan.cannot("merge the changes")?;
         landing.check_may_write()?;
         Ok(landing)
     }
@@ -144,8 +141,7 @@ impl<'a> Landing<'a> {
     }
 
     fn commits_of(&self, part: &'a Chosen) -> impl Iterator<Item = &'a Commits> {
-        let is_due =
-            self.land.scope.paths.is_empty() && !part.run.applies.iter().any(|it| it.has_commits);
+        let is_due = self.land.scope.paths.is_empty() && !part.run.has_applied_commits();
         let may_write = |it: &Commits| self.may_write(&it.repository.join("refs/subjail"));
         let is_allowed = part.header.commits.iter().all(may_write);
         part.header.commits.iter().filter(move |_| is_due && is_allowed)
@@ -293,7 +289,7 @@ impl<'a> Landing<'a> {
             if part.entries.is_empty() && !has_commits {
                 continue;
             }
-            let had_commits = part.run.applies.iter().any(|applied| applied.has_commits);
+            let had_commits = part.run.has_applied_commits();
             let is_whole =
                 part.is_whole && (part.header.commits.is_empty() || has_commits || had_commits);
             let included = part.run.includes.iter().filter_map(|id| self.catalog.get(id));

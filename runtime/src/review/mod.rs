@@ -12,24 +12,23 @@ mod verify;
 mod watch;
 
 pub use apply::Apply;
-pub use cleanup::{Freed, KEPT_FOR};
+pub use cleanup::KEPT_FOR;
 pub use diff::Diff;
 pub use undo::Undone;
 pub use verdict::{Applied, Conflict, Flagged, HeldBack, Verdict};
 pub use verify::Verify;
 pub use watch::Wait;
 
-pub use crate::changes::merge::Side;
-pub use crate::changes::resolve::Reason;
+pub use crate::changes::merge::{Reason, Side};
 pub use crate::report::State;
-pub use crate::store::Listing;
+pub use crate::store::{Freed, Listing};
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::changes::vault::Name;
+use crate::changes::name::Name;
 use crate::error::Context;
 use crate::launcher::{Local, Operation, Served, serve};
 use crate::store::{Catalog, Run};
@@ -95,14 +94,6 @@ impl Operation for Show {
     }
 }
 
-impl Local {
-    /// The runs that this caller may see.
-    pub(crate) fn catalog(&self) -> Result<Catalog<'_>> {
-        self.host.store.recover()?;
-        Catalog::load(&self.host.store, self.viewer())
-    }
-}
-
 /// The folder's latest run with changes to apply, or else its latest run.
 fn latest<'a>(catalog: &'a Catalog, cwd: &Path) -> Result<&'a Run> {
     let pending = catalog.runs_at(cwd).find(|run| run.listing.state == State::Pending);
@@ -116,9 +107,4 @@ fn latest<'a>(catalog: &'a Catalog, cwd: &Path) -> Result<&'a Run> {
 
 fn current_folder() -> Result<PathBuf> {
     std::env::current_dir().cannot("find the current directory")
-}
-
-/// "1 file", "2 files".
-pub(crate) fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

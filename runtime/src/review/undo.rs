@@ -4,17 +4,19 @@ use serde::{Deserialize, Serialize};
 
 use super::landing::open_disk;
 use super::verdict::listed;
-use super::{State, count, current_folder};
+use super::{State, current_folder};
 use crate::changes::entry::{self, Entry};
 use crate::changes::folder::if_present;
 use crate::changes::merge::{Merger, Plan, Strategy};
+use crate::changes::name::Name;
 use crate::changes::node::Node;
-use crate::changes::vault::{self, Name};
+use crate::changes::vault;
 use crate::changes::view::Disk;
 use crate::error::Context;
 use crate::launcher::{Local, Operation};
 use crate::report::Change;
 use crate::store::{self, Applied, Catalog, Journal, Run};
+use crate::text::count;
 use crate::{Error, ErrorKind, Launcher, Result};
 
 /// What an undo did.

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Reason, count};
+use super::Reason;
 use crate::report::{Change, NewCommits};
+use crate::text::count;
 use crate::{Error, ErrorKind, Result};
 
 /// How many paths an error lists.

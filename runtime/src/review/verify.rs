@@ -7,8 +7,8 @@ use subjail_policy::{Mode, Policy};
 
 use super::apply::Land;
 use super::{Applied, HeldBack, Verdict};
-use crate::changes::inherit::Trial;
 use crate::error::Context;
+use crate::selection::inherit::Trial;
 use crate::{Control, Launcher, Options, Request, Result, Stdio};
 
 /// How often the check is run if the files that it covers change under it.
@@ -24,8 +24,8 @@ pub struct Verify {
     pub options: Options,
     /// As [`Request::ceilings`].
     pub ceilings: Vec<(String, Policy)>,
-    /// Pass what it prints on to this process's stderr.
-    pub show_output: bool,
+    /// Gets what the check prints, as it prints it.
+    pub echo: Option<fn(&[u8])>,
     /// Gets the control of each check as it starts, so that another thread can stop it.
     pub started: Option<Sender<Control>>,
 }
@@ -58,15 +58,11 @@ impl Launcher {
     }
 
     fn check(&self, land: &Land, planned: &Applied, verify: &Verify) -> Result<Option<HeldBack>> {
-        let trial = Trial {
-            runs: planned.runs.clone(),
-            scope: land.scope.clone(),
-            strategy: land.apply.strategy(),
-        };
         let mut request = Request::new(["sh", "-c", &verify.command])?;
         request.options = self.options_for(&planned.runs, verify.options.clone())?;
         request.ceilings = verify.ceilings.clone();
-        request.from = vec![trial.encode()?];
+        request.from.clone_from(&planned.runs);
+        request.trial = Some(Trial { scope: land.scope.clone(), strategy: land.apply.strategy() });
         request.throwaway = true;
 
         let (mut reader, writer) = io::pipe().cannot("start the check")?;
@@ -78,8 +74,8 @@ impl Launcher {
         }
         let (mut output, mut chunk) = (Vec::new(), [0; 4096]);
         while let Ok(length @ 1..) = reader.read(&mut chunk) {
-            if verify.show_output {
-                let _ = io::stderr().write_all(&chunk[..length]);
+            if let Some(echo) = verify.echo {
+                echo(&chunk[..length]);
             }
             output.extend(&chunk[..length]);
             output.drain(..output.len().saturating_sub(KEPT_OUTPUT_BYTES));

@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use subjail_policy::Mode;
 
 use super::Store;
+use crate::changes::entry::Entry;
 use crate::changes::folder::if_present;
-use crate::changes::selection::Scope;
+use crate::changes::scope::Scope;
 use crate::report::{Outcome, Report, State};
 use crate::{Error, ErrorKind, Result};
 
@@ -102,6 +103,15 @@ impl Run {
     pub fn with_state(&self, state: State) -> Self {
         let listing = Listing { state, ..self.listing.clone() };
         Self { listing, touched_ms: super::now_ms(), ..self.clone() }
+    }
+
+    /// Whether one of its applies took `entry` in.
+    pub fn has_applied(&self, entry: &Entry) -> bool {
+        self.applies.iter().any(|applied| applied.scope.covers(entry))
+    }
+
+    pub fn has_applied_commits(&self) -> bool {
+        self.applies.iter().any(|applied| applied.has_commits)
     }
 
     pub fn predates_boot(&self) -> bool {

@@ -13,6 +13,7 @@ pub use history::Listing;
 pub(crate) use history::{Applied, Run};
 pub(crate) use journal::{Journal, Lock, NewRef, Undo};
 pub(crate) use live::LiveRun;
+pub use sweep::Freed;
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};

@@ -6,14 +6,23 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Catalog, Run, Store, now_ms};
 use crate::Result;
 use crate::error::Context;
 use crate::report::State;
-use crate::review::Freed;
 
 /// A launcher that has not recorded its run by then was killed.
 const START_PATIENCE: Duration = Duration::from_secs(60);
+
+/// What `gc` removed.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Freed {
+    pub runs: usize,
+    pub undos: usize,
+    pub sessions: usize,
+}
 
 impl Store {
     pub fn sweep(&self, age: Duration) -> Result<Freed> {

@@ -1,3 +1,4 @@
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::screen::Screen;
@@ -56,7 +57,7 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
         ceiling: None,
         verify: args.verify.map(|command| Verify {
             command,
-            show_output: true,
+            echo: Some(|output| drop(io::stderr().write_all(output))),
             ..Verify::default()
         }),
     };
@@ -74,7 +75,7 @@ pub(in crate::cli) fn apply_finished(launcher: &Launcher, report: &Report) -> Re
         return Ok(());
     }
     let apply = Apply { runs: vec![report.id.clone()], ..Apply::default() };
-    let verdict = launcher.apply(&apply, &mut std::io::sink())?;
+    let verdict = launcher.apply(&apply, &mut io::sink())?;
     // The status 1 could be the command's own.
     tell(&verdict.applied().map_err(|held| Error { kind: ErrorKind::Failed, ..held })?);
     Ok(())

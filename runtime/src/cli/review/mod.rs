@@ -11,7 +11,8 @@ pub(super) use summary::summary;
 use std::path::PathBuf;
 
 use super::output;
-use crate::review::{Diff, KEPT_FOR, Wait, count};
+use crate::review::{Diff, KEPT_FOR, Wait};
+use crate::text::count;
 use crate::{Launcher, Report, Result, Span};
 use screen::Screen;
 

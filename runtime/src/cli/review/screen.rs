@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::changes::patch::readable;
+use crate::text::readable;
 
 /// A longer line is shown in pieces.
 const MAX_LINE_BYTES: usize = 64 << 10;

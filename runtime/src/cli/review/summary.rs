@@ -2,8 +2,7 @@
 
 use crate::Report;
 use crate::report::{Change, NewCommits, Outcome, State, Work};
-use crate::review::count;
-use crate::text::inert;
+use crate::text::{count, inert};
 
 /// How many changes the lines after a run list.
 const MAX_LISTED: usize = 10;

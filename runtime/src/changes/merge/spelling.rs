@@ -5,8 +5,8 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::split;
-use super::view::Disk;
+use crate::changes::folder::split;
+use crate::changes::view::Disk;
 
 pub(super) struct Spelling<'a> {
     disk: &'a Disk,

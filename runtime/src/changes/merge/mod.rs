@@ -1,6 +1,13 @@
 //! Fits the changes of one run or several to the files as they are now. Nothing is written.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod placement;
+mod resolve;
+mod spelling;
+
+pub(crate) use resolve::has_markers;
+pub use resolve::{Reason, Side};
+
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -8,23 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::folder::at;
-use super::moves::{Move, Moves};
 use super::node::Node;
-use super::resolve::{Merged, Reason, merge};
-use super::spelling::Spelling;
 use super::view::Disk;
+use resolve::{Merged, merge};
 
-/// Whose version to take where two conflict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Side {
-    /// The workspace's, or an earlier run's.
-    Ours,
-    /// The run's.
-    Theirs,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Strategy {
     pub markers: bool,
     pub prefer: Option<Side>,
@@ -39,6 +34,25 @@ impl Strategy {
     }
 }
 
+/// Where a file went.
+#[derive(Clone)]
+pub(crate) struct Move {
+    pub to: PathBuf,
+    pub is_sensitive: bool,
+}
+
+impl Move {
+    /// The renames among `entries`, by their old paths.
+    pub fn among(entries: &[Entry]) -> impl Iterator<Item = (PathBuf, Self)> {
+        entries.iter().filter_map(|it| {
+            Some((it.from.clone()?, Self { to: it.path.clone(), is_sensitive: it.sensitive }))
+        })
+    }
+}
+
+/// Looks an old path up among the renames of earlier applies.
+pub(crate) type Moves<'a> = Box<dyn Fn(&Path) -> Option<Move> + 'a>;
+
 /// Runs are named by their place in the order of merging.
 pub(crate) struct Clash {
     pub path: PathBuf,
@@ -52,8 +66,7 @@ pub(crate) struct Merger<'a> {
     /// Without one, each path is taken to be as the first run that changed it found it.
     disk: Option<&'a Disk>,
     strategy: Strategy,
-    /// The renames of earlier applies.
-    pub moves: Option<&'a Moves<'a>>,
+    pub applied_moves: Option<Moves<'a>>,
     /// The renames of the runs that are merged so far.
     merged_moves: HashMap<PathBuf, Move>,
     /// The paths that a run added and that were there already.
@@ -77,8 +90,8 @@ pub(crate) struct Plan {
 
 impl<'a> Merger<'a> {
     pub fn new(disk: Option<&'a Disk>, strategy: Strategy) -> Self {
-        let (moves, merged_moves, taken, steps, clashes, marked) = Default::default();
-        Self { disk, strategy, moves, merged_moves, taken, steps, clashes, marked }
+        let (applied_moves, merged_moves, taken, steps, clashes, marked) = Default::default();
+        Self { disk, strategy, applied_moves, merged_moves, taken, steps, clashes, marked }
     }
 
     /// Merges one run's sorted `entries` in. `has_inherited` says that the runs which it started
@@ -106,11 +119,13 @@ impl<'a> Merger<'a> {
             return Ok(None);
         }
         let (mut moved, mut seen) = (entry.clone(), HashSet::new());
+        let follow = |path: &Path| {
+            self.merged_moves.get(path).cloned().or_else(|| self.applied_moves.as_ref()?(path))
+        };
         while seen.insert(moved.path.clone())
-            && let Some(next) =
-                self.merged_moves.get(&moved.path).or_else(|| self.moves?.get(&moved.path))
+            && let Some(next) = follow(&moved.path)
         {
-            (moved.path, moved.sensitive) = (next.to.clone(), entry.sensitive || next.is_sensitive);
+            (moved.path, moved.sensitive) = (next.to, entry.sensitive || next.is_sensitive);
             if is_file(&self.current(&moved)?) {
                 return Ok(Some(moved));
             }
@@ -210,9 +225,7 @@ impl<'a> Merger<'a> {
 
     pub fn finish(mut self) -> io::Result<Plan> {
         if let Some(disk) = self.disk {
-            self.mind_letter_case(Spelling::new(disk))?;
-            self.provide_folders(disk)?;
-            self.keep_folders_in_use(disk)?;
+            self.find_places(disk)?;
         }
         let mut plan = Plan { clashes: self.clashes, marked: self.marked, ..Plan::default() };
         for (step, run) in self.steps.into_values() {
@@ -222,132 +235,5 @@ impl<'a> Merger<'a> {
             }
         }
         Ok(plan)
-    }
-
-    /// Where letter case does not count, both names of a rename can lead to one file. The new name
-    /// then looks written already, and deleting the old one would delete the only copy.
-    fn mind_letter_case(&mut self, mut spelling: Spelling) -> io::Result<()> {
-        if self.taken.is_empty() {
-            return Ok(());
-        }
-        for (path, run) in std::mem::take(&mut self.taken) {
-            if spelling.is_alias(&path)? {
-                self.clashes.retain(|clash| clash.path != path);
-                let reason = Reason::OtherSpelling;
-                self.clashes.push(Clash { path, reason, run, other: None, has_markers: false });
-            }
-        }
-        // Once the user has renamed it, the old name is as good as deleted.
-        let mut renamed = HashSet::new();
-        for (step, _) in self.steps.values().filter(|(step, _)| step.is_deletion()) {
-            if spelling.is_alias(&step.path)? {
-                renamed.insert(step.path.clone());
-            }
-        }
-        let is_gone = |path: &Path| path.ancestors().any(|it| renamed.contains(it));
-        self.steps.retain(|path, (step, _)| !(step.is_deletion() && is_gone(path)));
-        Ok(())
-    }
-
-    /// Brings back each missing folder that something is to be put in.
-    fn provide_folders(&mut self, disk: &Disk) -> io::Result<()> {
-        let kept = self.steps.values().filter(|(step, _)| step.after.exists());
-        let kept: Vec<_> = kept.map(|(step, run)| (step.path.clone(), *run)).collect();
-        let mut provided = BTreeSet::<&Path>::new();
-        for (path, run) in &kept {
-            let mut missing = Vec::new();
-            let mut blocker = None;
-            for folder in path.ancestors().skip(1).take_while(|it| disk.view(it).is_some()) {
-                if provided.contains(folder) {
-                    break;
-                }
-                let step = self.steps.get(folder);
-                match step.map_or_else(|| disk.node(folder), |it| Ok(it.0.after.clone()))? {
-                    Node::Absent => missing.push(folder),
-                    Node::Folder(_) => break,
-                    _ => {
-                        blocker = Some(step.map(|&(_, other)| other));
-                        break;
-                    }
-                }
-            }
-            if let Some(other) = blocker {
-                self.block(path, Reason::NotAFolder, *run, other);
-                continue;
-            }
-            provided.extend(path.parent());
-            for folder in missing {
-                let entry = Entry::new(folder.to_owned(), Node::Absent, Node::Absent);
-                let earlier = self.steps.get(folder).map(|(step, _)| step.before.clone());
-                let node = earlier.filter(Node::is_folder).unwrap_or(Node::Folder(0o755));
-                self.set(*run, &entry, Node::Absent, node);
-            }
-        }
-        Ok(())
-    }
-
-    /// A folder that is to go stays if it holds something that is not.
-    fn keep_folders_in_use(&mut self, disk: &Disk) -> io::Result<()> {
-        let going =
-            self.steps.values().filter(|(it, _)| it.before.is_folder() && !it.after.is_folder());
-        let going: Vec<_> =
-            going.map(|(it, run)| (it.path.clone(), it.after.exists(), *run)).collect();
-        for (path, is_replaced, run) in going.into_iter().rev() {
-            let goes =
-                |name| self.steps.get(&path.join(name)).is_some_and(|it| !it.0.after.exists());
-            if disk.names(&path)?.into_iter().all(goes) {
-                continue;
-            }
-            if is_replaced {
-                self.block(&path, Reason::NotEmpty, run, None);
-            }
-            self.steps.remove(&path);
-        }
-        Ok(())
-    }
-
-    fn block(&mut self, path: &Path, reason: Reason, run: usize, other: Option<usize>) {
-        self.steps.remove(path);
-        if self.strategy.prefer != Some(Side::Ours) {
-            let other = other.filter(|&other| other != run);
-            self.clashes.push(Clash {
-                path: path.to_owned(),
-                reason,
-                run,
-                other,
-                has_markers: false,
-            });
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::folder::Folder;
-    use super::super::view::View;
-    use super::*;
-
-    /// Plans `mv a A` in a folder where both names lead to a file and only `listed` is listed.
-    fn rename_case(listed: &str) -> Plan {
-        let folder = tempfile::tempdir().unwrap();
-        let top = folder.path().canonicalize().unwrap();
-        ["a", "A"].iter().for_each(|name| std::fs::write(top.join(name), "text").unwrap());
-        let disk = Disk(vec![View::live(&top, Folder::open(&top).unwrap())]);
-        let file = disk.node(&top.join("a")).unwrap();
-        let added = Entry::new(top.join("A"), Node::Absent, file.clone());
-        let mut merger = Merger::new(Some(&disk), Strategy::default());
-        merger.add(0, &[added, Entry::new(top.join("a"), file, Node::Absent)], false).unwrap();
-        let mut spelling = Spelling::new(&disk);
-        spelling.listed.insert(top, [listed.into()].into());
-        merger.mind_letter_case(spelling).unwrap();
-        merger.finish().unwrap()
-    }
-
-    #[test]
-    fn a_change_of_letter_case_never_deletes_the_only_copy() {
-        assert_eq!(rename_case("a").clashes[0].reason, Reason::OtherSpelling);
-        let after_renaming_by_hand = rename_case("A");
-        assert!(after_renaming_by_hand.clashes.is_empty());
-        assert!(after_renaming_by_hand.steps.is_empty());
     }
 }

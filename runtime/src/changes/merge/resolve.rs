@@ -5,8 +5,17 @@ use std::io;
 use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
 use serde::{Deserialize, Serialize};
 
-use super::merge::Side;
-use super::node::{Content, Node};
+use crate::changes::node::{Content, Node};
+
+/// Whose version to take where two conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    /// The workspace's, or an earlier run's.
+    Ours,
+    /// The run's.
+    Theirs,
+}
 
 /// Why a path does not merge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,7 +166,7 @@ fn settle(mut options: MergeOptions, texts: [&[u8]; 3], side: Side) -> Vec<u8> {
 }
 
 /// Whether a line of the file opens or closes a conflict that [`merge`] marked.
-pub(super) fn has_markers(node: &Node) -> io::Result<bool> {
+pub(crate) fn has_markers(node: &Node) -> io::Result<bool> {
     let Node::File(_, content) = node else { return Ok(false) };
     let is_marker =
         |it: &[u8]| it.starts_with(b"<<<<<<< ours") || it.starts_with(b">>>>>>> theirs");

@@ -1,16 +1,16 @@
 //! Entries as a patch that `git apply` accepts, with what it cannot say in comment lines above.
 
+mod hunks;
+
 use std::borrow::Cow;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::entry::{Entry, Shown, shown};
-use super::hunks::{self, Lines};
 use super::node::{Content, Node};
-use crate::text::{inert, is_deceptive};
-
-pub(crate) use super::hunks::readable;
+use crate::text::{count, inert, is_deceptive};
+use hunks::Lines;
 
 pub(crate) struct Printer<'a> {
     pub out: &'a mut dyn Write,
@@ -88,7 +88,7 @@ impl Printer<'_> {
         if rows.is_empty() {
             return Ok(());
         }
-        let (files, count) = (rows.len() as u64, crate::review::count);
+        let files = rows.len() as u64;
         let (insertions, deletions) =
             (count(insertions, "insertion"), count(deletions, "deletion"));
         writeln!(self.out, " {} changed, {insertions}(+), {deletions}(-)", count(files, "file"))

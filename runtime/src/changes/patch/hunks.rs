@@ -7,8 +7,8 @@ use flate2::{Compression, write::ZlibEncoder};
 use imara_diff::{Algorithm, Diff, Hunk, InternedInput, Token};
 use sha1::{Digest, Sha1};
 
-use super::node::Content;
-use crate::text::is_deceptive;
+use crate::changes::node::Content;
+use crate::text::readable;
 
 const CONTEXT_LINES: u32 = 3;
 const BINARY_LINE_BYTES: usize = 52;
@@ -72,22 +72,6 @@ fn write_line(out: &mut dyn Write, sign: u8, line: &[u8], escapes: bool) -> io::
     out.write_all(&[sign])?;
     if escapes { out.write_all(readable(line).as_bytes()) } else { out.write_all(line) }?;
     if line.ends_with(b"\n") { Ok(()) } else { out.write_all(b"\n\\ No newline at end of file\n") }
-}
-
-/// `bytes` with everything spelled out that could deceive a reader, but for tabs and newlines.
-pub(crate) fn readable(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\t' | '\n' | ' '..='~' => text.push(character),
-                _ if is_deceptive(character) => text.extend(character.escape_default()),
-                _ => text.push(character),
-            }
-        }
-        text += &chunk.invalid().escape_ascii().to_string();
-    }
-    text
 }
 
 /// The id that git gives to a file with this content.

@@ -3,6 +3,8 @@
 //! Git reads them in a folder made here, which gets the child's refs and objects as plain files
 //! and none of its configuration, hooks or alternates.
 
+mod tips;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
@@ -15,12 +17,11 @@ use super::copy::{Copier, place_leaf};
 use super::folder::{Folder, split};
 use super::git::Git;
 use super::node::Node;
-use super::scan::Stack;
-use super::set::Scene;
+use super::scene::{Scene, Stack};
 use super::summary::NewCommits;
-use super::tips::{self, Tip};
 use super::view::Disk;
 use crate::repository::Config;
+use tips::Tip;
 
 const MAX_LISTED: usize = 50;
 

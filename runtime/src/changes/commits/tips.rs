@@ -5,7 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::git::Git;
+use crate::changes::git::Git;
 
 const BRANCHES: &str = "+branches/";
 
