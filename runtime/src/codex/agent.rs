@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,9 @@ pub struct Agent {
     pub(super) attachments: Vec<Attachment>,
     /// The start of its task, by which the user knows its run.
     pub(super) headline: Option<String>,
+    /// Set for the run that only makes empty databases. It is skipped so that no jail can send it.
+    #[serde(skip)]
+    pub(super) makes_databases_in: Option<PathBuf>,
 }
 
 /// A file of the caller's that Codex's arguments name.

@@ -12,7 +12,7 @@ use super::install::Install;
 use super::session::Claim;
 use super::settings::{self, CARRIED_FILES, UserSettings};
 use super::wrap::{Surroundings, copies};
-use super::{Agent, FOLDER, briefing};
+use super::{Agent, FOLDER, briefing, databases};
 use crate::error::Context;
 use crate::{Request, Result, text};
 
@@ -52,7 +52,29 @@ pub(super) fn attachment_path(index: usize, extension: &str) -> PathBuf {
     Path::new(FOLDER).join(format!("attachment-{index}.{plain}"))
 }
 
+/// Where the jail finds a part of the real Codex.
+fn moved(part: &Path) -> PathBuf {
+    Path::new(FOLDER).join("real").join(part.strip_prefix("/").unwrap_or(part))
+}
+
 impl Furnishing {
+    /// Codex alone, with none of the user's set-up, and with its databases in `draft`.
+    pub(super) fn for_databases(
+        install: &Install,
+        draft: &Path,
+        request: &Request,
+        policy: &Policy,
+        gateway_url: &str,
+    ) -> Result<Self> {
+        let config = settings::for_child([], policy, gateway_url)?;
+        let kept = vec![(draft.to_owned(), databases::folder())];
+        let files = vec![(codex_home().join("config.toml"), config.into())];
+        let mut furnishing = Self { files, kept, ..Self::default() };
+        furnishing.add_codex(install);
+        furnishing.run_codex(install, request);
+        Ok(furnishing)
+    }
+
     pub(super) fn add_settings(
         &mut self,
         user: &UserSettings,
@@ -107,18 +129,19 @@ impl Furnishing {
         }
     }
 
-    /// Covers each Codex that the jail could run. Returns where the real one is then found.
+    /// Shows the real Codex, at a place that no stand-in covers.
+    pub(super) fn add_codex(&mut self, install: &Install) {
+        self.shown_at.extend(install.parts().into_iter().map(|part| (part.clone(), moved(&part))));
+    }
+
+    /// Covers each Codex that the jail could run.
     pub(super) fn add_stand_ins(
         &mut self,
         install: &Install,
         user: &UserSettings,
         request: &Request,
         policy: &Policy,
-    ) -> Result<PathBuf> {
-        let moved = |path: &Path| {
-            Path::new(FOLDER).join("real").join(path.strip_prefix("/").unwrap_or(path))
-        };
-        self.shown_at.extend(install.parts().into_iter().map(|part| (part.clone(), moved(&part))));
+    ) -> Result<()> {
         self.shown.extend(install.packages.iter().cloned().chain(install.parts()));
         // An agent that may start no jail is spared the search for further copies.
         let is_launcher = request.wrap || policy.limits.max_depth != Some(0);
@@ -126,30 +149,34 @@ impl Furnishing {
             if is_launcher { copies::find(request, &policy.workspace) } else { BTreeSet::new() };
         binaries.insert(install.binary.clone());
         self.stand_ins.extend(binaries);
-        let binary = moved(&install.binary);
-        self.files.push(Surroundings::new(binary.clone(), user, policy).to_file()?);
-        Ok(binary)
+        self.files.push(Surroundings::new(moved(&install.binary), user, policy).to_file()?);
+        Ok(())
     }
 
     pub(super) fn add_agent(
         &mut self,
-        binary: PathBuf,
+        install: &Install,
         agent: &Agent,
         request: &Request,
         session: Claim,
     ) -> Result<()> {
-        self.command = Some([binary.into()].into_iter().chain(request.command.clone()).collect());
+        self.run_codex(install, request);
         let arguments = request.command.iter().map(|word| word.to_string_lossy().into_owned());
         self.title = Some(match &agent.headline {
             Some(headline) => vec!["codex:".into(), headline.clone()],
             None => ["codex".into()].into_iter().chain(arguments).collect(),
         });
-        self.variables.push(("CODEX_HOME".into(), codex_home().into()));
         for (index, attachment) in agent.attachments.iter().enumerate() {
             self.files.push((attachment_path(index, &attachment.extension), attachment.content()?));
         }
         self.kept.push((session.stored.kept(), codex_home().join("sessions")));
         self.held = Some(Box::new(session));
         Ok(())
+    }
+
+    fn run_codex(&mut self, install: &Install, request: &Request) {
+        let program = moved(&install.binary).into();
+        self.command = Some([program].into_iter().chain(request.command.clone()).collect());
+        self.variables.push(("CODEX_HOME".into(), codex_home().into()));
     }
 }

@@ -34,6 +34,7 @@ pub(crate) mod wrap;
 
 // The launcher's side, which trusts nothing that the caller sends.
 mod briefing;
+mod databases;
 mod furnishing;
 mod install;
 mod needs;

@@ -13,7 +13,7 @@ use super::install::Install;
 use super::role::Role;
 use super::session::{Claim, Find, Record};
 use super::settings::UserSettings;
-use super::{Agent, Outline, needs};
+use super::{Agent, Outline, databases, needs};
 use crate::launcher::{Local, Operation};
 use crate::net::Provider;
 use crate::report::State;
@@ -41,7 +41,9 @@ impl Preparation {
     fn resolve(local: &Local, request: &mut Request) -> Result<Self> {
         let install = Install::find()?;
         let user = UserSettings::load(local.host.codex_home())?;
-        let provider = Some(Provider::load(&local.host, &install.binary)?);
+        let needs_model = request.agent.as_ref().is_none_or(|it| it.makes_databases_in.is_none());
+        let provider =
+            needs_model.then(|| Provider::load(&local.host, &install.binary)).transpose()?;
         let (mut role, mut resumed, mut replaced) = (None, None, None);
         if let Some(mut agent) = request.agent.take() {
             resumed =
@@ -82,22 +84,26 @@ impl Preparation {
         run: &LiveRun,
         gateway_url: &str,
     ) -> Result<Furnishing> {
+        if let Some(draft) = request.agent.as_ref().and_then(|it| it.makes_databases_in.as_ref()) {
+            return Furnishing::for_databases(&self.install, draft, request, policy, gateway_url);
+        }
         self.check(local, request, policy)?;
         let role = self.role.map(|role| role.settings);
         let layers = role.into_iter().chain(request.agent.as_ref().map(Agent::layer));
         let mut furnishing = Furnishing::default();
         furnishing.add_settings(&self.user, layers, policy, gateway_url)?;
+        furnishing.files.extend(databases::empty(local, &self.install.binary).unwrap_or_default());
         furnishing.add_instructions(&self.user, policy);
         furnishing.add_skills(&self.user, &local.host.home, policy);
-
-        let binary = furnishing.add_stand_ins(&self.install, &self.user, request, policy)?;
+        furnishing.add_codex(&self.install);
+        furnishing.add_stand_ins(&self.install, &self.user, request, policy)?;
         if let Some(agent) = &request.agent {
             let mut claim = self.resumed.map_or_else(|| Claim::create(local, run.id()), Ok)?;
             if let Some(earlier) = &self.replaced {
                 run.replaces(earlier);
             }
             claim.begin_turn(run.id(), request, policy)?;
-            furnishing.add_agent(binary, agent, request, claim)?;
+            furnishing.add_agent(&self.install, agent, request, claim)?;
         }
         Ok(furnishing)
     }

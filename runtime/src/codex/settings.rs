@@ -8,6 +8,7 @@ use serde::Deserialize;
 use subjail_policy::Policy;
 use toml::{Table, Value};
 
+use super::databases;
 use crate::error::Context;
 use crate::{Error, Result, text};
 
@@ -208,6 +209,7 @@ pub(super) fn for_child(
     merge(&mut config, FIXED.parse().cannot("prepare Codex's settings")?);
     let web_search = if policy.network.web_search { "live" } else { "disabled" };
     config.insert("web_search".into(), web_search.into());
+    config.insert("sqlite_home".into(), databases::folder().to_string_lossy().as_ref().into());
     merge(
         &mut config,
         parse_assignment(&format!("model_providers.gateway.base_url={gateway_url}"))?,
