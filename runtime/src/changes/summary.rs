@@ -75,6 +75,19 @@ pub struct NewCommits {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
     pub count: usize,
+    /// What the run did to its own branches and `HEAD`s. `apply` repeats none of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved: Vec<MovedRef>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MovedRef {
+    /// `refs/heads/NAME`, `HEAD` or `worktrees/NAME/HEAD`.
+    pub name: String,
+    /// `null` for a new branch.
+    pub from: Option<String>,
+    /// A commit's id, or the full name of the branch that a `HEAD` is on.
+    pub to: String,
 }
 
 /// What the run wrote that can never be applied.

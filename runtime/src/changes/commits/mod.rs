@@ -18,7 +18,7 @@ use super::folder::{Folder, split};
 use super::git::Git;
 use super::node::Node;
 use super::scene::{Scene, Stack};
-use super::summary::NewCommits;
+use super::summary::{MovedRef, NewCommits};
 use super::view::Disk;
 use crate::repository::Config;
 use tips::Tip;
@@ -36,6 +36,8 @@ pub(crate) struct Commits {
     pub count: usize,
     /// The newest commits, a line each.
     pub log: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moved: Vec<MovedRef>,
 }
 
 impl Commits {
@@ -48,7 +50,8 @@ impl Commits {
         let (reference, tip) = self.refs(label).next()?;
         let repository = self.repository.to_string_lossy().into();
         let others = self.refs(label).skip(1).map(|(name, _)| name).collect();
-        Some(NewCommits { repository, reference, tip: tip.into(), others, count: self.count })
+        let (count, moved) = (self.count, self.moved.clone());
+        Some(NewCommits { repository, reference, tip: tip.into(), others, count, moved })
     }
 }
 
@@ -158,7 +161,10 @@ impl Job<'_> {
             )?;
         }
         let log = log.lines().take(MAX_LISTED).map(|line| line.chars().take(200).collect());
-        Ok(Some(Commits { repository: self.common.into(), pack, tips, count, log: log.collect() }))
+        let (repository, log) = (self.common.into(), log.collect());
+        let mut moved = tips::moved_branches(&before, &after)?;
+        moved.extend(tips::moved_heads(&self.disks.before, &self.disks.after, self.common)?);
+        Ok(Some(Commits { repository, pack, tips, count, log, moved }))
     }
 
     fn gather_objects(&self, is_on_host: bool) -> io::Result<()> {

@@ -1,11 +1,14 @@
 //! The places where a repository can hold work: branches, stashes, tags and a detached `HEAD`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::changes::git::Git;
+use crate::changes::summary::MovedRef;
+use crate::changes::view::Disk;
 
 const BRANCHES: &str = "+branches/";
 
@@ -45,6 +48,38 @@ pub(super) fn worth_keeping(git: &Git) -> io::Result<Vec<Tip>> {
         tips.extend(strays.into_iter().filter(|tip| unreached.contains(&*tip.id)));
     }
     Ok(tips)
+}
+
+pub(super) fn moved_branches(before: &Git, after: &Git) -> io::Result<Vec<MovedRef>> {
+    let branches = |git| refs(git, "refs/heads/", &["refs/heads"]);
+    let mut old: HashMap<_, _> =
+        branches(before)?.into_iter().map(|it| (it.suffix, it.id)).collect();
+    let all = branches(after)?.into_iter().map(|Tip { suffix: name, id }| MovedRef {
+        from: old.remove(&name),
+        name,
+        to: id,
+    });
+    Ok(all.filter(|it| it.from.as_ref() != Some(&it.to)).collect())
+}
+
+/// The worktrees of `repository` that were switched to another branch or commit.
+pub(super) fn moved_heads(
+    before: &Disk,
+    after: &Disk,
+    repository: &Path,
+) -> io::Result<Vec<MovedRef>> {
+    const MAX_HEAD_BYTES: usize = 4096;
+    let linked = before.names(&repository.join("worktrees"))?.into_iter();
+    let linked = linked.filter_map(|name| Some(format!("worktrees/{}/HEAD", name.to_str()?)));
+    let moved = |name: String| {
+        let [from, to] = [before, after].map(|disk| {
+            let text = String::from_utf8(disk.read(&repository.join(&name))).ok();
+            let text = text.filter(|text| (1..=MAX_HEAD_BYTES).contains(&text.len()))?;
+            Some(text.trim_start_matches("ref:").trim().to_owned())
+        });
+        (from != to).then_some(MovedRef { name, from, to: to? })
+    };
+    Ok(linked.chain(["HEAD".into()]).filter_map(moved).collect())
 }
 
 pub(super) fn lines(prefix: &str, tips: &[Tip]) -> String {
