@@ -138,20 +138,6 @@ SAY: {output}\"
 }
 
 #[test]
-fn a_childs_commit_arrives_as_edits_and_the_report_lists_them() {
-    as_user(|host| {
-        let (host, _model) = host.with_codex();
-        let script = "codex exec --full-auto 'RUN: touch n; git add n; git commit -qm child'
-            git status --short";
-        let output = wrap_bash(&host, &["-w", "--report", "/tmp/report.json"], script).ok();
-        output.stdout_has("?? n\n").stderr_has("commits are at `refs/subjail/");
-        let report: Value = serde_json::from_str(&host.read("/tmp/report.json")).unwrap();
-        assert_eq!(report["changes"][0]["path"], "n");
-        host.subjail(["list"]).ok().stdout_has(" codex exec ");
-    });
-}
-
-#[test]
 fn a_conflict_keeps_the_childs_run_and_fails_the_wrap() {
     as_user(|host| {
         let (host, model) = host.with_codex();

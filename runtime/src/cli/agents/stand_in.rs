@@ -5,8 +5,9 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use crate::cli::{foreground, output};
-use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict};
+use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, branches};
 use crate::error::Context;
+use crate::report::NewCommits;
 use crate::review::Apply;
 use crate::{Launcher, Result};
 
@@ -44,13 +45,18 @@ fn delegate(child: &Delegated) -> Result<u8> {
     let landed = landed.map_err(|error| {
         error.hint(format!("this Codex's changes are kept as run `{}`", report.id))
     })?;
-    for commits in landed.iter().flat_map(|applied| &applied.commits) {
-        output::note(&format!(
-            "subjail: Codex's commits are at `{}`; no branch has moved, and its edits are here uncommitted",
-            commits.reference
-        ));
-    }
+    landed.iter().flat_map(|applied| &applied.commits).for_each(follow_commits);
     Ok(report.exit_status())
+}
+
+/// The child's edits have landed, so a branch that cannot follow is no reason to fail.
+fn follow_commits(commits: &NewCommits) {
+    let (references, cause) = match branches::follow(commits) {
+        Ok(left) if left.is_empty() => return,
+        Ok(left) => (left.join("`, `"), "their branch moved meanwhile, or they are on none".into()),
+        Err(error) => (commits.reference.clone(), error.to_string()),
+    };
+    output::note(&format!("subjail: Codex's commits are kept at `{references}`: {cause}"));
 }
 
 /// Runs `codex app-server` here, with each request screened on its way in.

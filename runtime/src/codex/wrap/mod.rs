@@ -2,6 +2,7 @@
 
 mod app_server;
 mod arguments;
+pub(crate) mod branches;
 mod call;
 pub(super) mod copies;
 

@@ -1,0 +1,89 @@
+//! Repeats in the launcher's repository what a child's commits did to its branches.
+//!
+//! This runs in the launcher's jail, so the user's own branches stay where they are. The child's
+//! files and objects have landed by now, and only refs and indexes are left to move.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use crate::changes::git::Git;
+use crate::report::{MovedRef, NewCommits};
+
+/// For the reflog.
+const REASON: &str = "subjail: commits of a Codex child";
+
+/// Moves each branch that the launcher has not moved meanwhile. Returns the refs under
+/// `refs/subjail` whose commits no branch has taken.
+pub(crate) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
+    let repository = Path::new(&commits.repository);
+    // Children that end together take turns.
+    let turn = File::open(repository)?;
+    turn.lock()?;
+    let open = |folder: &Path| Git::with_objects(folder, &repository.join("objects"));
+    let linked = fs::read_dir(repository.join("worktrees")).into_iter().flatten().flatten();
+    let worktrees = linked.map(|entry| open(&entry.path())).chain([open(repository)]);
+    let worktrees: Vec<_> = worktrees.map(|git| (git.resolve("HEAD"), git)).collect();
+
+    let git = open(repository);
+    let (branches, heads): (Vec<_>, Vec<_>) = commits.moved.iter().partition(|it| is_branch(&it.name));
+    let (taken, stuck): (Vec<_>, Vec<_>) = branches.into_iter().partition(|it| update(&git, it).is_ok());
+    let mut reached: HashSet<_> = taken.iter().map(|branch| &branch.to).collect();
+    for head in heads.into_iter().filter(|head| stuck.iter().all(|it| it.name != head.to)) {
+        let folder = repository.join(&head.name);
+        if switch(&open(folder.parent().unwrap_or(repository)), head)? {
+            reached.insert(&head.to);
+        }
+    }
+    for (old, worktree) in worktrees {
+        update_index(&worktree, old)?;
+    }
+
+    let mut left = Vec::new();
+    for name in [&commits.reference].into_iter().chain(&commits.others) {
+        match git.resolve(name) {
+            Some(id) if !reached.contains(&id) => left.push(name.clone()),
+            _ => drop(git.run(&["update-ref", "-d", name], "")?),
+        }
+    }
+    Ok(left)
+}
+
+fn is_branch(name: &str) -> bool {
+    name.starts_with("refs/heads/")
+}
+
+/// Git refuses if the branch is no longer where the child found it.
+fn update(git: &Git, branch: &MovedRef) -> io::Result<String> {
+    let from = branch.from.as_deref().unwrap_or_default();
+    git.run(&["update-ref", "-m", REASON, "--no-deref", "--", &branch.name, &branch.to, from], "")
+}
+
+/// Whether `worktree` was still where the child found it, and so has been switched.
+fn switch(worktree: &Git, head: &MovedRef) -> io::Result<bool> {
+    let branch = worktree.run(&["symbolic-ref", "--quiet", "HEAD"], "").ok();
+    if branch.or_else(|| worktree.resolve("HEAD")) != head.from {
+        return Ok(false);
+    }
+    let verb: &[_] = if is_branch(&head.to) { &["symbolic-ref"] } else { &["update-ref", "--no-deref"] };
+    worktree.run(&[verb, &["-m", REASON, "--", "HEAD", &head.to]].concat(), "").map(|_| true)
+}
+
+/// Stages what `HEAD` has gained since it was at `old`, and leaves other staged paths alone.
+fn update_index(worktree: &Git, old: Option<String>) -> io::Result<()> {
+    let Some(new) = worktree.resolve("HEAD").filter(|new| old.as_ref() != Some(new)) else {
+        return Ok(());
+    };
+    let old = old.map_or_else(|| worktree.run(&["hash-object", "-t", "tree", "--stdin"], ""), Ok)?;
+    let changes = worktree.run(&["-c", "core.quotePath", "diff-tree", "-r", &old, &new], "")?;
+    let entries: String = changes.lines().filter_map(index_entry).collect();
+    worktree.run(&["update-index", "--index-info"], &entries).map(drop)
+}
+
+/// `:OLD_MODE MODE OLD_ID ID KIND\tPATH` as `MODE ID\tPATH`, where a mode of zero removes the path.
+fn index_entry(change: &str) -> Option<String> {
+    let (about, path) = change.split_once('\t')?;
+    let [_, mode, _, id, _] = about.split(' ').collect::<Vec<_>>()[..] else { return None };
+    Some(format!("{mode} {id}\t{path}\n"))
+}

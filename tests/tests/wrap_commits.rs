@@ -1,0 +1,87 @@
+//! A wrapped Codex that commits moves its launcher's branches, and never the user's.
+
+use serde_json::Value;
+use subjail_tests::{Cmd, TestHost, as_user, wait_until};
+
+/// `script` as a launcher, in which `child COMMAND` has Codex run a command.
+fn launcher(host: &TestHost, script: &str) -> Cmd {
+    let child = r#"child() { codex exec --full-auto "RUN: $1" "${@:2}" </dev/null >/dev/null; }"#;
+    let wrap = ["wrap", "-w", "--name", "launcher", "--report", "/tmp/report.json", "--"];
+    host.subjail(wrap).args(["bash", "-ec", &format!("{child}\n{script}")])
+}
+
+#[test]
+fn the_launchers_branch_and_index_follow_and_the_users_stay() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.write("gone", "old\n");
+        host.git_init();
+        let users = "git rev-parse HEAD; git status --short; git for-each-ref";
+        let before = host.sh(users).ok().stdout;
+        let script = r#"
+            touch staged; git add staged
+            child 'touch "é 1" loose; git rm -q gone; git add "é 1"; git commit -qm one "é 1" gone'
+            child 'touch two; git add two; git commit -qm two two'
+            git log -2 --format=%s; git status --short; git for-each-ref refs/subjail"#;
+        let output = launcher(&host, script).ok();
+        output.stdout_is("two\none\nA  staged\n?? loose\n").lacks("commits are kept");
+        host.sh(users).ok().stdout_is(&before);
+
+        let report: Value = serde_json::from_str(&host.read("/tmp/report.json")).unwrap();
+        assert_eq!(report["commits"][0]["count"], 2);
+        host.subjail(["list"]).ok().stdout_has(" codex exec ");
+        host.subjail(["apply"]).ok();
+        host.sh("git log -2 --format=%s refs/subjail/launcher").ok().stdout_is("two\none\n");
+    });
+}
+
+#[test]
+fn a_commit_lands_on_the_branch_that_it_was_made_on() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.git_init();
+        let script = r#"
+            commit() { echo "touch $1; git add $1; git commit -qm $1"; }
+            state() { echo $(git branch --show-current) $(git log -1 --format=%s) $(git status -s); }
+            git checkout -qb base; git commit -q --allow-empty -m start
+            child "git checkout -qb aside; $(commit a); git checkout -q base"
+            state; git log -1 --format=%s aside
+            child "git checkout -qb fix; $(commit b)"; state
+            git checkout -q --detach
+            child "$(commit c)"; state
+            git worktree add -q -b job tree
+            child "$(commit d)" -C tree; cd tree; state
+            child "git checkout -qb next; $(commit e)"; state"#;
+        launcher(&host, script).ok().stdout_is("base start\na\nfix b\nc\njob d\nnext e\n");
+    });
+}
+
+#[test]
+fn a_first_commit_starts_the_branch() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.git_init();
+        let script = "git checkout -q --orphan fresh
+            child 'touch n; git add n; git commit -qm first'; git log --format=%s; git status -s";
+        launcher(&host, script).ok().stdout_is("first\n");
+    });
+}
+
+#[test]
+fn a_branch_that_moved_meanwhile_stays_and_the_commits_are_kept() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        host.git_init();
+        let script = "child 'touch n; git add n; git commit -qm child\nHOLD: a' &
+            read -r; git commit -q --allow-empty -m launcher; echo committed; wait $!
+            git log -1 --format=%s; git status -s; git for-each-ref --format='%(subject)' refs/subjail";
+        let mut launcher = launcher(&host, script).spawn();
+        wait_until("the child has committed", || model.held("a") == 1);
+        launcher.send("\n");
+        launcher.wait_for_stdout("committed");
+        model.release("a");
+        let output = launcher.wait();
+        output.exits(0).stdout_is("committed\nlauncher\n?? n\nchild\n");
+        output.stderr_has("commits are kept at `refs/subjail/");
+    });
+}
