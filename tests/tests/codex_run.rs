@@ -77,6 +77,24 @@ fn no_secret_of_the_users_codex_set_up_enters_the_jail() {
 }
 
 #[test]
+fn children_start_from_ready_databases_that_hold_nobodys_words() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        let search = |folder| format!("grep -rqa 'PRIVAT[E]' {folder} && echo found || echo none");
+        host.command("codex", ["exec", "--skip-git-repo-check", "PRIVATE"]).ok();
+        host.sh(search("~/.codex/state_*")).ok().stdout_is("found\n");
+        let look = format!("RUN: {}\nSAY: {{output}}", search("/.subjail/codex/databases"));
+        task(&host, &format!("PRIVATE\n{look}"), &["--text"]).ok().stdout_is("found\n");
+        task(&host, &look, &["--text"]).ok().stdout_is("none\n");
+        assert_eq!(model.requests().len(), 5, "making the databases must not call the model");
+
+        // A launcher's jail has them before any Codex has run in it.
+        host.subjail(["wrap", "--", "ls", "/.subjail/codex/databases"]).ok().stdout_has("state_");
+        assert_eq!(host.subjail(["list", "--json"]).ok().json().as_array().unwrap().len(), 3);
+    });
+}
+
+#[test]
 fn a_child_gets_instructions_skills_and_settings_but_no_project_config() {
     as_user(|host| {
         let (host, model) = host.with_codex();

@@ -4,8 +4,9 @@
 //! migration. So it does that once, in a jail with no task, none of the user's settings and no
 //! model, and each child starts from a copy. Nothing that a child writes comes back.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,6 +19,10 @@ use crate::review::KEPT_FOR;
 use crate::{Options, Outcome, Request, Span, Stdio, Switch};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_TRIES: usize = 4;
+
+/// A file's name and content.
+type Named = (OsString, Vec<u8>);
 
 /// Where a jail's Codex keeps its databases. It watches its home, and wakes at each write there.
 pub(super) fn folder() -> PathBuf {
@@ -33,31 +38,48 @@ pub(super) fn empty(local: &Local, binary: &Path) -> io::Result<Vec<(PathBuf, Ve
         fs::create_dir_all(&shelf)?;
         let turn = File::open(&shelf)?;
         turn.lock()?;
-        let made = if set.exists() { Ok(()) } else { make(local, &shelf, &set) };
+        let made = if set.exists() {
+            Ok(())
+        } else {
+            make(local).and_then(|files| save(&files, &shelf, &set))
+        };
         // Closing is not enough while a process that is being started still has a copy.
         turn.unlock().and(made)?;
     }
-    let read = |file: fs::DirEntry| Ok((folder().join(file.file_name()), fs::read(file.path())?));
-    files_in(&set)?.map(read).collect()
+    Ok(read_all(&set)?.into_iter().map(|(name, content)| (folder().join(name), content)).collect())
 }
 
-/// A Codex that cannot make its databases this way gets an empty set, and is not asked again.
-fn make(local: &Local, shelf: &Path, set: &Path) -> io::Result<()> {
+fn save(files: &[Named], shelf: &Path, set: &Path) -> io::Result<()> {
     remove_old_sets(shelf)?;
     let draft = tempfile::Builder::new().prefix("draft-").tempdir_in(shelf)?;
-    let workspace = tempfile::tempdir()?;
-    let user = Local { host: local.host.clone(), enclosure: None };
-    let report = idle_server(workspace.path(), draft.path())
-        .and_then(|request| user.start(request, Stdio::default(), &|| true)?.wait())
-        .map_err(io::Error::other)?;
-    if report.succeeded() {
-        files_in(draft.path())?.try_for_each(|file| File::open(file.path())?.sync_all())?;
-        fs::rename(draft.path(), set)
-    } else if report.outcome == Some(Outcome::Exited) {
-        fs::create_dir(set)
-    } else {
-        Err(io::ErrorKind::Interrupted.into())
+    for (name, content) in files {
+        let mut file = File::create(draft.path().join(name))?;
+        file.write_all(content).and_then(|()| file.sync_all())?;
     }
+    fs::rename(draft.path(), set)
+}
+
+/// A Codex that cannot make its databases this way gets none, and is not asked again.
+fn make(local: &Local) -> io::Result<Vec<Named>> {
+    // Codex does not wait for its databases to close as it exits, and they close fastest in memory.
+    let (workspace, draft) = (tempfile::tempdir()?, tempfile::tempdir_in("/dev/shm")?);
+    let user = Local { host: local.host.clone(), enclosure: None };
+    let mut files = Vec::new();
+    for _ in 0..MAX_TRIES {
+        let report = idle_server(workspace.path(), draft.path())
+            .and_then(|request| user.start(request, Stdio::default(), &|| true)?.wait())
+            .map_err(io::Error::other)?;
+        match (report.outcome, report.exit_code) {
+            (Some(Outcome::Exited), Some(0)) => files = read_all(draft.path())?,
+            (Some(Outcome::Exited), _) => return Ok(Vec::new()),
+            _ => return Err(io::ErrorKind::Interrupted.into()),
+        }
+        // One that was left open works too, but each child would have to replay its log.
+        if !files.iter().any(|(name, _)| name.as_encoded_bytes().ends_with(b"-wal")) {
+            break;
+        }
+    }
+    Ok(files)
 }
 
 /// With nothing on its stdin, the server creates its databases in `draft` and exits.
@@ -88,7 +110,8 @@ fn remove_old_sets(shelf: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn files_in(folder: &Path) -> io::Result<impl Iterator<Item = fs::DirEntry>> {
+fn read_all(folder: &Path) -> io::Result<Vec<Named>> {
     let is_file = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
-    Ok(fs::read_dir(folder)?.flatten().filter(is_file))
+    let files = fs::read_dir(folder)?.flatten().filter(is_file);
+    files.map(|file| Ok((file.file_name(), fs::read(file.path())?))).collect()
 }

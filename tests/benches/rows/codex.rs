@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) {
         assert_eq!(results["results"][0]["run"]["changes"][0]["kind"], "modified", "{results}");
         bench.compare(
             title,
-            12 / count.min(3),
+            30 / count.min(3),
             [command("subjail codex run", jailed), side("codex exec", plain)],
         );
     }
@@ -41,13 +41,16 @@ pub fn run(bench: &Bench) {
     let timed = |shell: subjail_tests::Cmd| {
         move || Duration::from_micros(shell.clone().ok().stdout.trim().parse().unwrap())
     };
-    let wrapped = host.subjail(["wrap", "--", "bash", "-c", &start("codex")]);
-    let plain = host.command("bash", ["-c", &start(&codex)]);
-    bench.compare(
-        "a turn with no tool call",
-        12,
-        [side("through wrap's stand-in", timed(wrapped)), side("codex exec", timed(plain))],
-    );
+    // Both sides start the same file, since npm's script costs more than the stand-in does.
+    for (way, program) in [("Codex's binary", &*codex), ("npm's script", "codex")] {
+        let wrapped = host.subjail(["wrap", "--", "bash", "-c", &start(program)]);
+        let plain = host.command("bash", ["-c", &start(program)]);
+        bench.compare(
+            &format!("a turn with no tool call, started by {way}"),
+            20,
+            [side("through wrap's stand-in", timed(wrapped)), side("codex exec", timed(plain))],
+        );
+    }
 
     let peaks = [50, 500].map(|rows| bench.scaled(rows)).map(|rows| {
         let (table, output) = (fixtures::table(&host, rows), fixtures::new_output(&host));

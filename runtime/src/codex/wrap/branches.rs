@@ -27,8 +27,10 @@ pub(crate) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
     let worktrees: Vec<_> = worktrees.map(|git| (git.resolve("HEAD"), git)).collect();
 
     let git = open(repository);
-    let (branches, heads): (Vec<_>, Vec<_>) = commits.moved.iter().partition(|it| is_branch(&it.name));
-    let (taken, stuck): (Vec<_>, Vec<_>) = branches.into_iter().partition(|it| update(&git, it).is_ok());
+    let (branches, heads): (Vec<_>, Vec<_>) =
+        commits.moved.iter().partition(|it| is_branch(&it.name));
+    let (taken, stuck): (Vec<_>, Vec<_>) =
+        branches.into_iter().partition(|it| update(&git, it).is_ok());
     let mut reached: HashSet<_> = taken.iter().map(|branch| &branch.to).collect();
     for head in heads.into_iter().filter(|head| stuck.iter().all(|it| it.name != head.to)) {
         let folder = repository.join(&head.name);
@@ -66,7 +68,8 @@ fn switch(worktree: &Git, head: &MovedRef) -> io::Result<bool> {
     if branch.or_else(|| worktree.resolve("HEAD")) != head.from {
         return Ok(false);
     }
-    let verb: &[_] = if is_branch(&head.to) { &["symbolic-ref"] } else { &["update-ref", "--no-deref"] };
+    let verb: &[_] =
+        if is_branch(&head.to) { &["symbolic-ref"] } else { &["update-ref", "--no-deref"] };
     worktree.run(&[verb, &["-m", REASON, "--", "HEAD", &head.to]].concat(), "").map(|_| true)
 }
 
@@ -75,7 +78,8 @@ fn update_index(worktree: &Git, old: Option<String>) -> io::Result<()> {
     let Some(new) = worktree.resolve("HEAD").filter(|new| old.as_ref() != Some(new)) else {
         return Ok(());
     };
-    let old = old.map_or_else(|| worktree.run(&["hash-object", "-t", "tree", "--stdin"], ""), Ok)?;
+    let old =
+        old.map_or_else(|| worktree.run(&["hash-object", "-t", "tree", "--stdin"], ""), Ok)?;
     let changes = worktree.run(&["-c", "core.quotePath", "diff-tree", "-r", &old, &new], "")?;
     let entries: String = changes.lines().filter_map(index_entry).collect();
     worktree.run(&["update-index", "--index-info"], &entries).map(drop)
