@@ -33,6 +33,15 @@ fn with_no_grant_nothing_is_looked_up_and_the_summary_names_the_flag() {
 }
 
 #[test]
+fn a_refused_name_is_reported_with_its_port_if_the_command_line_has_that() {
+    with_internet(|host, _| {
+        assert_eq!(refused(host, &[], "https://a.test"), ["a.test:443 --allow-host a.test"]);
+        assert_eq!(refused(host, &[], "a.test:8080"), ["a.test:8080 --allow-host a.test:8080"]);
+        assert_eq!(refused(host, &[], "a.test"), ["a.test --allow-host a.test"]);
+    });
+}
+
+#[test]
 fn an_exact_grant_covers_its_name_in_any_spelling_on_ports_80_and_443() {
     with_internet(|host, _| {
         let grant = ["--allow-host", "A.Test."];
@@ -207,14 +216,6 @@ fn a_nested_jail_has_only_its_own_grants() {
         host.jailed(&on, nested("")).exits(6);
         let inward = "subjail run --allow-host private.wild.test -- curl private.wild.test";
         host.jailed(&on, inward).exits(6);
-    });
-}
-
-#[test]
-fn a_flood_of_refused_names_gives_a_bounded_report() {
-    as_user(|host| {
-        let (_, report) = host.jailed(&[], "getent hosts $(seq -f n%g.test 300)").run_with_report();
-        assert!((1..=100).contains(&denials(&report).len()));
     });
 }
 

@@ -1,6 +1,5 @@
 //! The jail's resolver. It answers a granted name with a stand-in address, and no other name.
 
-use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
@@ -8,43 +7,18 @@ use std::sync::Arc;
 use hickory_proto::op::{Message, MessageType, Query, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};
 use subjail_policy::{Host, Reach};
-use subjail_shim::network::OWN_ADDRESS;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 
+use super::dial::Unreachable;
 use super::grants::{flag_for, reach_on_any_port};
-use super::outside::{self, Unreachable};
+use super::outside;
 use super::relay::Relay;
 use super::resolver_files::HOSTNAME;
 use crate::DenialKind;
 
 const MAX_LOOKUPS: usize = 128;
 const TTL_SECONDS: u32 = 60;
-/// The addresses of 198.18.0.0/15 above the jail's own.
-const MAX_STAND_INS: usize = (1 << 17) - 2;
-
-/// The names that a jail has resolved. Each keeps its address for the whole run.
-#[derive(Default)]
-pub(super) struct StandIns {
-    hosts: Vec<Host>,
-    indices: HashMap<Host, usize>,
-}
-
-impl StandIns {
-    const FIRST: u32 = OWN_ADDRESS.to_bits() + 1;
-
-    fn address_for(&mut self, host: &Host) -> Option<Ipv4Addr> {
-        if !self.indices.contains_key(host) && self.hosts.len() < MAX_STAND_INS {
-            self.indices.insert(host.clone(), self.hosts.len());
-            self.hosts.push(host.clone());
-        }
-        Some(Ipv4Addr::from_bits(Self::FIRST + *self.indices.get(host)? as u32))
-    }
-
-    pub fn host_at(&self, address: Ipv4Addr) -> Option<&Host> {
-        self.hosts.get(address.to_bits().checked_sub(Self::FIRST)? as usize)
-    }
-}
 
 pub(super) fn serve(relay: Arc<Relay>, socket: std::net::UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
@@ -113,7 +87,7 @@ async fn answer(relay: &Relay, query: &Query) -> Result<Option<RData>, ResponseC
         return Ok(None);
     }
     match outside::check_name(&host, reach).await {
-        Ok(()) => match relay.stand_ins().address_for(&host) {
+        Ok(()) => match relay.stand_ins.address_for(&host) {
             Some(address) => Ok(Some(RData::A(address.into()))),
             None => Err(ResponseCode::ServFail),
         },

@@ -11,8 +11,8 @@ use hickory_resolver::net::NetError;
 use hickory_resolver::{Hosts, TokioResolver};
 use subjail_policy::Host;
 
+use super::dial::Unreachable;
 use super::grants::on_both_loopbacks;
-use super::outside::Unreachable;
 
 /// Far above what one jail may have under way, so that its slow look-ups fail no other's.
 const MAX_QUERIES: usize = 4096;

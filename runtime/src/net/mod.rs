@@ -1,9 +1,12 @@
 //! The launcher's side of a jail's network: resolver, relay and model gateway.
 
+mod accept;
+mod dial;
 mod dns;
 mod gateway;
 mod grants;
 mod lookup;
+mod named_ports;
 mod outside;
 mod proxy;
 mod publish;
@@ -11,11 +14,15 @@ mod pump;
 mod relay;
 mod resolver_files;
 mod service;
+mod stand_ins;
+#[cfg(test)]
+mod still_clock;
 mod tasks;
 mod tls;
 
 pub(crate) use gateway::Provider;
 pub(crate) use grants::{explain, parse_grant};
+pub(crate) use named_ports::add_ports;
 pub(crate) use resolver_files::resolver_files;
 pub(crate) use service::Service;
 
@@ -23,7 +30,7 @@ use crate::{Denial, Tokens};
 
 /// Where the network books what one jail does. Its ancestors share the budgets.
 pub(crate) trait Account: Send + Sync {
-    /// The network reports each denial once, and a bounded number of them.
+    /// A jail can cause any number of these, and the same one again and again.
     fn deny(&self, denial: Denial);
     /// Counts one model request. If a budget is spent, it ends the run and returns `false`.
     fn admit_model_request(&self) -> bool;

@@ -4,36 +4,17 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
-use hyper::Uri;
-use hyper_util::rt::TokioIo;
 use nix::net::if_::InterfaceFlags;
 use nix::sys::socket::SockaddrStorage;
 use subjail_policy::{Host, Reach, is_inward};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tower_service::Service;
 
+use super::dial::{Unreachable, connect_directly, first_to_connect};
 use super::lookup::resolve;
 use super::proxy::{Proxy, Scheme};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long one address has before the next is tried beside it, as RFC 8305 advises.
-const HEAD_START: Duration = Duration::from_millis(250);
-const MAX_ADDRESSES: usize = 8;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Unreachable {
-    /// Or else only the proxy knows the address, so that it cannot be checked.
-    #[error("it is at an inward address")]
-    Inward,
-    #[error("the name does not resolve")]
-    NoSuchHost,
-    #[error("{0}")]
-    Proxy(String),
-    #[error(transparent)]
-    Failed(#[from] io::Error),
-}
 
 /// Finds out, while the jail is still resolving `host`, whether connecting is bound to fail.
 pub(super) async fn check_name(host: &Host, reach: Reach) -> Result<(), Unreachable> {
@@ -66,32 +47,6 @@ pub(super) async fn connect(
         }
     };
     timeout(CONNECT_TIMEOUT, connecting).await.map_err(io::Error::from)?
-}
-
-pub(super) async fn connect_directly(
-    targets: impl IntoIterator<Item = SocketAddr>,
-) -> io::Result<TcpStream> {
-    let stream = first_to_connect(targets, TcpStream::connect).await?;
-    stream.set_nodelay(true)?;
-    Ok(stream)
-}
-
-async fn first_to_connect<E: From<io::Error>, F: Future<Output = Result<TcpStream, E>>>(
-    targets: impl IntoIterator<Item = SocketAddr>,
-    connect: impl Fn(SocketAddr) -> F,
-) -> Result<TcpStream, E> {
-    let mut waiting = targets.into_iter().take(MAX_ADDRESSES);
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = io::Error::from(io::ErrorKind::HostUnreachable).into();
-    loop {
-        attempts.extend(waiting.next().map(&connect));
-        match timeout(HEAD_START, attempts.next()).await {
-            Ok(Some(Ok(stream))) => return Ok(stream),
-            Ok(Some(Err(error))) => failure = error,
-            Ok(None) => return Err(failure),
-            Err(_still_trying) => {}
-        }
-    }
 }
 
 async fn addresses_within(
@@ -127,37 +82,22 @@ fn own_networks() -> io::Result<Vec<ipnet::IpNet>> {
     Ok(nix::ifaddrs::getifaddrs()?.filter_map(network).collect())
 }
 
-pub(super) fn host_and_port(uri: &Uri) -> io::Result<(Host, u16)> {
-    let host = uri.host().unwrap_or_default().parse().map_err(io::Error::other)?;
-    Ok((host, uri.port_u16().unwrap_or(if uri.scheme_str() == Some("https") { 443 } else { 80 })))
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::net::still_clock::{ends_after, listener, with_still_clock};
 
-/// An error and its sources, as one line.
-pub(super) fn causes(error: &dyn std::error::Error) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
-type Dialing<T> = futures_util::future::BoxFuture<'static, Result<T, Unreachable>>;
-
-/// A function that connects, as the connector that hyper's clients take.
-#[derive(Clone)]
-pub(super) struct Dial(pub fn(Uri) -> Dialing<TcpStream>);
-
-impl Service<Uri> for Dial {
-    type Response = TokioIo<TcpStream>;
-    type Error = Unreachable;
-    type Future = Dialing<Self::Response>;
-
-    fn poll_ready(
-        &mut self,
-        _: &mut std::task::Context,
-    ) -> std::task::Poll<Result<(), Unreachable>> {
-        std::task::Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, uri: Uri) -> Self::Future {
-        let dialing = self.0(uri);
-        Box::pin(async { dialing.await.map(TokioIo::new) })
+    #[test]
+    fn connecting_has_30_seconds() {
+        with_still_clock(async |_| {
+            let (server, address) = listener().await;
+            let host = Host::Address(address.ip());
+            let attempt = || connect(&host, address.port(), Reach::Anywhere, Scheme::Https);
+            // The first connection fills the server's queue, so the kernel ignores the next.
+            rustix::net::listen(&server, 0).unwrap();
+            let _queued = attempt().await.unwrap();
+            let failure = ends_after(30, attempt()).await.unwrap_err();
+            assert_eq!(failure.to_string(), "timed out");
+        });
     }
 }

@@ -11,8 +11,8 @@ use subjail_policy::Host;
 use tokio::net::TcpStream;
 use tower_service::Service;
 
+use super::dial::{Dial, Unreachable, causes, connect_directly, host_and_port};
 use super::lookup::resolve;
-use super::outside::{Dial, Unreachable, causes, connect_directly, host_and_port};
 
 static SETTINGS: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 

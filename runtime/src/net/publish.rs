@@ -43,11 +43,11 @@ impl Inside {
 
     pub fn serve(self: &Arc<Self>, relay: &Relay, listener: OwnedFd, port: u16) -> io::Result<()> {
         let (jail, scope) = (self.clone(), relay.scope.clone());
-        relay.scope.accept(listener, &relay.limit, move |outside| {
+        relay.limit.accept(listener, move |outside| {
             let (jail, scope) = (jail.clone(), scope.clone());
             async move {
                 let inside = jail.connect(port).await.inspect_err(|_| pump::reset(&outside))?;
-                Link { inside: &inside, outside: &outside }.run(&scope, async { Ok(vec![]) }).await
+                Link { inside: &inside, outside: &outside }.run(&scope).await
             }
         })
     }

@@ -28,8 +28,12 @@ pub(super) struct Link<'a> {
 
 impl Link<'_> {
     /// Runs until both sides have closed, or the jail has ended and its last bytes are out.
-    /// Nothing leaves the jail until `opening` has given the bytes to send first.
-    pub async fn run(
+    pub async fn run(self, scope: &Scope) -> io::Result<()> {
+        self.run_after(scope, async { Ok(Vec::new()) }).await
+    }
+
+    /// As [`Link::run`], but nothing leaves the jail until `opening` has given the bytes to send first.
+    pub async fn run_after(
         self,
         scope: &Scope,
         opening: impl Future<Output = io::Result<Vec<u8>>>,
@@ -119,4 +123,41 @@ fn move_chunk(from: &TcpStream, to: &TcpStream) -> io::Result<io::Result<usize>>
         }
         Ok(sent)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::net::still_clock::{ends_after, listener, pass, with_still_clock};
+
+    const HOUR: u64 = 60 * 60;
+
+    async fn pair() -> (TcpStream, TcpStream) {
+        let (listener, address) = listener().await;
+        (TcpStream::connect(address).await.unwrap(), listener.accept().await.unwrap().0)
+    }
+
+    #[test]
+    fn silence_is_borne_for_between_one_and_two_hours() {
+        with_still_clock(async |scope| {
+            // How far into its first hour a connection carries its last byte, and when it is reset.
+            for (last_byte, silence) in [(0, 2 * HOUR), (HOUR - 1, HOUR + 1)] {
+                let ((mut jail, inside), (mut server, outside)) = (pair().await, pair().await);
+                let scope = scope.clone();
+                tokio::spawn(async move {
+                    Link { inside: &inside, outside: &outside }.run(&scope).await
+                });
+                pass(last_byte).await;
+                server.write_u8(1).await.unwrap();
+                jail.read_u8().await.unwrap();
+                pass(silence - HOUR).await;
+                let ends =
+                    ends_after(HOUR, async { [jail.read_u8().await, server.read_u8().await] });
+                let kinds = ends.await.map(|end| end.unwrap_err().kind());
+                assert_eq!(kinds, [io::ErrorKind::ConnectionReset; 2]);
+            }
+        });
+    }
 }

@@ -3,18 +3,20 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use rustix::net::sockopt::{ip_original_dst, ipv6_original_dst};
 use subjail_policy::{Host, Network, Reach};
 use tokio::net::TcpStream;
 
-use super::dns::StandIns;
+use super::accept::ConnectionLimit;
+use super::dial::{self, Unreachable};
 use super::grants::flag_for;
-use super::outside::{self, Unreachable};
+use super::outside;
 use super::proxy::Scheme;
 use super::pump::{self, Link};
-use super::tasks::{ConnectionLimit, Scope};
+use super::stand_ins::StandIns;
+use super::tasks::Scope;
 use super::tls::{self, Opening};
 use crate::DenialKind;
 
@@ -24,23 +26,19 @@ pub(super) struct Relay {
     pub scope: Scope,
     pub network: Network,
     pub limit: ConnectionLimit,
-    stand_ins: Mutex<StandIns>,
+    pub stand_ins: StandIns,
 }
 
 impl Relay {
     pub fn new(scope: Scope, network: Network) -> Self {
-        let limit = ConnectionLimit::new(DenialKind::Network, MAX_CONNECTIONS);
-        Self { scope, network, limit, stand_ins: Mutex::default() }
-    }
-
-    pub fn stand_ins(&self) -> MutexGuard<'_, StandIns> {
-        self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
+        let limit = ConnectionLimit::new(&scope, DenialKind::Network, MAX_CONNECTIONS);
+        Self { scope, network, limit, stand_ins: StandIns::default() }
     }
 
     /// Serves the listener that gets every connection bound for outside.
     pub fn serve_redirected(self: &Arc<Self>, listener: OwnedFd) -> io::Result<()> {
         let relay = self.clone();
-        self.scope.accept(listener, &self.limit, move |inside| {
+        self.limit.accept(listener, move |inside| {
             let relay = relay.clone();
             async move { relay.carry(&inside).await.inspect_err(|_| pump::reset(&inside)) }
         })
@@ -49,12 +47,12 @@ impl Relay {
     /// Serves a port of the jail's loopback that leads to `targets` on the host's.
     pub fn serve_host_port(&self, listener: OwnedFd, targets: Vec<SocketAddr>) -> io::Result<()> {
         let scope = self.scope.clone();
-        self.scope.accept(listener, &self.limit, move |inside| {
+        self.limit.accept(listener, move |inside| {
             let (scope, targets) = (scope.clone(), targets.clone());
             async move {
-                let connected = outside::connect_directly(targets).await;
+                let connected = dial::connect_directly(targets).await;
                 let outside = connected.inspect_err(|_| pump::reset(&inside))?;
-                Link { inside: &inside, outside: &outside }.run(&scope, async { Ok(vec![]) }).await
+                Link { inside: &inside, outside: &outside }.run(&scope).await
             }
         })
     }
@@ -78,7 +76,7 @@ impl Relay {
             Err(failure) => return Err(io::Error::other(failure)),
         };
         let opening = Box::pin(self.checked_opening(inside, port, reach));
-        Link { inside, outside: &outside }.run(&self.scope, opening).await
+        Link { inside, outside: &outside }.run_after(&self.scope, opening).await
     }
 
     /// Where the jail meant to connect to.
@@ -94,7 +92,7 @@ impl Relay {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         let named = match address {
-            IpAddr::V4(address) => self.stand_ins().host_at(address).cloned(),
+            IpAddr::V4(address) => self.stand_ins.host_at(address),
             IpAddr::V6(_) => None,
         };
         Ok((named.unwrap_or(Host::Address(address)), original.port()))

@@ -2,14 +2,11 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{EnterGuard, Runtime};
-use tokio::sync::Semaphore;
+use tokio::runtime::{EnterGuard, Handle, Runtime};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +17,6 @@ use crate::{Denial, DenialKind};
 const LINGER: Duration = Duration::from_secs(2);
 /// How long work that cannot be cancelled may take. A login refresh cut short logs the user out.
 const LAST_WAIT: Duration = Duration::from_secs(60);
-const MAX_DENIALS: usize = 100;
 const MAX_WORKERS: usize = 4;
 
 fn runtime() -> io::Result<&'static Runtime> {
@@ -49,17 +45,20 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub fn start(account: Arc<dyn Account>) -> io::Result<(Self, Scope)> {
+        Ok(Self::on(runtime()?.handle().clone(), account))
+    }
+
+    pub fn on(runtime: Handle, account: Arc<dyn Account>) -> (Self, Scope) {
         let (alive, all_done) = mpsc::channel();
         let (ended, cancelled) = (CancellationToken::new(), CancellationToken::new());
         let scope = Scope(Arc::new(Shared {
-            runtime: runtime()?,
+            runtime,
             ended: ended.clone(),
             cancelled: cancelled.clone(),
             account,
-            denials: Mutex::default(),
             _alive: alive,
         }));
-        Ok((Self { ended, cancelled, all_done: all_done.into() }, scope))
+        (Self { ended, cancelled, all_done: all_done.into() }, scope)
     }
 }
 
@@ -78,16 +77,15 @@ impl Drop for Tasks {
 pub(super) struct Scope(Arc<Shared>);
 
 struct Shared {
-    runtime: &'static Runtime,
+    runtime: Handle,
     ended: CancellationToken,
     cancelled: CancellationToken,
     account: Arc<dyn Account>,
-    denials: Mutex<Vec<Denial>>,
     _alive: mpsc::Sender<Infallible>,
 }
 
 impl Scope {
-    pub fn enter(&self) -> EnterGuard<'static> {
+    pub fn enter(&self) -> EnterGuard<'_> {
         self.0.runtime.enter()
     }
 
@@ -96,12 +94,7 @@ impl Scope {
     }
 
     pub fn deny(&self, kind: DenialKind, target: impl ToString, flag: Option<String>) {
-        let denial = Denial { kind, target: target.to_string(), flag };
-        let mut denials = self.0.denials.lock().unwrap_or_else(PoisonError::into_inner);
-        if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
-            denials.push(denial.clone());
-            self.0.account.deny(denial);
-        }
+        self.0.account.deny(Denial { kind, target: target.to_string(), flag });
     }
 
     /// Completes when the jail has ended.
@@ -135,78 +128,5 @@ impl Scope {
             let _held = scope;
             work()
         })
-    }
-
-    /// Gives `handle` each connection to `listener`, those still queued at the jail's end too.
-    /// A connection that finds `limit` reached is reset.
-    pub fn accept<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        listener: OwnedFd,
-        limit: &ConnectionLimit,
-        handle: impl Fn(TcpStream) -> F + Send + Sync + 'static,
-    ) -> io::Result<()> {
-        let listener = TcpListener::from_std(listener.into())?;
-        let (scope, limit) = (self.clone(), limit.clone());
-        self.spawn_lingering(async move {
-            loop {
-                let accepted = tokio::select! {
-                    biased;
-                    () = scope.ended() => match accept_queued(&listener) {
-                        Err(_) => return,
-                        queued => queued,
-                    },
-                    accepted = listener.accept() => accepted.map(|(stream, _)| stream),
-                };
-                match accepted {
-                    Ok(stream) => scope.admit(stream, &limit, &handle),
-                    // The launcher is out of descriptors or memory; the connection stays queued.
-                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-                }
-            }
-        });
-        Ok(())
-    }
-
-    fn admit<F: Future<Output: Send> + Send + 'static>(
-        &self,
-        stream: TcpStream,
-        limit: &ConnectionLimit,
-        handle: impl Fn(TcpStream) -> F,
-    ) {
-        let Ok(slot) = limit.slots.clone().try_acquire_owned() else {
-            self.deny(limit.kind, format!("more than {} connections at once", limit.size), None);
-            return super::pump::reset(&stream);
-        };
-        stream.set_nodelay(true).ok();
-        // Boxed, since each future that wraps it would keep room for another copy.
-        let serving = Box::pin(handle(stream));
-        self.spawn_lingering(async move {
-            serving.await;
-            drop(slot);
-        });
-    }
-}
-
-/// Asks the kernel, since the runtime may not have heard of the connection yet.
-fn accept_queued(listener: &TcpListener) -> io::Result<TcpStream> {
-    use rustix::net::SocketFlags;
-    let socket = rustix::net::accept_with(listener, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?;
-    TcpStream::from_std(socket.into())
-}
-
-/// How many connections of one kind a jail may have open.
-#[derive(Clone)]
-pub(super) struct ConnectionLimit {
-    kind: DenialKind,
-    size: usize,
-    slots: Arc<Semaphore>,
-}
-
-impl ConnectionLimit {
-    /// `size`, or fewer if that would leave one jail more than half of the launcher's descriptors.
-    pub fn new(kind: DenialKind, size: usize) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let size = size.min((descriptors / 4).try_into().unwrap_or(usize::MAX));
-        Self { kind, size, slots: Arc::new(Semaphore::new(size)) }
     }
 }

@@ -131,6 +131,7 @@ impl Supervisor {
         // This books the last denials and tokens.
         drop(network);
         outcome::conclude(&mut report, &node, watchdog, exit, ending);
+        net::add_ports(&mut report.denials, &report.command);
         if report.exit_code.is_some_and(|code| code != 0) {
             let named = denials::of_named_paths(&report, &self.caller, &instruments.jail);
             report.denials.extend(named);

@@ -19,7 +19,6 @@ const SETTINGS: &[&str] = &[
     "client_metadata",
     "context_management",
     "include",
-    "instructions",
     "max_output_tokens",
     "max_tool_calls",
     "metadata",

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -10,8 +10,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use super::credential::{Token, run_helper};
-use super::provider::read_if_present;
+use super::helper::run_helper;
+use super::token::Token;
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -98,6 +98,16 @@ impl Login {
             Some(jwt) => chatgpt_token(jwt, None),
             None => Err(self.not_logged_in()),
         }
+    }
+}
+
+pub(super) fn read_if_present(path: &Path) -> Result<Option<String>> {
+    match crate::text::read_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some).map_err(|cause| {
+            let message = format!("cannot read {}: {cause}", path.display());
+            Error::bad_input(message, "make it a UTF-8 text file that you can read")
+        }),
     }
 }
 

@@ -103,18 +103,6 @@ mod tests {
 
     use super::*;
 
-    impl Account for Mutex<Vec<u64>> {
-        fn deny(&self, _: crate::Denial) {}
-
-        fn admit_model_request(&self) -> bool {
-            true
-        }
-
-        fn charge(&self, tokens: Tokens) {
-            self.lock().unwrap().push(tokens.total());
-        }
-    }
-
     fn charges(events: &[&str], is_finished: bool) -> Vec<u64> {
         let account = Mutex::new(Vec::new());
         let mut meter = Meter::new(&account, 4000);

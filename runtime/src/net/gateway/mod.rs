@@ -3,18 +3,23 @@
 mod credential;
 mod filter;
 mod headers;
+mod helper;
+mod limits;
 mod login;
 mod meter;
 mod provider;
 mod reply;
 mod secrets;
+#[cfg(test)]
+mod tests;
+mod token;
+mod token_command;
 mod upstream;
 
 use std::convert::Infallible;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -24,24 +29,22 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use limits::{
+    CLIENT_TIMEOUT, IN_FLIGHT_BYTES, MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_HEADER_BYTES,
+    MIN_SHARE_BYTES,
+};
 pub(crate) use provider::Provider;
 use reply::{Failure, Reply};
+use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
 
-use super::tasks::{ConnectionLimit, Scope};
+use super::accept::ConnectionLimit;
+use super::tasks::Scope;
 use crate::DenialKind;
 
-const MAX_CONNECTIONS: usize = 64;
-const MAX_HEADER_BYTES: usize = 64 << 10;
-const MAX_BODY_BYTES: usize = 64 << 20;
-/// For one jail, the bytes of all requests that are with the provider. Each counts as at least
-/// `MIN_SHARE_BYTES`, which bounds their number too.
-const IN_FLIGHT_BYTES: usize = 128 << 20;
-const MIN_SHARE_BYTES: usize = 8 << 20;
-/// How long a jail may take to send a request's head, or its body, or to read on in a reply.
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(120);
 /// A larger body is checked off the workers, which all jails share.
 const INLINE_CHECK_BYTES: usize = 512 << 10;
 
@@ -69,20 +72,22 @@ impl Gateway {
             web_search,
             in_flight: Arc::new(Semaphore::new(IN_FLIGHT_BYTES)),
         });
-        let limit = ConnectionLimit::new(DenialKind::Gateway, MAX_CONNECTIONS);
-        scope.accept(listener, &limit, move |stream| gateway.clone().converse(stream))
+        let limit = ConnectionLimit::new(scope, DenialKind::Gateway, MAX_CONNECTIONS);
+        limit.accept(listener, move |stream| gateway.clone().converse(stream))
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream) {
         let service = service_fn(|request| async {
             Ok::<_, Infallible>(self.handle(request).await.unwrap_or_else(Reply::from))
         });
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(CLIENT_TIMEOUT));
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(CLIENT_TIMEOUT)
             .max_header_size(MAX_HEADER_BYTES)
             .half_close(true)
-            .serve_connection(TokioIo::new(stream), service);
+            .serve_connection(TokioIo::new(Box::pin(stream)), service);
         tokio::select! {
             _ = connection => {}
             () = self.scope.ended() => {}
@@ -108,7 +113,8 @@ impl Gateway {
     }
 
     fn check_head(&self, head: &hyper::http::request::Parts) -> Result<(), Failure> {
-        let is_served = is_same_secret(head.uri.path(), &self.path);
+        // Under `full` the path is a secret.
+        let is_served = bool::from(head.uri.path().as_bytes().ct_eq(self.path.as_bytes()));
         if is_served && head.headers.contains_key(UPGRADE) {
             // Codex falls back to HTTP at once on this status.
             return Err(Failure::new(StatusCode::UPGRADE_REQUIRED, "WebSockets are not served"));
@@ -183,10 +189,4 @@ impl Gateway {
         }
         meter.finish();
     }
-}
-
-/// Compares in a time that tells nothing of where the two differ.
-fn is_same_secret(given: &str, secret: &str) -> bool {
-    let difference = given.bytes().zip(secret.bytes()).fold(0, |sum, (a, b)| sum | (a ^ b));
-    std::hint::black_box(difference) == 0 && given.len() == secret.len()
 }

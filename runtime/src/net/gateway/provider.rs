@@ -1,18 +1,19 @@
 //! The user's model provider, as their Codex configuration describes it.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{HeaderMap, Uri};
 use serde::Deserialize;
 
-use super::credential::{Credential, TokenCommand};
-use super::login::Login;
+use super::credential::Credential;
+use super::login::{Login, read_if_present};
 use super::secrets::Secrets;
+use super::token_command::TokenCommand;
 use crate::host::Host;
+use crate::supervise::lock;
 use crate::{Error, Result};
 
 const API_URL: &str = "https://api.openai.com/v1";
@@ -69,7 +70,7 @@ impl Provider {
         let home = host.codex_home();
         let path = home.join("config.toml");
         let files = [read_if_present(&path)?, read_if_present(&home.join("auth.json"))?];
-        let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&LAST);
         if let Some((_, provider)) = last.as_ref().filter(|(read, _)| *read == files) {
             return Ok(provider.clone());
         }
@@ -148,7 +149,9 @@ impl Entry {
                 )
             })?,
             (_, Some(token), _) => token.clone(),
-            (.., Some(command)) => return Ok(Some(Credential::command(command, &login.home))),
+            (.., Some(command)) => {
+                return Ok(Some(Credential::command(command.starting_from(&login.home))));
+            }
             _ if !self.requires_openai_auth => return Ok(None),
             _ => match variable("CODEX_API_KEY") {
                 Some(key) => key,
@@ -219,16 +222,6 @@ fn variable(name: &str) -> Option<String> {
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(crate::ErrorKind::BadInput, message)
-}
-
-pub(super) fn read_if_present(path: &Path) -> Result<Option<String>> {
-    match crate::text::read_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|cause| {
-            let message = format!("cannot read {}: {cause}", path.display());
-            Error::bad_input(message, "make it a UTF-8 text file that you can read")
-        }),
-    }
 }
 
 /// The parser's own error quotes the line or the value, which may be a key.

@@ -6,17 +6,18 @@ use std::io;
 use bytes::{Bytes, BytesMut};
 use futures_util::stream;
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited, StreamBody};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
+use super::headers;
+use super::limits::{MAX_BODY_BYTES, PROVIDER_TIMEOUT};
 use super::meter::{Meter, Voice};
+use super::provider::Provider;
 use super::secrets::Secrets;
-use super::upstream::PROVIDER_TIMEOUT;
-use super::{CLIENT_TIMEOUT, MAX_BODY_BYTES, Provider, headers};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -108,7 +109,7 @@ pub(super) async fn pass_on(
         let (jail, mut chunks) = mpsc::channel(4);
         let frames = StreamBody::new(stream::poll_fn(move |context| chunks.poll_recv(context)));
         answer.send(reply(head.status, headers, frames.boxed_unsync())).ok();
-        return Stream { secrets, meter, jail: Some(jail) }.run(body).await;
+        return Stream { secrets, meter, jail }.run(body).await;
     };
     let passed = outcome.map(|bytes| reply(head.status, headers, whole(bytes)));
     answer.send(passed.unwrap_or_else(Reply::from)).ok();
@@ -117,6 +118,10 @@ pub(super) async fn pass_on(
 async fn collect(body: Incoming) -> Result<Bytes, Failure> {
     match timeout(PROVIDER_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Failure::of_provider(format!(
+            "the provider's reply is above {} MiB",
+            MAX_BODY_BYTES >> 20
+        ))),
         _ => Err(Failure::of_provider("the provider's reply broke off")),
     }
 }
@@ -132,8 +137,8 @@ fn scrub_as(voice: Voice, secrets: &Secrets, bytes: Bytes) -> Bytes {
 struct Stream<'a, 'b> {
     secrets: &'a Secrets,
     meter: &'a mut Meter<'b>,
-    /// `None` once the jail has stopped reading.
-    jail: Option<mpsc::Sender<io::Result<Frame<Bytes>>>>,
+    /// Closed once the jail has hung up, or has been disconnected for not reading.
+    jail: mpsc::Sender<io::Result<Frame<Bytes>>>,
 }
 
 impl Stream<'_, '_> {
@@ -165,10 +170,6 @@ impl Stream<'_, '_> {
     }
 
     async fn send(&mut self, frame: io::Result<Frame<Bytes>>) {
-        if let Some(jail) = &self.jail
-            && jail.send_timeout(frame, CLIENT_TIMEOUT).await.is_err()
-        {
-            self.jail = None;
-        }
+        self.jail.send(frame).await.ok();
     }
 }

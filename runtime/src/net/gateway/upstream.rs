@@ -1,7 +1,6 @@
 //! The request as the provider gets it.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -12,16 +11,16 @@ use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use subjail_policy::Reach;
 
-use super::credential::Token;
+use super::headers;
+use super::limits::PROVIDER_TIMEOUT;
+use super::provider::Provider;
 use super::reply::Failure;
 use super::secrets::Secrets;
-use super::{Provider, headers};
-use crate::net::outside::{self, Dial, causes};
+use super::token::Token;
+use crate::net::dial::{Dial, causes, host_and_port};
+use crate::net::outside;
 use crate::net::proxy::Scheme;
 use crate::net::tasks::Scope;
-
-/// How long a provider may stay silent. Codex gives up after five minutes unless told otherwise.
-pub(super) const PROVIDER_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 type Client = hyper_util::client::legacy::Client<HttpsConnector<Dial>, Full<Bytes>>;
 
@@ -113,7 +112,7 @@ fn client(url: &Uri) -> Result<&'static Client, Failure> {
         };
         let dial = Dial(|uri| {
             Box::pin(async move {
-                let (host, port) = outside::host_and_port(&uri)?;
+                let (host, port) = host_and_port(&uri)?;
                 let is_https = uri.scheme_str() == Some("https");
                 let scheme = if is_https { Scheme::Https } else { Scheme::Http };
                 outside::connect(&host, port, Reach::Anywhere, scheme).await
