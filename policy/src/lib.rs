@@ -14,6 +14,7 @@ mod network;
 mod paths;
 mod policy;
 mod refusal;
+mod shared;
 
 pub use admit::{Ceiling, Request, admit};
 pub use host::{BadHost, Host, HostPattern, HostRule, is_inward};

@@ -66,14 +66,13 @@ impl Call {
     }
 
     /// Sets `result[key]` to `text`, redacted, and shortened if it is longer than `room`.
-    pub fn put_text(&self, result: &mut Value, key: &str, text: String, room: usize) -> Result<()> {
+    pub fn put_text(&self, result: &mut Value, key: &str, text: String, room: usize) {
         let text = self.server.redactor.text(text);
-        let (shown, rest) = self.server.pages.shorten(&self.owner, text, room)?;
+        let (shown, rest) = self.server.pages.shorten(&self.owner, text, room);
         result[key] = shown.into();
         if let Some(rest) = rest {
             result["shortened"][key] = json!(rest);
         }
-        Ok(())
     }
 
     /// The caller's agent `id`, as it is now.

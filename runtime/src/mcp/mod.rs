@@ -122,6 +122,7 @@ impl Server {
         self.closing.cancel();
         let _no_call_is_left = self.calls.acquire_many(MAX_CALLS).await;
         self.agents.until(|| self.agents.is_idle()).await;
+        self.archive.flush();
     }
 }
 

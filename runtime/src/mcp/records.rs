@@ -1,9 +1,11 @@
 //! Whose each run and agent is, kept in the store so that it outlasts the server.
 
-use std::fs;
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use procfs::process::Process;
 use serde::de::DeserializeOwned;
@@ -14,6 +16,7 @@ use subjail_policy::Policy;
 use crate::Result;
 use crate::error::Context;
 use crate::review::KEPT_FOR;
+use crate::supervise::lock;
 
 const MAX_ID_BYTES: usize = 64;
 
@@ -69,23 +72,29 @@ struct Saved<R> {
 pub(super) struct Archive {
     folder: PathBuf,
     server: Instance,
+    /// The records that a full store has not taken yet. Without them, a caller could not even name
+    /// the runs to discard.
+    unwritten: Mutex<HashMap<PathBuf, Vec<u8>>>,
 }
 
 impl Archive {
     pub fn new(folder: PathBuf) -> Result<Self> {
         let server =
             Instance::of(Process::myself()).ok_or("is it mounted?").cannot("read /proc")?;
-        Ok(Self { folder, server })
+        Ok(Self { folder, server, unwritten: Mutex::default() })
     }
 
     pub fn save<R: Record>(&self, owner: &Owner, id: &str, record: &R) -> Result<()> {
-        let folder = self.folder_of::<R>(owner);
-        let draft = folder.join(format!("{id}.new"));
         let saved = serde_json::to_vec(&Saved { server: self.server, record });
-        fs::create_dir_all(&folder)
-            .and_then(|()| fs::write(&draft, saved?))
-            .and_then(|()| fs::rename(&draft, folder.join(id)))
-            .cannot_with(|| format!("write to `{}`", folder.display()))
+        let saved = saved.cannot_with(|| format!("keep a record of `{id}`"))?;
+        lock(&self.unwritten).insert(self.folder_of::<R>(owner).join(id), saved);
+        self.flush();
+        Ok(())
+    }
+
+    /// Writes the records for which there is room.
+    pub fn flush(&self) {
+        lock(&self.unwritten).retain(|path, saved| replace(path, saved).is_err());
     }
 
     /// `None` also while another server holds the record: that one's client is another caller.
@@ -94,14 +103,20 @@ impl Archive {
         if id.len() > MAX_ID_BYTES || !id.bytes().all(is_plain) {
             return None;
         }
-        let bytes = fs::read(self.folder_of::<R>(owner).join(id)).ok()?;
+        let path = self.folder_of::<R>(owner).join(id);
+        let unwritten = lock(&self.unwritten).get(&path).cloned();
+        let bytes = unwritten.or_else(|| fs::read(path).ok())?;
         let Saved { server, record } = serde_json::from_slice(&bytes).ok()?;
         (server == self.server || !server.is_alive()).then_some(record)
     }
 
     /// The ids of an owner's records, the one saved last first.
     pub fn ids<R: Record>(&self, owner: &Owner) -> Vec<String> {
-        let mut dated: Vec<_> = files(&self.folder_of::<R>(owner)).collect();
+        let (folder, unwritten) = (self.folder_of::<R>(owner), lock(&self.unwritten));
+        let written = files(&folder).filter(|(_, path)| !unwritten.contains_key(path));
+        let latest = unwritten.keys().filter(|path| path.starts_with(&folder));
+        let mut dated: Vec<_> =
+            written.chain(latest.map(|it| (SystemTime::now(), it.clone()))).collect();
         dated.sort_unstable();
         let names = dated.into_iter().rev();
         names.filter_map(|(_, path)| Some(path.file_name()?.to_str()?.to_owned())).collect()
@@ -120,6 +135,13 @@ impl Archive {
     fn folder_of<R: Record>(&self, owner: &Owner) -> PathBuf {
         self.folder.join(&owner.0).join(R::FOLDER)
     }
+}
+
+fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    path.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(&draft, content)?;
+    fs::rename(draft, path)
 }
 
 /// The entries of `folder`, each with the time of its last change.

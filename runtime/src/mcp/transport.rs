@@ -94,6 +94,7 @@ fn read_all(
             input.skip_until(b'\n').ok()?;
         }
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        let line = line.strip_suffix(b"\n").unwrap_or(line);
         if line.len() <= MAX_MESSAGE_BYTES && line.trim_ascii().is_empty() {
             continue;
         }

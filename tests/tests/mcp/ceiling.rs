@@ -262,3 +262,41 @@ fn a_toolchain_in_a_writable_root_still_works() {
         );
     });
 }
+
+#[test]
+fn a_projects_role_stays_under_the_ceiling() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        let _service = TcpListener::bind("127.0.0.1:8000").unwrap();
+        let script = "cat /srv/outside/notes; probe tcp 127.0.0.1:8000 && echo reached; touch a";
+        host.write("/srv/outside/notes", "confidential\n");
+        host.sh(format!("{script}; rm a")).ok().stdout_has("confidential").stdout_has("reached");
+        let grants = "web_search = 'live'\ndeveloper_instructions = 'OURS'\n[sandbox_workspace_write]\n\
+            network_access = true\nwritable_roots = ['/srv/outside']";
+        for (name, mode) in [("bold", "danger-full-access"), ("writer", WRITE)] {
+            let role = format!("name = '{name}'\nsandbox_mode = '{mode}'\n{grants}");
+            host.write(format!(".codex/agents/{name}.toml"), role);
+        }
+        let task = |role, mode: Option<&str>| json!({"task": format!("RUN: {script}\nSAY: {{output}}"), "role": role, "sandbox": mode});
+
+        let mut client = Client::start(&host, &[]);
+        for state in [None, Some(sandbox(&host, &[]))] {
+            client.state = state;
+            client.refuses("spawn_agent", task("writer", None), WRITE);
+            client.refuses("spawn_agent", task("writer", Some(WRITE)), "the ceiling of");
+        }
+        client.state = Some(writable_sandbox(&host, &[]));
+        client.refuses("spawn_agent", task("writer", None), WRITE);
+        client.refuses("spawn_agent", task("bold", Some(WRITE)), "full");
+        client.refuses("spawn_agent", task("bold", Some("full")), "the ceiling of");
+        assert_eq!(model.requests().len(), 0);
+
+        let agent = client.call("spawn_agent", task("writer", Some(WRITE)));
+        let done = client.finished(&agent);
+        assert_eq!(json!([done["sandbox"], done["changes"][0]["path"]]), json!([WRITE, "a"]));
+        let said = text(&done["final_message"]);
+        assert!(!said.contains("confidential") && !said.contains("reached"), "{said}");
+        let request = model.requests()[0].text().to_string();
+        assert!(request.contains("OURS") && !request.contains(r#""type":"web_search""#));
+    });
+}

@@ -4,5 +4,6 @@ mod agents;
 mod ceiling;
 mod client;
 mod commands;
+mod full_store;
 mod protocol;
 mod real_clients;

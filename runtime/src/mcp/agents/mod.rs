@@ -10,7 +10,7 @@ use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
@@ -24,16 +24,20 @@ const AT_ONCE: usize = 6;
 /// Turns that are running or queued, of all agents together.
 pub(super) const MAX_TURNS: usize = 256;
 
+/// Some of [`MAX_TURNS`]. A turn holds one from its call to its end.
+type Places = OwnedSemaphorePermit;
+
 pub(super) struct Agents {
     busy: Mutex<HashMap<String, Busy>>,
     changed: watch::Sender<()>,
+    places: Arc<Semaphore>,
     seats: OnceLock<Arc<Semaphore>>,
 }
 
 struct Busy {
     owner: Owner,
     record: AgentRecord,
-    queue: VecDeque<Turn>,
+    queue: VecDeque<(Turn, Places)>,
     handle: Option<Handle>,
     /// Ends the turn that is under way or waits for a seat.
     interruption: CancellationToken,
@@ -49,7 +53,8 @@ pub(super) enum Halt {
 impl Agents {
     pub fn new(seats: Option<Arc<Semaphore>>) -> Self {
         let seats = seats.map(OnceLock::from).unwrap_or_default();
-        Self { busy: Mutex::default(), changed: watch::Sender::new(()), seats }
+        let places = Arc::new(Semaphore::new(MAX_TURNS));
+        Self { busy: Mutex::default(), changed: watch::Sender::new(()), places, seats }
     }
 
     /// The first call decides.
@@ -89,16 +94,16 @@ impl Agents {
         while !condition() && changed.changed().await.is_ok() {}
     }
 
-    /// Refuses `more` turns if they would not fit in the queue.
-    pub fn check_room(&self, more: usize) -> Result<()> {
-        let turns: usize = lock(&self.busy).values().map(|agent| agent.queue.len().max(1)).sum();
-        if turns + more <= MAX_TURNS {
-            return Ok(());
-        }
-        Err(Error::refused(
-            format!("at most {MAX_TURNS} tasks can be running or queued, and {turns} are"),
-            "send fewer, or call `wait_agent` first",
-        ))
+    /// Places in the queue for `turns` more, if there are so many.
+    pub fn reserve(&self, turns: usize) -> Result<Places> {
+        let wanted = turns.try_into().unwrap_or(u32::MAX);
+        self.places.clone().try_acquire_many_owned(wanted).map_err(|_| {
+            let taken = MAX_TURNS - self.places.available_permits();
+            Error::refused(
+                format!("at most {MAX_TURNS} tasks can be running or queued, and {taken} are"),
+                "send fewer, or call `wait_agent` first",
+            )
+        })
     }
 
     /// Changes the record of an agent, busy or not.
@@ -141,7 +146,7 @@ pub(super) fn give(
     server: &Arc<Server>,
     owner: &Owner,
     agent: AgentRecord,
-    turn: Turn,
+    turn: (Turn, Places),
     interrupts: bool,
 ) -> Result<&'static str> {
     let mut busy = lock(&server.agents.busy);
@@ -163,7 +168,7 @@ pub(super) fn give(
     (record.status, record.is_closed) = (Status::Queued, false);
     record.note("queued");
     server.archive.save(owner, &record.id, &record)?;
-    let (id, seats) = (record.id.clone(), turn.max_at_once);
+    let (id, seats) = (record.id.clone(), turn.0.max_at_once);
     let (owner, queue, interruption) = (owner.clone(), [turn].into(), CancellationToken::new());
     busy.insert(id.clone(), Busy { owner, record, queue, handle: None, interruption });
     tokio::spawn(turns::drive(server.clone(), id, seats));

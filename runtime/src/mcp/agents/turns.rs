@@ -7,7 +7,7 @@ use std::time::Duration;
 use subjail_policy::Policy;
 use tokio_util::sync::CancellationToken;
 
-use super::{AgentRecord, Brief, Status};
+use super::{AgentRecord, Brief, Places, Status};
 use crate::codex::{Child, Handle, Outline, Schema, Session, Task, TaskResult};
 use crate::mcp::call::Call;
 use crate::mcp::records::RunRecord;
@@ -69,7 +69,7 @@ impl Turn {
 /// Runs the agent's queue until it is empty, and then retires the agent to the archive.
 pub(super) async fn drive(server: Arc<Server>, id: String, max_at_once: Option<NonZeroUsize>) {
     let mut status = Status::Interrupted;
-    while let Some((turn, interruption)) = next_turn(&server, &id, status) {
+    while let Some((turn, _place, interruption)) = next_turn(&server, &id, status) {
         let seat = tokio::select! {
             biased;
             () = server.closing.cancelled() => None,
@@ -95,13 +95,17 @@ pub(super) async fn drive(server: Arc<Server>, id: String, max_at_once: Option<N
 }
 
 /// With no turn left, the agent is retired with `status`, under the lock that adds turns.
-fn next_turn(server: &Server, id: &str, status: Status) -> Option<(Turn, CancellationToken)> {
+fn next_turn(
+    server: &Server,
+    id: &str,
+    status: Status,
+) -> Option<(Turn, Places, CancellationToken)> {
     let mut busy = lock(&server.agents.busy);
     let agent = busy.get_mut(id)?;
-    if let Some(turn) = agent.queue.pop_front() {
+    if let Some((turn, place)) = agent.queue.pop_front() {
         agent.record.status = Status::Queued;
         agent.interruption = CancellationToken::new();
-        return Some((turn, agent.interruption.clone()));
+        return Some((turn, place, agent.interruption.clone()));
     }
     agent.record.status = status;
     // If this fails, the record of the turn's start stays, and leads to the run.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use subjail_policy::{Mode, Network, PathSet, Policy, Refusal};
+use subjail_policy::{Excess, Field, Mode, Network, PathSet, Policy, Refusal};
 
 use crate::{Error, Launcher, Options, Request, Result, Span, Switch};
 use denied::Globs;
@@ -102,8 +102,13 @@ impl Ceiling {
         } else {
             (SERVER, format!("to start the server with `--sandbox {mode}`"))
         };
+        let excess = Excess {
+            field: Field::Mode,
+            requested: mode.to_string(),
+            allowed: highest.to_string(),
+        };
         Err(Error::refused(
-            format!("mode `{mode}` is above `{highest}`, the ceiling of {holder}"),
+            Refusal { excess, holder: holder.into() }.to_string(),
             format!("keep to `sandbox: \"{highest}\"`, or ask the user {fix}"),
         ))
     }
@@ -123,11 +128,8 @@ impl Ceiling {
 
     /// Whether the caller may read all that a jail with the policy `run` could.
     pub fn may_see(&self, run: &Policy) -> bool {
-        let is_open_to = |caller: &Policy| {
-            let hides_as_much = |path| caller.hide.beneath(path).all(|it| run.hide.covers(it));
-            run.readable().iter().all(|path| caller.can_read(path) && hides_as_much(path))
-        };
-        (run.mode < Mode::Full || self.mode() == Mode::Full) && self.caller().is_none_or(is_open_to)
+        let is_open = self.caller().is_none_or(|caller| caller.can_read_all_of(run));
+        is_open && (run.mode < Mode::Full || self.mode() == Mode::Full)
     }
 
     /// What an apply may write: what every ceiling can. `written` is asked only to try patterns.
@@ -137,20 +139,12 @@ impl Ceiling {
         written: impl FnOnce() -> Result<Vec<PathBuf>>,
     ) -> Result<Policy> {
         self.require(Mode::WorkspaceWrite)?;
-        let mut writable: PathSet = ["/"].into_iter().collect();
-        let mut lowest =
-            Policy { mode: Mode::WorkspaceWrite, workspace: "/".into(), ..Policy::default() };
-        for (_, policy) in self.policies(launcher, self.mode())? {
-            if policy.mode < Mode::Full {
-                writable = writable.intersection(&policy.writable());
-            }
-            lowest.hide.extend(policy.hide.iter());
-            lowest.protect.extend(policy.protect.iter());
-        }
+        let ceilings = self.policies(launcher, self.mode())?.into_iter();
+        let mut lowest = Policy::writing_within(ceilings.map(|(_, policy)| policy));
         if let Some(globs) = self.globs() {
             lowest.protect.extend(written()?.into_iter().filter(|path| globs.covers(path)));
         }
-        Ok(Policy { only: Some(writable), ..lowest })
+        Ok(lowest)
     }
 
     /// The ceilings for a child in `mode`.

@@ -1,3 +1,5 @@
+//! Bounds a text by dropping its middle.
+
 use std::collections::VecDeque;
 use std::io::{self, Write};
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -52,31 +52,31 @@ impl Pages {
     }
 
     /// The start and the end of a text that is longer than `room`, and how to read the rest.
-    pub fn shorten(
-        &self,
-        owner: &Owner,
-        text: String,
-        room: usize,
-    ) -> Result<(String, Option<Rest>)> {
+    pub fn shorten(&self, owner: &Owner, text: String, room: usize) -> (String, Option<Rest>) {
         if text.len() <= room {
-            return Ok((text, None));
+            return (text, None);
         }
+        let offset = text.floor_char_boundary(room / 2);
+        let end = text.ceil_char_boundary(text.len() - room / 2);
+        let kept = self.keep(owner, &text);
+        let advice = match &kept {
+            Ok(id) => format!("call read_output with id \"{id}\" and offset {offset}"),
+            Err(cause) => format!("the store cannot keep them: {cause}"),
+        };
+        let (start, left_out) = (&text[..offset], end - offset);
+        let shown = format!("{start}\n[shortened by {left_out} bytes: {advice}]\n{}", &text[end..]);
+        (shown, kept.ok().map(|id| Rest { id, offset, total_bytes: text.len() }))
+    }
+
+    /// Returns the text's id.
+    fn keep(&self, owner: &Owner, text: &str) -> io::Result<String> {
         let id = format!("out-{:08x}", fastrand::u32(..));
-        let mut file = tempfile::tempfile_in(&self.folder).cannot("keep the long output")?;
-        file.write_all(text.as_bytes()).cannot("keep the long output")?;
+        let mut file = tempfile::tempfile_in(&self.folder)?;
+        file.write_all(text.as_bytes())?;
         let mut texts = lock(&self.texts);
         texts.truncate(MAX_TEXTS - 1);
         texts.push_front(Text { id: id.clone(), owner: owner.clone(), file, bytes: text.len() });
-
-        let offset = text.floor_char_boundary(room / 2);
-        let end = text.ceil_char_boundary(text.len() - room / 2);
-        let shown = format!(
-            "{}\n[shortened by {} bytes: call read_output with id \"{id}\" and offset {offset}]\n{}",
-            &text[..offset],
-            end - offset,
-            &text[end..]
-        );
-        Ok((shown, Some(Rest { id, offset, total_bytes: text.len() })))
+        Ok(id)
     }
 
     pub fn read(&self, owner: &Owner, id: &str, offset: usize) -> Result<Page> {

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::review::describe_run;
-use super::{Effect, Jail, Tool};
+use super::arguments::Jail;
+use super::results::describe_run;
+use super::{Effect, Tool};
 use crate::error::Context;
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
@@ -107,8 +108,8 @@ fn result(call: &Call, report: Report, stdout: String, stderr: String) -> Result
     }
     let room_beside = |other: usize| PAGE_BYTES - other.min(PAGE_BYTES / 2);
     let (for_stdout, for_stderr) = (room_beside(stderr.len()), room_beside(stdout.len()));
-    call.put_text(&mut result, "stdout", stdout, for_stdout)?;
-    call.put_text(&mut result, "stderr", stderr, for_stderr)?;
+    call.put_text(&mut result, "stdout", stdout, for_stdout);
+    call.put_text(&mut result, "stderr", stderr, for_stderr);
     describe_run(&mut result, &report);
     call.claim(&report.id, report.policy)?;
     Ok(result)

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::watch::describe_result;
-use super::{Effect, Tool, mode_schema};
+use super::arguments::mode_schema;
+use super::results::describe_result;
+use super::{Effect, Tool};
 use crate::mcp::agents::{self, AgentRecord, Halt, Turn};
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
@@ -94,13 +95,13 @@ async fn steer(call: &Arc<Call>, id: &str, message: &str) -> Result<bool> {
 }
 
 fn follow_up(call: &Call, agent: AgentRecord, message: &str, interrupts: bool) -> Result<Value> {
-    call.server.agents.check_room(1)?;
+    let place = call.server.agents.reserve(1)?;
     let (turn, _) = Turn::check(call, &agent.brief, message).map_err(|error| {
         let is_above = call.ceiling.require(agent.brief.wish.sandbox).is_err();
         if is_above { error.hint("`resume_agent` takes a lower `sandbox`") } else { error }
     })?;
     let id = agent.id.clone();
-    let delivery = agents::give(&call.server, &call.owner, agent, turn, interrupts)?;
+    let delivery = agents::give(&call.server, &call.owner, agent, (turn, place), interrupts)?;
     delivered(call, &id, delivery)
 }
 
@@ -115,7 +116,7 @@ async fn halt(call: &Arc<Call>, id: String, how: Halt) -> Result<Value> {
     let dropped = agents.halt(&id, how);
     call.wait(agents.until(|| agents.activity(&id).is_none())).await?;
     call.blocking(move |call| {
-        let mut result = describe_result(call, &call.agent(&id)?, PAGE_BYTES)?;
+        let mut result = describe_result(call, &call.agent(&id)?, PAGE_BYTES);
         if dropped > 0 {
             result["dropped_messages"] = dropped.into();
         }

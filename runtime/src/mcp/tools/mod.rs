@@ -1,25 +1,25 @@
 //! The tools. Each is the type of its arguments, whose doc comments are what a model reads.
 
+mod arguments;
 mod command;
 mod input;
+mod results;
 mod review;
 mod spawn;
 mod watch;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use rmcp::model::{JsonObject, ToolAnnotations};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::call::Call;
-use super::ceiling::{Flags, Wish};
-use crate::{Error, Mode, Result, Span};
+use super::ceiling::Flags;
+use crate::{Error, Result};
 
 pub(super) const ALL: &[Entry] = &[
     entry::<spawn::SpawnAgent>(),
@@ -124,61 +124,4 @@ fn schema<T: Tool>() -> JsonObject {
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     let schema = settings.into_generator().into_root_schema_for::<T>();
     schema.as_object().cloned().unwrap_or_default()
-}
-
-fn mode_schema(_: &mut schemars::SchemaGenerator) -> Schema {
-    schemars::json_schema!({"type": "string", "enum": ["read-only", "workspace-write", "full"]})
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-struct Jail {
-    /// `read-only` (the default), or `workspace-write` to edit files. Edits are staged until you
-    /// call apply_changes. It can never be above your own sandbox.
-    #[serde(default)]
-    #[schemars(schema_with = "mode_schema")]
-    sandbox: Option<Mode>,
-    /// The folder to work in; yours by default. For `workspace-write`, yours or one below it.
-    cwd: Option<PathBuf>,
-    /// `true` asks for the network, if you have it yourself; `false` turns it off. By default the
-    /// jail reaches only the hosts that the user gave the server, which is usually none.
-    network: Option<bool>,
-    /// Seconds after which the jail is ended. Its edits are kept.
-    #[schemars(with = "Option<u64>")]
-    timeout: Option<Span>,
-    /// Ids of finished agents or runs whose unapplied changes this one starts on top of, for
-    /// example to test them. Its own changes then include theirs.
-    #[serde(default)]
-    from: Ids,
-}
-
-impl Jail {
-    fn wish(&self) -> Wish {
-        let Self { sandbox, cwd, network, timeout, .. } = self.clone();
-        Wish { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
-    }
-}
-
-/// A list of ids. One id alone is taken for a list of it.
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(from = "OneOrMany")]
-#[schemars(!from, description = "")]
-struct Ids(Vec<String>);
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected an id, or a list of ids")]
-enum OneOrMany {
-    One(String),
-    Many(Vec<String>),
-}
-
-impl From<OneOrMany> for Ids {
-    fn from(written: OneOrMany) -> Self {
-        let mut ids = match written {
-            OneOrMany::One(id) => vec![id],
-            OneOrMany::Many(ids) => ids,
-        };
-        let mut seen = std::collections::HashSet::new();
-        ids.retain(|id| seen.insert(id.clone()));
-        Self(ids)
-    }
 }

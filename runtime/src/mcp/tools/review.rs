@@ -7,43 +7,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Effect, Ids, Tool};
+use super::arguments::Ids;
+use super::results::{describe_changes, first};
+use super::{Effect, Tool};
 use crate::mcp::call::Call;
 use crate::mcp::output::{Clipped, PAGE_BYTES};
 use crate::review::{Applied, Apply, Diff, HeldBack, Verdict};
-use crate::{Change, Error, Launcher, LeftOut, Mode, Report, Result};
-
-/// How many changes, denials or notices a result lists.
-const MAX_LISTED: usize = 50;
-
-/// Adds to `result` what a run changed, and what its jail kept from it.
-pub(super) fn describe_run(result: &mut Value, report: &Report) {
-    let Report { work, denials, notices, direct_writes, .. } = report;
-    describe_changes(result, &work.changes);
-    let mut put_if = |is_news: bool, key: &str, value: Value| {
-        if is_news {
-            result[key] = value;
-        }
-    };
-    put_if(work.has_changes(), "changes_state", json!(work.state));
-    put_if(work.ignored > 0, "ignored_changes", json!(work.ignored));
-    put_if(!work.commits.is_empty(), "commits", json!(first(&work.commits)));
-    put_if(work.left_out != LeftOut::default(), "left_out", json!(work.left_out));
-    put_if(!denials.is_empty(), "denials", json!(first(denials)));
-    put_if(!notices.is_empty(), "notices", json!(first(notices)));
-    put_if(*direct_writes, "direct_writes", json!(true));
-}
-
-fn first<T>(items: &[T]) -> &[T] {
-    &items[..items.len().min(MAX_LISTED)]
-}
-
-fn describe_changes(result: &mut Value, changes: &[Change]) {
-    result["changes"] = json!(first(changes));
-    if let Some(more @ 1..) = changes.len().checked_sub(MAX_LISTED) {
-        result["more_changes"] = format!("{more} more; get_diff with `stat` lists all").into();
-    }
-}
+use crate::{Error, Launcher, Mode, Result};
 
 #[derive(Deserialize, JsonSchema)]
 struct Selection {
@@ -99,7 +69,7 @@ impl Tool for GetDiff {
             };
             let (mut patch, mut result) = (Clipped::default(), json!({}));
             call.server.launcher.diff(&diff, &mut patch)?;
-            call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES)?;
+            call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES);
             Ok(result)
         })
         .await
@@ -148,7 +118,7 @@ impl Tool for ApplyChanges {
                 result["commits"] = json!(first(&applied.commits));
             }
             if self.dry_run {
-                call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES)?;
+                call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES);
             }
             Ok(result)
         })

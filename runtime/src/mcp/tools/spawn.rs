@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Effect, Ids, Jail, Tool};
+use super::arguments::{Ids, Jail};
+use super::{Effect, Tool};
 use crate::mcp::agents::{self, AgentRecord, Brief, Turn};
 use crate::mcp::call::Call;
 use crate::{Error, Result};
@@ -60,13 +61,15 @@ impl Tool for SpawnAgent {
     async fn call(self, call: Arc<Call>) -> Result<Value> {
         let is_group = !self.tasks.is_empty();
         let members = self.members()?;
-        call.server.agents.check_room(members.len())?;
+        let mut places = call.server.agents.reserve(members.len())?;
         let checked = call.wait(call.blocking(move |call| check_all(call, members))).await??;
         call.blocking(move |call| {
             let mut started = Vec::new();
-            for (agent, turn) in checked {
+            for ((agent, turn), place) in
+                checked.into_iter().zip(std::iter::from_fn(|| places.split(1)))
+            {
                 started.push(agent.summary());
-                agents::give(&call.server, &call.owner, agent, turn, false)?;
+                agents::give(&call.server, &call.owner, agent, (turn, place), false)?;
             }
             let ids: Vec<_> = started.iter().map(|agent| agent["id"].clone()).collect();
             Ok(if is_group { json!({"ids": ids, "agents": started}) } else { started.remove(0) })
@@ -99,15 +102,7 @@ impl Member {
             effort: own.effort.or(common.effort),
             output_schema: own.output_schema.or(common.output_schema),
         };
-        let (own, common) = (self.jail, shared.jail.clone());
-        let jail = Jail {
-            sandbox: own.sandbox.or(common.sandbox),
-            cwd: own.cwd.or(common.cwd),
-            network: own.network.or(common.network),
-            timeout: own.timeout.or(common.timeout),
-            from: if own.from.0.is_empty() { common.from } else { own.from },
-        };
-        Self { assignment, jail }
+        Self { assignment, jail: self.jail.or(shared.jail.clone()) }
     }
 
     fn check(self, call: &Call, nicknames: &[String]) -> Result<(AgentRecord, Turn)> {

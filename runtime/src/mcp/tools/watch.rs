@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::review::describe_run;
-use super::{Effect, Ids, Tool};
-use crate::mcp::agents::{AgentRecord, MAX_TURNS, Status};
+use super::arguments::Ids;
+use super::results::describe_result;
+use super::{Effect, Tool};
+use crate::mcp::agents::MAX_TURNS;
 use crate::mcp::call::Call;
 use crate::mcp::output::PAGE_BYTES;
 use crate::{Error, Result};
@@ -85,7 +86,7 @@ fn report(call: &Call, ids: &[String], timed_out: bool) -> Result<Value> {
             pending.push(agent.listing(&call.server.redactor, moments_each(ids.len()).min(5)));
             remaining.push(id);
         } else {
-            finished.push(describe_result(call, &agent, room)?);
+            finished.push(describe_result(call, &agent, room));
             call.edit_agent(id, |agent| agent.is_reported = !agent.is_busy())?;
         }
     }
@@ -95,32 +96,6 @@ fn report(call: &Call, ids: &[String], timed_out: bool) -> Result<Value> {
         "pending": pending,
         "remaining_ids": remaining,
     }))
-}
-
-/// What came of an idle agent's turns.
-pub(super) fn describe_result(call: &Call, agent: &AgentRecord, room: usize) -> Result<Value> {
-    let mut result = agent.summary();
-    let (last, earlier) = agent.answers.split_last().unzip();
-    call.put_text(&mut result, "final_message", last.cloned().unwrap_or_default(), room)?;
-    if let Some(earlier) = earlier.filter(|earlier| !earlier.is_empty()) {
-        call.put_text(&mut result, "earlier_messages", earlier.join("\n\n"), room)?;
-    }
-    if agent.brief.output_schema.is_some() && agent.status == Status::Completed {
-        // A shortened answer is no JSON, and is read in pages.
-        let answer = result["final_message"].as_str().unwrap_or_default();
-        result["output"] = serde_json::from_str(answer).unwrap_or_default();
-    }
-    if let Some(error) = &agent.error {
-        call.put_text(&mut result, "error", error.clone(), room)?;
-    }
-    result["session"] = json!(agent.session);
-    result["run"] = json!(agent.run);
-    // A run that was discarded is gone.
-    match agent.run.as_deref().and_then(|run| call.server.launcher.show(Some(run)).ok()) {
-        Some(report) => describe_run(&mut result, &report),
-        None => result["changes"] = json!([]),
-    }
-    Ok(result)
 }
 
 fn moments_each(agents: usize) -> usize {

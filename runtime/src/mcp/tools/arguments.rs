@@ -1,0 +1,77 @@
+//! The arguments that several tools take.
+
+use std::path::PathBuf;
+
+use schemars::{JsonSchema, Schema};
+use serde::Deserialize;
+
+use crate::mcp::ceiling::Wish;
+use crate::{Mode, Span};
+
+pub(super) fn mode_schema(_: &mut schemars::SchemaGenerator) -> Schema {
+    schemars::json_schema!({"type": "string", "enum": ["read-only", "workspace-write", "full"]})
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub(super) struct Jail {
+    /// `read-only` (the default), or `workspace-write` to edit files. Edits are staged until you
+    /// call apply_changes. It can never be above your own sandbox.
+    #[serde(default)]
+    #[schemars(schema_with = "mode_schema")]
+    sandbox: Option<Mode>,
+    /// The folder to work in; yours by default. For `workspace-write`, yours or one below it.
+    cwd: Option<PathBuf>,
+    /// `true` asks for the network, if you have it yourself; `false` turns it off. By default the
+    /// jail reaches only the hosts that the user gave the server, which is usually none.
+    network: Option<bool>,
+    /// Seconds after which the jail is ended. Its edits are kept.
+    #[schemars(with = "Option<u64>")]
+    timeout: Option<Span>,
+    /// Ids of finished agents or runs whose unapplied changes this one starts on top of, for
+    /// example to test them. Its own changes then include theirs.
+    #[serde(default)]
+    pub from: Ids,
+}
+
+impl Jail {
+    pub fn wish(&self) -> Wish {
+        let Self { sandbox, cwd, network, timeout, .. } = self.clone();
+        Wish { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
+    }
+
+    /// These arguments, with the missing ones taken from `common`.
+    pub fn or(self, common: Self) -> Self {
+        Self {
+            sandbox: self.sandbox.or(common.sandbox),
+            cwd: self.cwd.or(common.cwd),
+            network: self.network.or(common.network),
+            timeout: self.timeout.or(common.timeout),
+            from: if self.from.0.is_empty() { common.from } else { self.from },
+        }
+    }
+}
+
+/// A list of ids. One id alone is taken for a list of it.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(from = "OneOrMany")]
+#[schemars(!from, description = "")]
+pub(super) struct Ids(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an id, or a list of ids")]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<OneOrMany> for Ids {
+    fn from(written: OneOrMany) -> Self {
+        let mut ids = match written {
+            OneOrMany::One(id) => vec![id],
+            OneOrMany::Many(ids) => ids,
+        };
+        let mut seen = std::collections::HashSet::new();
+        ids.retain(|id| seen.insert(id.clone()));
+        Self(ids)
+    }
+}
