@@ -1,0 +1,27 @@
+//! The fixed limits that the manual states, each just under and far over.
+
+#[expect(dead_code, reason = "the MCP tests use the rest")]
+#[path = "../mcp/client.rs"]
+mod client;
+#[path = "../internet/mod.rs"]
+mod internet;
+
+mod delegation;
+mod files;
+mod gateway;
+mod mcp;
+mod relay;
+
+use subjail_tests::{Cmd, TestHost};
+
+const MIB: usize = 1 << 20;
+
+/// The launcher and all that it starts get 1 GiB each, and two minutes.
+fn capped(command: Cmd) -> Cmd {
+    command.under(&["prlimit", "--data=1073741824", "timeout", "--signal=KILL", "120"])
+}
+
+fn python(host: &TestHost, flags: &[&str], script: &str) -> Cmd {
+    host.write("script.py", script);
+    capped(host.jailed(flags, "python3 script.py"))
+}
