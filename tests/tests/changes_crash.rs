@@ -1,6 +1,6 @@
 //! However an apply fails, the workspace ends wholly old or wholly new.
 
-use subjail_tests::{Signal, TestHost, as_user, as_user_with, wait_until};
+use subjail_tests::{Cmd, Signal, TestHost, as_user, as_user_with, wait_until};
 
 const OLD_FILES: &str = "mkdir -p gone/deep was-folder; for f in edited gone/deep/f was-file was-folder/f; do echo $f > $f; done";
 const EDITS: &str = "echo new >> edited; rm -r gone was-file was-folder; mkdir -p was-file/deep
@@ -26,7 +26,17 @@ fn contents(host: &TestHost) -> String {
     host.sh("find . -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort").ok().stdout
 }
 
-/// Has strace inject `fault` at each call of an apply or an undo in turn.
+/// Runs `command`, and has strace inject `fault` at the `turn`th `call` of each of its threads.
+/// Returns whether one got that far.
+fn inject(host: &TestHost, command: Cmd, call: &str, fault: &str, turn: usize) -> bool {
+    let (trace, injection) =
+        (format!("trace={call}"), format!("inject={call}:{fault}:when={turn}"));
+    command.under(&["strace", "-f", "-o", "/tmp/trace", "-e", &trace, "-e", &injection]).run();
+    let trace = host.read("/tmp/trace");
+    trace.contains("INJECTED") || trace.contains("killed by")
+}
+
+/// Injects `fault` at each call of an apply or an undo in turn.
 fn fail_at_every_step(host: &TestHost, command: &str, fault: &str) {
     host.sh(OLD_FILES).ok();
     let pending = contents(host);
@@ -40,15 +50,11 @@ fn fail_at_every_step(host: &TestHost, command: &str, fault: &str) {
             if contents(host) != *start {
                 host.subjail([opposite, "edits"]).ok();
             }
-            let injection = format!("inject={call}:{fault}:when={turn}");
-            let strace =
-                ["strace", "-o", "/tmp/trace", "-e", &format!("trace={call}"), "-e", &injection];
-            host.subjail([command, "edits"]).under(&strace).run();
+            let has_struck = inject(host, host.subjail([command, "edits"]), call, fault, turn);
             let state = host.report("edits")["state"].clone();
             let expected = if state == "applied" { &applied } else { &pending };
-            assert_eq!(contents(host), *expected, "{state} after {injection}");
-            let trace = host.read("/tmp/trace");
-            if !trace.contains("INJECTED") && !trace.contains("killed by") {
+            assert_eq!(contents(host), *expected, "{state} after {call} number {turn}");
+            if !has_struck {
                 break;
             }
             *if expected == start { &mut as_before } else { &mut as_after } += 1;
@@ -70,6 +76,88 @@ fn an_undo_killed_at_any_step() {
 #[test]
 fn an_apply_that_meets_an_error_at_any_step() {
     as_user(|host| fail_at_every_step(host, "apply", "error=ENOSPC"));
+}
+
+#[test]
+fn a_large_apply_fails_and_lands_as_a_whole() {
+    as_user(|host| {
+        let fill = |folder| {
+            format!("mkdir -p {folder}; for n in $(seq 300); do echo $n >> {folder}/$n; done")
+        };
+        host.sh(["edited", "gone"].map(fill).join("; ")).ok();
+        let old = contents(host);
+        let edits = ["edited", "new/deep"].map(fill).join("; ") + "; rm -r gone";
+        host.jailed(&["-w"], edits).ok();
+        for (call, fault) in [("pwrite64", "error=EIO"), ("renameat2", "signal=KILL")] {
+            assert!(inject(host, host.subjail(["apply"]), call, fault, 100));
+            host.subjail(["list"]).ok().stdout_has("pending");
+            assert_eq!(contents(host), old, "after {call}");
+        }
+        host.sh("subjail apply; ls -A; cat edited/* new/deep/* | wc -l")
+            .ok()
+            .stdout_is("edited\nnew\n900\n");
+        wait_until("the old files are deleted", || {
+            host.store().join("trash").read_dir().unwrap().count() == 0
+        });
+        host.subjail(["undo"]).ok();
+        assert_eq!(contents(host), old);
+    });
+}
+
+#[test]
+fn a_rollback_spares_the_same_edit_made_by_hand() {
+    as_user(|host| {
+        host.write("f", "old\n");
+        host.jailed(&["-w"], "echo new > f").ok();
+        assert!(inject(host, host.subjail(["apply"]), "pwrite64", "signal=KILL", 1));
+        host.sh("rm .subjail-*; echo new > f; subjail list >&2; cat f").ok().stdout_is("new\n");
+    });
+}
+
+/// The parent has changes of its own where its child writes, and they must outlive a rollback.
+#[test]
+fn a_nested_apply_whose_launcher_is_killed_at_any_step() {
+    as_user(|host| {
+        host.sh(format!("{OLD_FILES}; touch gone/dropped was-folder/dropped revived")).ok();
+        let own = "echo parent >> edited; rm gone/dropped was-folder/dropped revived
+            mkdir own; echo x > own/f";
+        let childs = format!("{EDITS}; echo back > revived; rm -r own");
+        let diff_of = |script: &str| {
+            host.jailed(&["-w", "--name", "direct"], script).ok();
+            host.sh("subjail diff direct && subjail discard direct").ok().stdout
+        };
+        let (old, new) = (diff_of(own), diff_of(&format!("{own}; {childs}")));
+        let script =
+            format!("{own}; subjail run -w -- sh -c '{childs}'; echo ready; read _; subjail apply");
+        let (mut as_old, mut as_new) = (0, 0);
+        for call in ["mkdirat", "renameat2", "unlinkat", "fchmod", "fdatasync"] {
+            for turn in 1.. {
+                let mut parent = host.jailed(&["-w", "--name", "parent"], &script).spawn();
+                parent.wait_for_stdout("ready");
+                let injection = format!("inject={call}:signal=KILL:when={turn}");
+                let pid = parent.pid().to_string();
+                let strace = host
+                    .command("strace", ["-f", "-e", call, "-e", &injection, "-p", &pid])
+                    .spawn();
+                strace.wait_for_stderr("attached");
+                parent.send("\n");
+                parent.wait();
+                let has_struck = strace.wait().stderr.contains("killed by");
+                let runs = host.subjail(["list", "--json"]).ok().json();
+                let child = runs.as_array().unwrap().last().unwrap();
+                let is_applied = child["state"] == "applied";
+                let diff = host.subjail(["diff", "parent"]).ok().stdout;
+                assert_eq!(diff, *if is_applied { &new } else { &old }, "after {injection}");
+                assert_eq!(host.report("parent")["torn"], false);
+                host.subjail(["discard", "parent"]).ok();
+                if !has_struck {
+                    break;
+                }
+                *if is_applied { &mut as_new } else { &mut as_old } += 1;
+            }
+        }
+        assert!(as_old > 15 && as_new > 3, "only {as_old} and {as_new} kills struck");
+    });
 }
 
 #[test]

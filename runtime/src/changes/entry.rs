@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::folder::Status;
 use super::node::Node;
 use super::summary::{Change, ChangeKind};
 
@@ -24,11 +25,18 @@ pub(crate) struct Entry {
     pub reverted: bool,
     /// The run was given conflict markers here, and left some. This is not stored.
     pub is_unresolved: bool,
+    /// In a plan, the file that `before` stands for, as the merge found it. This is not stored.
+    pub found: Option<Status>,
 }
 
 impl Entry {
     pub fn new(path: PathBuf, before: Node, after: Node) -> Self {
         Self { path, before, after, ..Self::default() }
+    }
+
+    /// Whether `before` is all that there is to know of what the run began with.
+    pub fn has_plain_base(&self) -> bool {
+        !self.base_unknown && !self.is_unresolved && self.inherited.is_none()
     }
 
     pub fn is_addition(&self) -> bool {

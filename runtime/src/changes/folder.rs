@@ -188,10 +188,6 @@ impl Folder {
     pub fn remove_folder(&self, name: &OsStr) -> io::Result<()> {
         owning(|| fs::unlinkat(self, name, AtFlags::REMOVEDIR))
     }
-
-    pub fn sync(&self) -> io::Result<()> {
-        Ok(fs::fsync(self)?)
-    }
 }
 
 /// The first byte of an overlay's mark on `open`, or zero if the mark is empty.

@@ -14,6 +14,7 @@ pub(crate) mod layers;
 pub(crate) mod merge;
 pub(crate) mod name;
 pub(crate) mod node;
+pub(crate) mod parallel;
 pub(crate) mod patch;
 mod renames;
 mod scan;

@@ -16,6 +16,8 @@ use super::folder::{Folder, Status, split};
 
 /// Larger files are binary to a patch and to a merge, so neither holds one in memory.
 pub(super) const MAX_TEXT_BYTES: u64 = 8 << 20;
+/// Up to this size, looking for holes and sharing blocks cost more than they save.
+const SMALL_BYTES: u64 = 8 << 10;
 const CHUNK_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Default)]
@@ -164,7 +166,7 @@ impl Content {
     pub fn write_to(&self, target: &File) -> io::Result<()> {
         let mut reader = self.reader()?;
         let source = match (&reader.source, self) {
-            (Source::File(file), Self::Loose(_)) => file.clone(),
+            (Source::File(file), Self::Loose(_)) if self.size() > SMALL_BYTES => file.clone(),
             _ => return target.write_all_at(&reader.read(self.size())?, 0),
         };
         let mut position = 0;

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use subjail_policy::{PathSet, Policy};
 
@@ -267,9 +267,9 @@ impl<'a> Scanner<'a> {
 }
 
 struct Places {
-    fresh: Rc<Place>,
-    base: Rc<Place>,
-    start: Option<Rc<Place>>,
+    fresh: Arc<Place>,
+    base: Arc<Place>,
+    start: Option<Arc<Place>>,
 }
 
 fn is_unchanged(entry: &mut Entry) -> io::Result<bool> {

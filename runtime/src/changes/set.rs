@@ -120,8 +120,7 @@ impl ChangeSet {
             let found = Scene::open(&self.header.context)?.survey_ignored(folders)?;
             let locked: Vec<_> = found.locked.iter().map(Name::new).collect();
             // Another command may have got there first.
-            vault::write(&path, &locked, &found.entries)
-                .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })?;
+            vault::publish(&path, &locked, &found.entries)?;
         }
         let (locked, entries): (Vec<Name>, _) = vault::read(&path)?;
         self.header.locked.extend(locked);

@@ -124,6 +124,17 @@ impl Staging {
         self.roots.iter().map(open).collect::<io::Result<_>>().map(Disk)
     }
 
+    /// Only what the jail wrote, for repairs once it is gone.
+    pub fn open_scratch(&self) -> io::Result<Disk> {
+        let mut disk = Disk::default();
+        for root in &self.roots {
+            let Some((upper, _)) = &root.scratch else { continue };
+            let layer = if_present(Folder::open(upper))?.map(|upper| Layer::new(upper, false));
+            disk.0.extend(layer.map(|layer| View::partial(&root.path, &[layer])));
+        }
+        Ok(disk)
+    }
+
     /// The copies and `--from` layers that lie in `folder`.
     pub fn layers_in<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
         self.roots.iter().flat_map(|root| &root.lower).filter(move |path| path.starts_with(folder))

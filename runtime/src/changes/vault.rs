@@ -1,7 +1,7 @@
 //! Entries on disk, with the bytes of every file that they name. `docs/store.md` has the format.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::ops::Not;
 use std::path::{Path, PathBuf};
@@ -14,9 +14,12 @@ use super::entry::Entry;
 use super::folder::{Folder, Status, at, split};
 use super::name::Name;
 use super::node::{Content, Loose, Node};
+use super::parallel;
 
 /// A larger file is kept on its own, where it can be a hard link or have holes.
 const MAX_PACKED_BYTES: u64 = 256 << 10;
+/// How many of those are held open, to be synced together.
+const MAX_UNSYNCED: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -48,26 +51,38 @@ enum Stored {
     Large { mode: u32, number: usize },
 }
 
-/// Creates the vault `path`, whole and synced or not at all. An entry whose `before` is written
-/// to meanwhile is stored with its base unknown.
+/// Creates the vault `path`, synced. A crash can leave a part of it, so nothing may refer to it
+/// before this returns. An entry whose `before` is written to meanwhile is stored with its base
+/// unknown.
 pub(crate) fn write(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
+    fs::create_dir(path)?;
+    fill(path, header, entries).inspect_err(|_| drop(fs::remove_dir_all(path)))
+}
+
+/// As [`write`], but `path` appears whole or not at all, and stays as it is if it exists.
+pub(super) fn publish(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
     let (parent, _) = split(path);
-    let mut draft = tempfile::Builder::new().prefix("draft-").tempdir_in(parent)?;
-    let folder = Folder::open(draft.path())?;
+    let draft = tempfile::Builder::new().prefix("draft-").tempdir_in(parent)?;
+    fill(draft.path(), header, entries)?;
+    match fs::rename(draft.path(), path) {
+        Err(error) if !path.exists() => Err(error),
+        _ => File::open(parent)?.sync_all(),
+    }
+}
+
+fn fill(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
+    let folder = Folder::open(path)?;
     let mut index = BufWriter::with_capacity(64 << 10, folder.make_file("index")?);
-    let pack = BufWriter::with_capacity(256 << 10, folder.make_file("pack")?);
-    let mut writer = Writer { folder, pack, packed: 0, large: 0 };
+    let pack = BufWriter::with_capacity(64 << 10, folder.make_file("pack")?);
+    let mut writer = Writer { folder, pack, packed: 0, large: 0, unsynced: Vec::new() };
     write_line(&mut index, header)?;
     for entry in entries {
         write_line(&mut index, &writer.line(entry).map_err(at(&entry.path))?)?;
     }
-    for file in [writer.pack, index] {
-        file.into_inner()?.sync_all()?;
-    }
-    writer.folder.sync()?;
-    std::fs::rename(draft.path(), path)?;
-    draft.disable_cleanup(true);
-    File::open(parent)?.sync_all()
+    let Writer { pack, mut unsynced, .. } = writer;
+    unsynced.extend([pack.into_inner()?, index.into_inner()?]);
+    unsynced.extend([File::open(path)?, File::open(split(path).0)?]);
+    parallel::sync(&unsynced)
 }
 
 fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -80,6 +95,7 @@ struct Writer {
     pack: BufWriter<File>,
     packed: u64,
     large: usize,
+    unsynced: Vec<File>,
 }
 
 impl Writer {
@@ -106,8 +122,11 @@ impl Writer {
             Node::Folder(mode) => Stored::Folder { mode },
             Node::Link(ref target) => Stored::Link(Name::new(target)),
             Node::File(mode, ref content) if content.size() > MAX_PACKED_BYTES => {
+                if self.unsynced.len() == MAX_UNSYNCED {
+                    parallel::sync(&std::mem::take(&mut self.unsynced))?;
+                }
                 self.large += 1;
-                self.keep_large(content, self.large.to_string().as_ref())?;
+                self.unsynced.push(self.keep_large(content, self.large.to_string().as_ref())?);
                 Stored::Large { mode, number: self.large }
             }
             Node::File(mode, ref content) => {
@@ -119,16 +138,16 @@ impl Writer {
         })
     }
 
-    fn keep_large(&self, content: &Content, name: &OsStr) -> io::Result<()> {
+    fn keep_large(&self, content: &Content, name: &OsStr) -> io::Result<File> {
         if let Content::Loose(loose) = content
             && loose.is_frozen
             && loose.hard_link(&self.folder, name).is_ok()
         {
-            return self.folder.file(name)?.sync_all();
+            return self.folder.file(name);
         }
         let file = self.folder.make_file(name)?;
         content.write_to(&file)?;
-        file.sync_all()
+        Ok(file)
     }
 }
 
@@ -166,7 +185,7 @@ pub(crate) fn read<H: DeserializeOwned>(path: &Path) -> io::Result<(H, Vec<Entry
             ignored: line.ignored,
             sensitive: line.sensitive,
             reverted: line.reverted,
-            is_unresolved: false,
+            ..Entry::default()
         })
     });
     Ok((header, entries.collect::<io::Result<_>>()?))

@@ -1,12 +1,10 @@
 //! Reads a stack of layers as an overlay would show it, without mounting one.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rustix::fs::FileType;
 
@@ -29,16 +27,17 @@ impl Layer {
 /// Layers, topmost first, that stand for the folder `path`. Its methods take absolute paths.
 pub(crate) struct View {
     pub path: PathBuf,
-    layers: Rc<[Layer]>,
+    layers: Arc<[Layer]>,
     /// An ordinary folder, with no opaque marks to look for.
     is_plain: bool,
-    last: RefCell<Option<Rc<Place>>>,
+    /// The folder that was reached last, as the next is likely to be near it.
+    last: Mutex<Option<Arc<Place>>>,
 }
 
 /// One folder of a [`View`].
 pub(crate) struct Place {
     relative: PathBuf,
-    layers: Rc<[Layer]>,
+    layers: Arc<[Layer]>,
     /// The layers that show here, by index, and this folder in each.
     open: Vec<(usize, Arc<Folder>)>,
     /// Nothing beneath these layers would show through.
@@ -69,29 +68,36 @@ impl View {
     }
 
     /// The folder at `path`, which is empty if there is none.
-    pub fn place(&self, path: &Path) -> io::Result<Rc<Place>> {
+    pub fn place(&self, path: &Path) -> io::Result<Arc<Place>> {
         let relative = path.strip_prefix(&self.path).map_err(io::Error::other)?;
-        let last = self.last.take().filter(|last| relative.starts_with(&last.relative));
-        let mut place = last.unwrap_or_else(|| {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let above = last.take().filter(|last| relative.starts_with(&last.relative));
+        let mut place = above.unwrap_or_else(|| {
             let open = self.layers.iter().map(|layer| layer.top.clone()).enumerate().collect();
             let layers = self.layers.clone();
-            Rc::new(Place { relative: PathBuf::new(), layers, open, is_sealed: false })
+            Arc::new(Place { relative: PathBuf::new(), layers, open, is_sealed: false })
         });
         let rest = relative.strip_prefix(&place.relative).map_err(io::Error::other)?;
         if !self.is_plain {
             for name in rest {
-                place = Rc::new(place.enter(name.as_ref(), true)?);
+                place = Arc::new(place.enter(name.as_ref(), true)?);
             }
         } else if !rest.as_os_str().is_empty() {
-            place = Rc::new(place.enter(rest, false)?);
+            place = Arc::new(place.enter(rest, false)?);
         }
-        self.last.replace(Some(place.clone()));
+        *last = Some(place.clone());
         Ok(place)
     }
 
     pub fn find(&self, path: &Path) -> io::Result<Found> {
         let (parent, name) = if path == self.path { (path, OsStr::new("")) } else { split(path) };
         self.place(parent)?.find(name)
+    }
+}
+
+impl Clone for View {
+    fn clone(&self) -> Self {
+        Self { is_plain: self.is_plain, ..Self::partial(&self.path, &self.layers) }
     }
 }
 
@@ -153,7 +159,7 @@ impl Place {
 }
 
 /// Several views as one file system. The innermost one answers; elsewhere there is nothing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Disk(pub Vec<View>);
 
 impl Disk {
@@ -185,8 +191,8 @@ impl Disk {
         Ok(top.ok_or(rustix::io::Errno::NOENT)?.1)
     }
 
-    /// Drops what is remembered of folders, after one was made or removed.
-    pub fn refresh(&self) {
-        self.0.iter().for_each(|view| drop(view.last.take()));
+    /// Whether `path` lies in an overlay's layer, where it takes a whiteout to remove it.
+    pub fn is_layer(&self, path: &Path) -> bool {
+        self.view(path).is_some_and(|view| !view.is_plain)
     }
 }

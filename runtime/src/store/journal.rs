@@ -5,17 +5,17 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Run, Store, live};
+use super::{Run, Store};
 use crate::changes::entry::Entry;
 use crate::changes::folder::{Folder, if_present};
 use crate::changes::git::Git;
 use crate::changes::transaction::Transaction;
-use crate::changes::vault;
 use crate::changes::view::{Disk, View};
+use crate::changes::{parallel, vault};
 use crate::error::Context;
 use crate::{Error, ErrorKind, Result};
 
@@ -99,14 +99,14 @@ impl Store {
         if let Err(cause) = written {
             length
                 .and_then(|length| file.set_len(length))
-                .and_then(|()| self.roll_back(journal, Some(&transaction)))
+                .and_then(|()| self.roll_back(journal, &transaction))
                 .cannot(&format!("roll back after a failure ({cause})"))
                 .map_err(|error| {
                     error.hint("put that right; the next subjail command rolls back")
                 })?;
             return Err(not_written(&cause, "put that right, and try again"));
         }
-        self.complete(journal, Some(&transaction))
+        self.complete(journal, &transaction)
             .cannot("tidy up after writing the changes")
             .map_err(|error| error.hint("put that right; the next subjail command tidies up"))
     }
@@ -114,8 +114,7 @@ impl Store {
     fn begin(&self, journal: &Journal) -> io::Result<File> {
         let mut file = File::create_new(self.journal_path())?;
         file.write_all(&serde_json::to_vec(journal)?)?;
-        file.sync_all()?;
-        File::open(&self.root)?.sync_all()?;
+        parallel::sync(&[&file, &File::open(&self.root)?])?;
         Ok(file)
     }
 
@@ -127,26 +126,34 @@ impl Store {
             return fs::remove_file(self.journal_path());
         };
         let steps = if_present(vault::read::<Undo>(&self.apply_folder(&journal.id)))?;
-        let mut disk = Disk::default();
-        let transaction = if let Some(jail) = &journal.into {
-            // Those paths were a jail's, whose mounts went with its launcher.
-            if_present(File::create(self.run_folder(jail).join(live::TORN)))?;
-            None
-        } else {
-            for root in &journal.undo.roots {
-                disk.0.extend(if_present(Folder::open(root))?.map(|top| View::live(root, top)));
-            }
-            steps.as_ref().map(|(_, steps)| Transaction::new(&disk, steps, &journal.id))
-        };
+        let steps = steps.map(|(_, steps)| steps).unwrap_or_default();
+        let disk = self.reopen(&journal)?;
+        let transaction = Transaction::new(&disk, &steps, &journal.id);
         if text.ends_with(COMMITTED) {
-            self.complete(&journal, transaction.as_ref())
+            self.complete(&journal, &transaction)
         } else {
-            self.roll_back(&journal, transaction.as_ref())
+            self.roll_back(&journal, &transaction)
         }
     }
 
-    fn roll_back(&self, journal: &Journal, transaction: Option<&Transaction>) -> io::Result<()> {
-        transaction.map_or(Ok(()), Transaction::roll_back)?;
+    /// The files that an interrupted apply was writing to.
+    fn reopen(&self, journal: &Journal) -> io::Result<Disk> {
+        let mut on_host: Vec<_> = journal.undo.roots.iter().collect();
+        let mut disk = Disk::default();
+        if let Some(jail) = &journal.into {
+            // A jail's mounts went with its launcher. What it wrote is left in its scratch.
+            let Some(jail) = self.read_record(jail) else { return Ok(disk) };
+            disk = jail.staging.open_scratch()?;
+            on_host.retain(|root| jail.report.direct_writes && disk.view(root).is_none());
+        }
+        for root in on_host {
+            disk.0.extend(if_present(Folder::open(root))?.map(|top| View::live(root, top)));
+        }
+        Ok(disk)
+    }
+
+    fn roll_back(&self, journal: &Journal, transaction: &Transaction) -> io::Result<()> {
+        transaction.roll_back()?;
         // A ref that cannot be moved back is no reason to stop every later command.
         let _ = journal.move_refs(false);
         self.abandon(journal)
@@ -158,10 +165,15 @@ impl Store {
         Ok(())
     }
 
-    fn complete(&self, journal: &Journal, transaction: Option<&Transaction>) -> io::Result<()> {
-        transaction.map_or(Ok(()), Transaction::sweep)?;
+    fn complete(&self, journal: &Journal, transaction: &Transaction) -> io::Result<()> {
+        let bin = self.root.join("trash").join(&journal.id);
+        let has_bin = transaction.is_large() && fs::create_dir_all(&bin).is_ok();
+        transaction.sweep(has_bin.then(|| Folder::open(&bin)).transpose()?.as_ref())?;
         self.record(&journal.runs)?;
         fs::remove_file(self.journal_path())?;
+        if has_bin {
+            self.delete(&bin);
+        }
         if let Some(undone) = &journal.undoes {
             [undone, &journal.id].into_iter().for_each(|id| self.delete(&self.apply_folder(id)));
         }
@@ -172,7 +184,7 @@ impl Store {
 impl Journal {
     fn move_refs(&self, forwards: bool) -> io::Result<()> {
         for NewRef { repository, name, id } in &self.undo.refs {
-            let git = Git::new(Path::new(repository));
+            let git = Git::new(repository);
             let is_there = git.resolve(name).as_ref() == Some(id);
             match (forwards == self.undoes.is_none(), is_there) {
                 (true, false) => git.run(&["update-ref", "--no-deref", name, id, ""], "")?,

@@ -24,8 +24,6 @@ use crate::{Report, Result};
 pub(super) const REPORT: &str = "report.json";
 const LOG: &str = "log";
 const STOP: &str = "stop";
-/// Left by a nested apply that was cut short while it wrote to this run's scratch.
-pub(super) const TORN: &str = "torn";
 
 /// A run that this process is responsible for. Dropped before `finish`, it leaves nothing behind.
 pub(crate) struct LiveRun {
@@ -43,7 +41,7 @@ pub(crate) struct LiveRun {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record<'a> {
     pub report: Cow<'a, Report>,
-    staging: Cow<'a, Staging>,
+    pub staging: Cow<'a, Staging>,
     pub ancestors: Cow<'a, [String]>,
 }
 
@@ -112,8 +110,7 @@ impl Store {
         let mut report = record.report.into_owned();
         report.outcome = Some(Outcome::Error);
         report.error = Some("its launcher ended before the run's result was stored".into());
-        report.work.torn =
-            predates_boot(report.started_ms) || self.run_folder(id).join(TORN).exists();
+        report.work.torn = predates_boot(report.started_ms);
         self.conclude(&mut report, &record.staging, &record.ancestors, None)
     }
 

@@ -1,48 +1,72 @@
 //! Many or large changes: diff and apply beside git's, their growth, and their memory.
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use subjail_tests::TestHost;
+use subjail_tests::{TestHost, wait_until};
 
 use crate::fixtures;
 use crate::measure::{Bench, command, peak_memory, print_memory, print_times, side, time};
 
 const EDIT_ALL: &str =
     r#"find src -type f -exec sh -c 'for f; do echo edit >> "$f"; done' sh {} +"#;
+const SHAPES: [(&str, &str); 3] =
+    [("changed files", EDIT_ALL), ("new files", "cp -r src copy"), ("deleted files", "rm -r src")];
 
 pub fn run(bench: &Bench) {
-    beside_git(bench);
+    let files = bench.scaled(10_000);
+    diff_beside_git(bench, files);
+    for (index, (title, script)) in SHAPES.into_iter().enumerate() {
+        let title = format!("apply of {files} {title}");
+        apply_beside_git(bench, &title, twins(bench, index, files), script);
+    }
     growth(bench);
     bulk(bench);
 }
 
-fn beside_git(bench: &Bench) {
-    let (ours, gits) = (&bench.host, &bench.host.with_workspace("../git"));
-    let files = bench.scaled(10_000);
-    for host in [ours, gits] {
-        fixtures::repository(host, files);
-    }
-    ours.jailed(&["-w", "--name", "all"], EDIT_ALL).ok();
-    gits.sh(format!("{EDIT_ALL} && git diff > ../patch")).ok();
+/// Two equal repositories, one for each side.
+fn twins(bench: &Bench, name: impl Display, files: usize) -> [TestHost; 2] {
+    ["subjail", "git"].map(|side| {
+        let host = bench.host.with_workspace(format!("../{side}-{name}"));
+        fixtures::repository(&host, files);
+        host
+    })
+}
+
+/// Neither side is to pay for what the other left to do.
+fn wait_for_quiet(bench: &Bench) {
+    let trash = bench.host.store().join("trash");
+    wait_until("the trash is empty", || trash.read_dir().unwrap().next().is_none());
     bench.settle();
+}
+
+fn diff_beside_git(bench: &Bench, files: usize) {
+    let [ours, gits] = twins(bench, "diff", files);
+    ours.jailed(&["-w"], EDIT_ALL).ok();
+    gits.sh(EDIT_ALL).ok();
+    wait_for_quiet(bench);
     bench.compare(
         &format!("diff of {files} changed files"),
         5,
         [command("subjail", ours.subjail(["diff"])), command("git", gits.sh("git diff"))],
     );
+}
 
-    ours.subjail(["discard", "all"]).ok();
-    let apply = |host: &TestHost, prepare: &subjail_tests::Cmd, apply: &str| {
-        prepare.clone().ok();
-        bench.settle();
-        time(&host.sh(apply))
+fn apply_beside_git(bench: &Bench, title: &str, [ours, gits]: [TestHost; 2], script: &str) {
+    ours.jailed(&["-w"], script).ok();
+    ours.sh("subjail diff > ../patch").ok();
+    let sample = |host: &TestHost, apply: &str, undo: &str| {
+        wait_for_quiet(bench);
+        let time = time(&host.sh(apply));
+        host.sh(undo).ok();
+        time
     };
     bench.compare(
-        &format!("apply of {files} changed files"),
+        title,
         3,
         [
-            side("subjail", || apply(ours, &ours.jailed(&["-w"], EDIT_ALL), "subjail apply")),
-            side("git", || apply(gits, &gits.sh("git checkout -q ."), "git apply ../patch")),
+            side("subjail", || sample(&ours, "subjail apply", "subjail undo")),
+            side("git", || sample(&gits, "git apply ../patch", "git apply -R ../patch")),
         ],
     );
 }

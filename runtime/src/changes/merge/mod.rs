@@ -136,10 +136,7 @@ impl<'a> Merger<'a> {
     /// Carries edits made to a file's old name over to its new one.
     fn follow_rename(&mut self, run: usize, source: &Entry, target: &Entry) -> io::Result<bool> {
         let (old, new) = (self.current(source)?, self.current(target)?);
-        let is_plain = |entry: &Entry| {
-            !entry.base_unknown && !entry.is_unresolved && entry.inherited.is_none()
-        };
-        if self.strategy.is_strict || !is_plain(source) || !is_plain(target) {
+        if self.strategy.is_strict || !source.has_plain_base() || !target.has_plain_base() {
             return Ok(false);
         }
         if new.exists() || !matches!(old, Node::File(..)) {
@@ -168,6 +165,11 @@ impl<'a> Merger<'a> {
         }
         if entry.is_addition() && ours.exists() {
             self.taken.push((entry.path.clone(), run));
+        }
+        if self.is_untouched(entry, &ours)? {
+            // The stored copy saves reading the file again, and copying it for `undo`.
+            self.set(run, entry, ours, entry.after.clone()).before = entry.before.clone();
+            return Ok(());
         }
         let base = match &entry.inherited {
             Some(inherited) if has_inherited || inherited.same(&ours)? => Some(inherited),
@@ -206,6 +208,12 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
+    /// Whether `ours` is a file on the disk, and still what the run found.
+    fn is_untouched(&self, entry: &Entry, ours: &Node) -> io::Result<bool> {
+        let is_on_disk = ours.live().is_some() && !self.steps.contains_key(&entry.path);
+        Ok(is_on_disk && entry.has_plain_base() && ours.same(&entry.before)?)
+    }
+
     fn current(&self, entry: &Entry) -> io::Result<Node> {
         match (self.steps.get(&entry.path), self.disk) {
             (Some((step, _)), _) => Ok(step.after.clone()),
@@ -214,13 +222,15 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn set(&mut self, run: usize, entry: &Entry, ours: Node, result: Node) {
-        let first = || (Entry::new(entry.path.clone(), ours, Node::Absent), run);
+    fn set(&mut self, run: usize, entry: &Entry, ours: Node, result: Node) -> &mut Entry {
+        let found = ours.live().map(|file| file.status);
+        let first = || (Entry { found, ..Entry::new(entry.path.clone(), ours, Node::Absent) }, run);
         let (step, owner) = self.steps.entry(entry.path.clone()).or_insert_with(first);
         (step.after, *owner) = (result, run);
         step.sensitive |= entry.sensitive;
         step.base_unknown |= entry.base_unknown && self.disk.is_none();
         step.from = entry.from.clone().or(step.from.take());
+        step
     }
 
     pub fn finish(mut self) -> io::Result<Plan> {
