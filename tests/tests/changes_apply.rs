@@ -118,9 +118,10 @@ fn verify_sees_the_merged_result_and_its_writes_are_dropped() {
 #[test]
 fn what_the_host_did_during_the_run_is_never_overwritten() {
     as_user(|host| {
-        for (index, on_host) in
-            ["echo host >> d/f", "rm d/f", "mv d old; mv other d"].iter().enumerate()
-        {
+        let swap = "mv d old; mv other d";
+        let swap_and_write = format!("{swap}; touch d/new");
+        let edits = ["echo host >> d/f", "rm d/f", swap, &swap_and_write];
+        for (index, on_host) in edits.iter().enumerate() {
             let host = host.with_workspace(host.mkdir(format!("~/{index}")));
             host.sh("mkdir d other; seq 9 > d/f; seq 8 > other/f").ok();
             race(&host, &[], "echo child >> d/f", on_host);
@@ -129,6 +130,15 @@ fn what_the_host_did_during_the_run_is_never_overwritten() {
             assert_eq!(host.fingerprint("."), before);
             host.subjail(["discard", "racer"]).ok();
         }
+    });
+}
+
+#[test]
+fn the_hosts_work_beside_an_edit_is_no_conflict() {
+    as_user(|host| {
+        host.sh("mkdir d other; echo old > d/f; touch other/g").ok();
+        race(host, &[], "echo child > d/f", "mv other renamed; touch top d/new");
+        host.sh("subjail apply && cat d/f").ok().stdout_is("child\n");
     });
 }
 

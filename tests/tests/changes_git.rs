@@ -10,6 +10,23 @@ fn repository(host: &TestHost) {
     host.git_init();
 }
 
+/// Runs `test` in a home of its own with git's usual formats, then with SHA-256 and reftables.
+fn in_each_format(test: impl Fn(&TestHost)) {
+    as_user(|host| {
+        for (hash, refs) in [("sha1", "files"), ("sha256", "reftable")] {
+            let host = host.with_env("HOME", host.mkdir(format!("~/{hash}")));
+            let host =
+                host.with_env("GIT_DEFAULT_HASH", hash).with_env("GIT_DEFAULT_REF_FORMAT", refs);
+            let host = host.with_workspace("~/project");
+            repository(&host);
+            host.sh("git rev-parse --show-object-format --show-ref-format")
+                .ok()
+                .stdout_is(&format!("{hash}\n{refs}\n"));
+            test(&host);
+        }
+    });
+}
+
 /// Commits in `inner` from a jail on `host`, and expects the commit as a ref there.
 fn commit_arrives(host: &TestHost, inner: &str, name: &str) {
     let git = |arguments: &str| host.sh(format!("cd {inner} && git {arguments}"));
@@ -32,8 +49,7 @@ fn commit_arrives(host: &TestHost, inner: &str, name: &str) {
 
 #[test]
 fn commits_arrive_from_every_shape_of_checkout() {
-    as_user(|host| {
-        repository(host);
+    in_each_format(|host| {
         commit_arrives(host, ".", "top");
         commit_arrives(&host.with_workspace(host.path("sub")), ".", "subfolder");
         host.sh("git worktree add -q ../linked; git clone -q . ../library").ok();
@@ -48,8 +64,7 @@ fn commits_arrive_from_every_shape_of_checkout() {
 
 #[test]
 fn work_in_a_stash_under_a_tag_or_on_a_detached_head_arrives() {
-    as_user(|host| {
-        repository(host);
+    in_each_format(|host| {
         host.sh("echo mine > f; git stash -q").ok();
         let aside = |text: &str, then: &str| {
             format!(
@@ -77,8 +92,7 @@ fn work_in_a_stash_under_a_tag_or_on_a_detached_head_arrives() {
 
 #[test]
 fn a_subfolders_patch_applies_with_git() {
-    as_user(|host| {
-        repository(host);
+    in_each_format(|host| {
         let host = host.with_workspace(host.path("sub"));
         let (_, report) = host.jailed(&["-w"], "echo new > f").run_with_report();
         assert_eq!(report["changes"][0]["path"], "f");
@@ -115,8 +129,7 @@ fn a_malformed_commit_is_left_out_and_the_files_are_kept() {
 
 #[test]
 fn a_nested_childs_commit_reaches_the_host_through_its_parent() {
-    as_user(|host| {
-        repository(host);
+    in_each_format(|host| {
         let child = format!("subjail run -w --name child --apply -- sh -c \"{COMMIT}\"");
         host.jailed(
             &["-w", "--name", "parent", "--apply"],
@@ -124,6 +137,41 @@ fn a_nested_childs_commit_reaches_the_host_through_its_parent() {
         )
         .ok();
         host.sh("git log -1 --format=%s refs/subjail/parent").ok().stdout_is("from the jail\n");
+    });
+}
+
+#[test]
+fn a_nested_apply_keeps_the_refs_that_its_jail_has_and_can_be_undone() {
+    in_each_format(|host| {
+        let child = format!("subjail run -w --name child --apply -- sh -c \"{COMMIT}\"");
+        let count = "git for-each-ref refs/subjail | wc -l";
+        let script = format!(
+            "set -e; {child}; git pack-refs --all; {child}; {count}; subjail undo; {count}; git fsck >&2"
+        );
+        host.jailed(&["-w"], script).ok().stdout_is("2\n1\n");
+    });
+}
+
+#[test]
+fn a_list_of_tables_that_leads_out_of_its_folder_is_refused() {
+    as_user(|host| {
+        host.sh("git init -q -b main --ref-format=reftable").ok();
+        repository(host);
+        let script =
+            format!("{COMMIT}; sed -i s,^,../reftable/, .git/reftable/tables.list; git log");
+        let run = host.jailed(&["-w"], script).ok();
+        run.stdout_has("from the jail").stderr_has("names a file in another folder");
+    });
+}
+
+#[test]
+fn git_applies_the_patch_of_binary_files() {
+    in_each_format(|host| {
+        host.sh("printf '\\0old' | tee edited > gone").ok();
+        host.jailed(&["-w"], "printf '\\0new' > edited; printf '\\0added' > added; rm gone").ok();
+        host.sh("subjail diff | git apply && test ! -e gone && cat edited added")
+            .ok()
+            .stdout_is("\0new\0added");
     });
 }
 
@@ -148,11 +196,10 @@ fn ignored_paths_wait_for_their_flag_but_tracked_ones_do_not() {
 
 #[test]
 fn every_index_format_tells_a_tracked_env_file_from_a_secret_one() {
-    as_user(|host| {
-        for (index, format) in
-            ["--index-version 2", "--index-version 4", "--skip-worktree .b"].iter().enumerate()
-        {
-            let host = host.with_workspace(host.mkdir(format!("~/{index}")));
+    in_each_format(|host| {
+        let formats = ["--index-version 2", "--index-version 4", "--skip-worktree .b"];
+        for (index, format) in formats.iter().enumerate() {
+            let host = host.with_workspace(format!("~/{index}"));
             host.sh("touch .aa .ab .b z; echo value > .env").ok();
             host.git_init();
             host.sh(format!("git add -f .env; git update-index {format}")).ok();

@@ -68,6 +68,16 @@ impl Git {
         Err(io::Error::other(format!("`git {}` failed: {said}", arguments.first().unwrap_or(&""))))
     }
 
+    /// Fails if there is a ref of this name.
+    pub fn create_ref(&self, name: &str, id: &str) -> io::Result<()> {
+        self.run(&["update-ref", "--no-deref", name, id, ""], "").map(drop)
+    }
+
+    /// Fails unless the ref holds `id`.
+    pub fn delete_ref(&self, name: &str, id: &str) -> io::Result<()> {
+        self.run(&["update-ref", "--no-deref", "-d", name, id], "").map(drop)
+    }
+
     /// The object that `name` stands for, if any.
     pub fn resolve(&self, name: &str) -> Option<String> {
         self.run(&["rev-parse", "--quiet", "--verify", name], "").ok()

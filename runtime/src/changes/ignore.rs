@@ -24,7 +24,7 @@ pub(super) struct Rules {
 
 pub(super) struct Checkout {
     repository: Repository,
-    config: Config,
+    pub config: Config,
     tracked: OnceCell<Vec<Vec<u8>>>,
 }
 

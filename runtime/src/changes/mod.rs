@@ -9,6 +9,7 @@ mod copy;
 pub(crate) mod entry;
 pub(crate) mod folder;
 pub(crate) mod git;
+mod host_edits;
 mod ignore;
 pub(crate) mod layers;
 pub(crate) mod merge;

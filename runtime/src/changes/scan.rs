@@ -7,7 +7,8 @@ use std::sync::Arc;
 use subjail_policy::{PathSet, Policy};
 
 use super::entry::Entry;
-use super::folder::{Folder, Status, at, attribute};
+use super::folder::{Status, at, attribute};
+use super::host_edits::{HostEdits, Trail};
 use super::ignore::Rules;
 use super::node::{Content, Node};
 use super::scene::{Context, Stack};
@@ -29,6 +30,8 @@ pub(super) struct Findings {
     /// Added files that began as a copy of one that the host may have deleted meanwhile.
     pub orphans: Vec<PathBuf>,
     pub left_out: LeftOut,
+    /// The workspace's repository names its objects by SHA-256.
+    pub is_sha256: bool,
 }
 
 pub(super) struct Scanner<'a> {
@@ -40,14 +43,13 @@ pub(super) struct Scanner<'a> {
     base: View,
     /// What the run began with, if that is not `base`.
     start: Option<View>,
-    /// Which layer of `base` is the host's own folder.
-    host_layer: Option<usize>,
+    host: HostEdits<'a>,
     writable: PathSet,
     pending: Vec<Visit>,
 }
 
 /// A folder to look into.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Visit {
     path: PathBuf,
     /// The rules of the folder above; its own are added on arrival.
@@ -55,10 +57,7 @@ struct Visit {
     is_ignored: bool,
     /// Nothing in it is put off, because it was asked for or must make way for a file.
     is_forced: bool,
-    /// The host put another folder in its place, or in that of one above, during the run.
-    is_replaced: bool,
-    /// The host added or removed something in it during the run.
-    is_busy: bool,
+    trail: Trail,
 }
 
 impl<'a> Scanner<'a> {
@@ -70,7 +69,7 @@ impl<'a> Scanner<'a> {
             fresh: View::partial(&root.path, &stack.fresh),
             base: View::whole(&root.path, &stack.base),
             start: root.inherits.then(|| View::whole(&root.path, &stack.all()[1..])),
-            host_layer: stack.base.iter().position(|layer| !layer.is_frozen),
+            host: HostEdits::new(root, stack, context.staging.started),
             writable: context.policy.writable(),
             pending: Vec::new(),
         }
@@ -99,33 +98,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn visit_at(&self, path: &Path) -> io::Result<Visit> {
-        let mut visit = Visit { path: self.root.path.clone(), ..Visit::default() };
-        let host =
-            self.host_layer.and_then(|_| Folder::open(&visit.path).and_then(Status::of).ok());
-        visit.is_replaced = self.root.lower.last() == Some(&self.root.path)
-            && host.is_none_or(|host| host.inode != self.root.inode);
-        visit.is_busy = host.is_some_and(|host| self.is_recent(host.modified));
-        for name in path.strip_prefix(&self.root.path).into_iter().flatten() {
-            visit = self.step_into(&visit, visit.path.join(name))?;
-        }
-        Ok(visit)
-    }
-
-    fn step_into(&self, outer: &Visit, path: PathBuf) -> io::Result<Visit> {
-        let host = match self.base.find(&path)? {
-            found @ Found { node: Node::Folder(_), .. } => self.on_host(&found).or_else(|| {
-                // A parent's copy of the folder says nothing of the host's.
-                self.host_layer.and_then(|_| Folder::open(&path).and_then(Status::of).ok())
-            }),
-            _ => None,
-        };
-        Ok(Visit {
-            path,
-            is_replaced: outer.is_replaced
-                || outer.is_busy && host.is_some_and(|host| self.was_moved_or_chmodded(&host)),
-            is_busy: host.map_or(outer.is_busy, |host| self.is_recent(host.modified)),
-            ..outer.clone()
-        })
+        Ok(Visit { path: path.to_owned(), trail: self.host.trail_to(path)?, ..Visit::default() })
     }
 
     fn places(&self, path: &Path) -> io::Result<Places> {
@@ -182,7 +155,7 @@ impl<'a> Scanner<'a> {
             return Ok(());
         }
         let start = places.start.as_ref().map(|place| place.find(name)).transpose()?;
-        let host = self.on_host(&before);
+        let host = self.host.status_of(&before);
         if after.source.is_none() && self.is_new_on_host(host, visit, &path) {
             return Ok(());
         }
@@ -200,7 +173,9 @@ impl<'a> Scanner<'a> {
             self.pending.push(Visit {
                 is_ignored: if makes_way { ignored } else { matches },
                 is_forced: visit.is_forced || makes_way,
-                ..self.step_into(visit, path.clone())?
+                trail: self.host.step_into(&visit.trail, &path)?,
+                rules: visit.rules.clone(),
+                path: path.clone(),
             });
             if matches!(before.node, Node::Folder(mode) if mode & 0o300 != 0o300) {
                 found.locked.push(path.clone());
@@ -208,7 +183,7 @@ impl<'a> Scanner<'a> {
         }
 
         let mut entry = Entry { ignored, ..Entry::new(path, before.node, after.node) };
-        entry.base_unknown = visit.is_replaced || self.was_edited(host, &entry);
+        entry.base_unknown = self.host.has_touched(&entry, host, &visit.trail);
         if let Some(Found { node, source }) = start {
             if !node.same(&entry.before)? {
                 entry.inherited = Some(node);
@@ -224,7 +199,7 @@ impl<'a> Scanner<'a> {
             found.left_out.forbidden += usize::from(!entry.after.is_folder());
             return Ok(());
         }
-        if visit.is_busy && before.source.is_none() && matches!(entry.after, Node::File(..)) {
+        if visit.trail.is_busy && before.source.is_none() && matches!(entry.after, Node::File(..)) {
             if was_copied_up(&entry.after)? {
                 found.orphans.push(entry.path.clone());
             }
@@ -239,29 +214,9 @@ impl<'a> Scanner<'a> {
         self.writable.covers(path) && !protect.covers(path)
     }
 
-    fn on_host(&self, found: &Found) -> Option<Status> {
-        found.source.filter(|&(layer, _)| Some(layer) == self.host_layer).map(|(_, status)| status)
-    }
-
-    fn is_recent(&self, time: i128) -> bool {
-        time >= self.context.staging.started
-    }
-
-    /// Adding or removing an entry moves both of a folder's times; these move one.
-    fn was_moved_or_chmodded(&self, folder: &Status) -> bool {
-        self.is_recent(folder.changed) && folder.changed != folder.modified
-    }
-
-    fn was_edited(&self, host: Option<Status>, entry: &Entry) -> bool {
-        host.is_some_and(|host| match entry.before {
-            Node::Folder(_) => entry.after.is_folder() && self.was_moved_or_chmodded(&host),
-            _ => self.is_recent(host.changed),
-        })
-    }
-
     /// Whether the host made `path` during the run, as opposed to saving over a tracked file.
     fn is_new_on_host(&self, host: Option<Status>, visit: &Visit, path: &Path) -> bool {
-        host.and_then(|host| host.born).is_some_and(|born| self.is_recent(born))
+        host.is_some_and(|host| self.host.is_new(&host))
             && visit.rules.tracks(self.disk, path) != Some(true)
     }
 }

@@ -27,6 +27,9 @@ pub(crate) struct Header {
     /// Folders that were not writable when the run found them.
     pub locked: Vec<Name>,
     pub commits: Vec<Commits>,
+    /// The workspace's repository names its objects by SHA-256.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sha256: bool,
 }
 
 #[derive(Default)]
@@ -71,7 +74,8 @@ pub(crate) fn freeze(
     }
     let context = Context { policy: policy.clone(), staging: staging.clone(), store: store.into() };
     let scene = Scene::open(&context)?;
-    let Findings { entries, ignored, locked, git_dirs, mut left_out, .. } = scene.survey()?;
+    let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } =
+        scene.survey()?;
     let commits = commits::collect(&scene, git_dirs, folder, &mut left_out.commits)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
@@ -87,7 +91,8 @@ pub(crate) fn freeze(
     let is_stored = needs_layers || !entries.is_empty();
     if is_stored {
         let names = |paths: Vec<PathBuf>| paths.into_iter().map(Name::new).collect();
-        let header = Header { context, ignored: names(ignored), locked: names(locked), commits };
+        let (ignored, locked) = (names(ignored), names(locked));
+        let header = Header { context, ignored, locked, commits, is_sha256 };
         // An earlier attempt may have been cut short after this step.
         if_present(std::fs::remove_dir_all(folder.join(CHANGES)))?;
         vault::write(&folder.join(CHANGES), &header, &entries)?;

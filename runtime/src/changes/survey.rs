@@ -25,6 +25,9 @@ impl Scene<'_> {
                 }
             }
             let rules = Rules::starting_at(&before, &root.path, around.as_ref())?;
+            if self.context.policy.workspace.starts_with(&root.path) {
+                found.is_sha256 = rules.checkout.as_ref().is_some_and(|it| it.config.is_sha256());
+            }
             Scanner::new(self.context, root, stack, &before).scan(rules, &mut found)?;
         }
         // A moved folder can hold tracked files under an ignore rule.

@@ -26,9 +26,13 @@ impl Config {
         self.get(key).is_some_and(|found| found == value.as_bytes())
     }
 
+    pub fn is_sha256(&self) -> bool {
+        self.is("extensions.objectformat", "sha256")
+    }
+
     /// The length of an object's id.
     pub fn hash_bytes(&self) -> usize {
-        if self.is("extensions.objectformat", "sha256") { 32 } else { 20 }
+        if self.is_sha256() { 32 } else { 20 }
     }
 }
 

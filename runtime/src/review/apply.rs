@@ -1,5 +1,7 @@
+//! `apply`: which runs it means, and its steps in order.
+
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +13,6 @@ use crate::changes::entry::{self, Entry};
 use crate::changes::merge::Strategy;
 use crate::changes::name::Name;
 use crate::changes::node::Node;
-use crate::changes::patch::Printer;
 use crate::changes::scope::Scope;
 use crate::error::Context;
 use crate::launcher::{Local, Operation};
@@ -97,7 +98,7 @@ impl Operation for Land {
             runs: chosen.iter().map(|part| part.run.listing.id.clone()).collect(),
             labels: chosen.iter().map(|part| part.run.listing.label().into()).collect(),
             changes: entry::describe(steps, landing.workspace()),
-            commits: landing.commits.clone(),
+            commits: landing.delivery.commits.clone(),
             marked: landing
                 .plan
                 .marked
@@ -115,7 +116,7 @@ impl Operation for Land {
         if self.apply.dry_run {
             // A slow reader must not hold up other commands.
             drop(lock);
-            self.print(&chosen, steps, out)?;
+            diff::print(out, &chosen, &self.scope, self.apply.readable, |it| it.patch(steps))?;
         } else {
             landing.write(&lock)?;
         }
@@ -140,18 +141,6 @@ impl Land {
             }
         }
         Ok(chosen)
-    }
-
-    fn print(&self, chosen: &[Chosen], steps: &[Entry], out: &mut dyn Write) -> Result<()> {
-        let mut out = BufWriter::new(out);
-        let top = diff::top_of(chosen);
-        let mut printer = Printer { out: &mut out, top, is_readable: self.apply.readable };
-        let mut with_commits = chosen.iter().filter(|_| self.scope.paths.is_empty());
-        let printed = with_commits.try_for_each(|part| diff::print_commits(&mut printer, part));
-        match printed.and_then(|()| printer.patch(steps)).and_then(|()| out.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            printed => printed.cannot("print the changes"),
-        }
     }
 }
 

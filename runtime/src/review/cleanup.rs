@@ -1,3 +1,5 @@
+//! `discard` and `gc`.
+
 use std::io::{self, Write};
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! `diff`: the runs' changes as one patch.
+
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -64,27 +66,18 @@ impl Operation for Print {
         }
         let load = |run| Chosen::load(&catalog, run, &self.scope, false);
         let chosen = selection::distinct(runs).into_iter().map(load).collect::<Result<Vec<_>>>()?;
-        let mut out = BufWriter::with_capacity(64 << 10, out);
-        let printer =
-            Printer { out: &mut out, top: top_of(&chosen), is_readable: self.diff.readable };
-        match self.print(printer, &chosen).and_then(|()| out.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            printed => printed.cannot("print the changes"),
-        }
+        print(out, &chosen, &self.scope, self.diff.readable, |printer| self.body(printer, &chosen))
     }
 }
 
 impl Print {
-    fn print(&self, mut printer: Printer, chosen: &[Chosen]) -> io::Result<()> {
+    fn body(&self, printer: &mut Printer, chosen: &[Chosen]) -> io::Result<()> {
         let body = |printer: &mut Printer, entries: &[Entry]| match self.diff.stat {
             true => printer.stat(entries),
             false => printer.patch(entries),
         };
-        if self.scope.paths.is_empty() {
-            chosen.iter().try_for_each(|part| print_commits(&mut printer, part))?;
-        }
         if let [part] = chosen {
-            return body(&mut printer, &part.entries);
+            return body(printer, &part.entries);
         }
         let mut merger = Merger::new(None, Strategy::default());
         for (index, part) in chosen.iter().enumerate() {
@@ -92,17 +85,36 @@ impl Print {
         }
         let plan = merger.finish()?;
         if plan.clashes.is_empty() {
-            return body(&mut printer, &plan.steps);
+            return body(printer, &plan.steps);
         }
         printer.comment("these runs conflict, so each has a patch of its own")?;
         chosen.iter().try_for_each(|part| {
             printer.comment(&format!("run {}", part.run.listing.label()))?;
-            body(&mut printer, &part.entries)
+            body(printer, &part.entries)
         })
     }
 }
 
-pub(super) fn print_commits(printer: &mut Printer, part: &Chosen) -> io::Result<()> {
+/// Prints the commits of `chosen` that are in `scope`, then `body`. The reader may leave early.
+pub(super) fn print(
+    out: &mut dyn Write,
+    chosen: &[Chosen],
+    scope: &Scope,
+    is_readable: bool,
+    body: impl FnOnce(&mut Printer) -> io::Result<()>,
+) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, out);
+    let is_sha256 = chosen.iter().any(|part| part.header.is_sha256);
+    let mut printer = Printer { out: &mut out, top: top_of(chosen), is_readable, is_sha256 };
+    let mut with_commits = chosen.iter().filter(|_| scope.paths.is_empty());
+    let printed = with_commits.try_for_each(|part| print_commits(&mut printer, part));
+    match printed.and_then(|()| body(&mut printer)).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        printed => printed.cannot("print the changes"),
+    }
+}
+
+fn print_commits(printer: &mut Printer, part: &Chosen) -> io::Result<()> {
     for commits in &part.header.commits {
         let refs: Vec<_> = commits.refs(part.run.listing.label()).map(|(name, _)| name).collect();
         let (number, repository) =
@@ -114,7 +126,7 @@ pub(super) fn print_commits(printer: &mut Printer, part: &Chosen) -> io::Result<
 }
 
 /// Where a patch's names start: `git apply` reads them from the top of the repository.
-pub(super) fn top_of<'a>(chosen: &'a [Chosen]) -> &'a Path {
+fn top_of<'a>(chosen: &'a [Chosen]) -> &'a Path {
     let stored = chosen.iter().map(|part| part.header.context.top());
     let tops = stored.filter(|top| top.is_absolute());
     tops.reduce(|top, other| if top.starts_with(other) { other } else { top })

@@ -4,8 +4,10 @@
 
 mod apply;
 mod cleanup;
+mod delivery;
 mod diff;
 mod landing;
+mod objection;
 mod undo;
 mod verdict;
 mod verify;

@@ -1,3 +1,5 @@
+//! `undo`: an apply's own steps, backwards.
+
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};

@@ -187,10 +187,10 @@ impl Journal {
             let git = Git::new(repository);
             let is_there = git.resolve(name).as_ref() == Some(id);
             match (forwards == self.undoes.is_none(), is_there) {
-                (true, false) => git.run(&["update-ref", "--no-deref", name, id, ""], "")?,
-                (false, true) => git.run(&["update-ref", "--no-deref", "-d", name, id], "")?,
-                _ => continue,
-            };
+                (true, false) => git.create_ref(name, id)?,
+                (false, true) => git.delete_ref(name, id)?,
+                _ => {}
+            }
         }
         Ok(())
     }

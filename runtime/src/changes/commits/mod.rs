@@ -1,29 +1,26 @@
 //! A child's commits, taken out of its scratch as one checked pack for each repository.
-//!
-//! Git reads them in a folder made here, which gets the child's refs and objects as plain files
-//! and none of its configuration, hooks or alternates.
 
+mod handover;
 mod tips;
+mod workshop;
+
+pub(crate) use handover::Handover;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::copy::{Copier, place_leaf};
-use super::folder::{Folder, split};
-use super::git::Git;
-use super::node::Node;
 use super::scene::{Scene, Stack};
 use super::summary::{MovedRef, NewCommits};
 use super::view::Disk;
-use crate::repository::Config;
 use tips::Tip;
+use workshop::Workshop;
 
 const MAX_LISTED: usize = 50;
+const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Commits {
@@ -95,19 +92,17 @@ pub(super) fn collect(
     for (common, own) in candidates {
         let objects = common.join("objects");
         let was_written = |path: PathBuf| disks.fresh.node(&path).is_ok_and(|it| it.exists());
-        let mut refs = ["refs", "packed-refs", "reftable"].into_iter().map(|it| common.join(it));
+        let shared = ["refs", "packed-refs", "reftable"].map(|name| common.join(name));
+        let mut refs = shared.into_iter().chain(["HEAD", "reftable"].map(|name| own.join(name)));
         let is_off_limits =
             scene.context.hides(&objects) || scene.context.policy.protect.covers(&objects);
-        if is_off_limits
-            || !was_written(objects)
-            || !(was_written(own.join("HEAD")) || refs.any(was_written))
-        {
+        if is_off_limits || !was_written(objects) || !refs.any(was_written) {
             continue;
         }
         let is_private =
             scene.stacks.iter().any(|(it, _)| it.is_private && common.starts_with(&it.path));
-        let workshop = tempfile::Builder::new().prefix("draft-").tempdir_in(folder)?;
-        let job = Job { disks: &disks, common: &common, own: &own, workshop: workshop.path() };
+        let workshop = Workshop::new(folder, &disks.before, &common)?;
+        let job = Job { disks: &disks, common: &common, own: &own, workshop };
         match job.pack(folder, !is_private) {
             Ok(commits) => all.extend(commits),
             Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
@@ -122,14 +117,14 @@ struct Job<'a> {
     common: &'a Path,
     /// The git folder that holds this worktree's `HEAD`.
     own: &'a Path,
-    workshop: &'a Path,
+    workshop: Workshop,
 }
 
 impl Job<'_> {
     fn pack(&self, folder: &Path, is_on_host: bool) -> io::Result<Option<Commits>> {
-        self.gather_objects(is_on_host)?;
-        let before = self.git("before", &self.disks.before)?;
-        let after = self.git("after", &self.disks.after)?;
+        self.workshop.gather_objects(&self.disks.above_host, is_on_host)?;
+        let before = self.workshop.git("before", &self.disks.before, self.own)?;
+        let after = self.workshop.git("after", &self.disks.after, self.own)?;
         let old = tips::exclusions(&before)?;
         let mut tips = tips::worth_keeping(&after)?;
         let range = tips::lines("", &tips) + &old;
@@ -142,10 +137,10 @@ impl Job<'_> {
         }
         tips[0].take_plain_name();
 
-        let mut revisions = tempfile::tempfile_in(self.workshop)?;
+        let mut revisions = tempfile::tempfile_in(self.workshop.path())?;
         revisions.write_all(range.as_bytes())?;
         revisions.rewind()?;
-        let draft = self.workshop.join("new.pack");
+        let draft = self.workshop.path().join("new.pack");
         after.pipe(
             &["pack-objects", "-q", "--revs", "--stdout"],
             revisions,
@@ -153,7 +148,7 @@ impl Job<'_> {
         )?;
         let hash = after.run(&["index-pack", "--strict", &draft.to_string_lossy()], "")?;
         let pack = format!("pack-{hash}");
-        for extension in ["pack", "idx"] {
+        for extension in PACK_EXTENSIONS {
             File::open(draft.with_extension(extension))?.sync_all()?;
             fs::rename(
                 draft.with_extension(extension),
@@ -166,73 +161,4 @@ impl Job<'_> {
         moved.extend(tips::moved_heads(&self.disks.before, &self.disks.after, self.common)?);
         Ok(Some(Commits { repository, pack, tips, count, log, moved }))
     }
-
-    fn gather_objects(&self, is_on_host: bool) -> io::Result<()> {
-        let (source, target) = (self.common.join("objects"), self.workshop.join("objects"));
-        fs::create_dir(&target)?;
-        let is_object = |path: &Path| {
-            let is_pack = path.extension().is_some_and(|it| it == "pack" || it == "idx");
-            is_pack
-                || path
-                    .file_name()
-                    .is_some_and(|it| it.as_bytes().iter().all(u8::is_ascii_hexdigit))
-        };
-        copy_files(&self.disks.above_host, &source, &target, &is_object)?;
-        fs::create_dir_all(target.join("info"))?;
-        if is_on_host
-            && Folder::open(&source).is_ok()
-            && !source.as_os_str().as_bytes().contains(&b'\n')
-        {
-            fs::write(target.join("info/alternates"), source.as_os_str().as_bytes())?;
-        }
-        Ok(())
-    }
-
-    /// A git folder with the refs that `disk` shows.
-    fn git(&self, name: &str, disk: &Disk) -> io::Result<Git> {
-        let path = self.workshop.join(name);
-        for refs in ["refs", "reftable"] {
-            fs::create_dir_all(path.join(refs))?;
-            copy_files(disk, &self.common.join(refs), &path.join(refs), &|_| true)?;
-        }
-        fs::create_dir_all(path.join("logs/refs"))?;
-        let own = ["HEAD", "logs/HEAD"].map(|name| (self.own, name));
-        let common = ["packed-refs", "shallow", "logs/refs/stash"].map(|name| (self.common, name));
-        for (source, name) in own.into_iter().chain(common) {
-            if let Node::File(_, content) = disk.node(&source.join(name))? {
-                let target = path.join(name);
-                let (folder, name) = split(&target);
-                place_leaf(&Node::File(0o600, content), &Folder::open(folder)?, name)?;
-            }
-        }
-        let theirs = Config::parse(&self.disks.before.read(&self.common.join("config")));
-        let mut config =
-            "[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n".to_owned();
-        for (key, value) in [("objectformat", "sha256"), ("refstorage", "reftable")] {
-            if theirs.is(&format!("extensions.{key}"), value) {
-                config += &format!("{key} = {value}\n");
-            }
-        }
-        fs::write(path.join("config"), config)?;
-        Ok(Git::with_objects(&path, &self.workshop.join("objects")))
-    }
-}
-
-fn copy_files(
-    disk: &Disk,
-    source: &Path,
-    target: &Path,
-    is_wanted: &dyn Fn(&Path) -> bool,
-) -> io::Result<()> {
-    let Some(view) = disk.view(source) else { return Ok(()) };
-    if !disk.node(source)?.is_folder() {
-        return Ok(());
-    }
-    let wants = |path: &Path, node: &Node| match node {
-        Node::Folder(_) => !path.ends_with("objects/info"),
-        Node::File(..) => is_wanted(path),
-        _ => false,
-    };
-    let mut copier = Copier { keeps_marks: false, wants: &wants, room: u64::MAX };
-    copier.copy(view, source, Some(&Folder::open(target)?))
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use flate2::{Compression, write::ZlibEncoder};
 use imara_diff::{Algorithm, Diff, Hunk, InternedInput, Token};
-use sha1::{Digest, Sha1};
+use sha1::Digest;
 
 use crate::changes::node::Content;
 use crate::text::readable;
@@ -75,9 +75,9 @@ fn write_line(out: &mut dyn Write, sign: u8, line: &[u8], escapes: bool) -> io::
 }
 
 /// The id that git gives to a file with this content.
-pub(super) fn object_id(content: Option<&Content>) -> io::Result<String> {
-    let Some(content) = content else { return Ok("0".repeat(40)) };
-    let mut hasher = Sha1::new_with_prefix(format!("blob {}\0", content.size()));
+pub(super) fn object_id<Hash: Digest>(content: Option<&Content>) -> io::Result<String> {
+    let Some(content) = content else { return Ok("0".repeat(2 * <Hash as Digest>::output_size())) };
+    let mut hasher = Hash::new_with_prefix(format!("blob {}\0", content.size()));
     for chunk in content.reader()? {
         hasher.update(chunk?);
     }

@@ -7,10 +7,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use sha1::Sha1;
+use sha2::Sha256;
+
 use super::entry::{Entry, Shown, shown};
 use super::node::{Content, Node};
 use crate::text::{count, inert, is_deceptive};
-use hunks::Lines;
+use hunks::{Lines, object_id};
 
 pub(crate) struct Printer<'a> {
     pub out: &'a mut dyn Write,
@@ -18,6 +21,8 @@ pub(crate) struct Printer<'a> {
     pub top: &'a Path,
     /// For a person: lines are escaped, and a binary file takes one line.
     pub is_readable: bool,
+    /// How the repository names its objects. Git checks a binary patch by those names.
+    pub is_sha256: bool,
 }
 
 /// One side of a file's patch.
@@ -49,7 +54,7 @@ impl Printer<'_> {
             in_git.iter().filter(|it| it.entry.path.extension() != Some("sample".as_ref()))
         {
             let mut text = Vec::new();
-            Printer { out: &mut text, top: self.top, is_readable: true }.change(change)?;
+            Printer { out: &mut text, is_readable: true, ..*self }.change(change)?;
             for line in String::from_utf8_lossy(&text).lines() {
                 writeln!(self.out, "# {line}")?;
             }
@@ -137,8 +142,13 @@ impl Printer<'_> {
             return Ok(());
         }
         if !self.is_readable {
-            let ids = (hunks::object_id(before.as_ref())?, hunks::object_id(after.as_ref())?);
-            writeln!(self.out, "index {}..{}{kept_mode}", ids.0, ids.1)?;
+            let id = if self.is_sha256 { object_id::<Sha256> } else { object_id::<Sha1> };
+            writeln!(
+                self.out,
+                "index {}..{}{kept_mode}",
+                id(before.as_ref())?,
+                id(after.as_ref())?
+            )?;
         }
         match self.texts(&before, &after)? {
             Some((old, new)) if old == new => Ok(()),

@@ -1,3 +1,5 @@
+//! `subjail apply`, and `run --apply`.
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 
