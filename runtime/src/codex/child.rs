@@ -2,7 +2,7 @@
 
 use std::io::{BufReader, PipeReader, PipeWriter, Read, Write, pipe};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
 use super::conversation::{Conversation, Ending, Input};
@@ -10,6 +10,7 @@ use super::protocol::read_line;
 use super::task::check_prompt;
 use super::{Event, FOLDER, Schema, Task, TaskResult, failure_of};
 use crate::error::Context;
+use crate::supervise::{lock, spawn};
 use crate::{Control, Error, Launcher, Outcome, Report, Request, Result, Running, Stdio};
 
 const MAX_STDERR_BYTES: usize = 16 << 10;
@@ -57,7 +58,7 @@ impl Child {
 
         // A thread of its own writes, so that a child that does not read blocks nobody.
         let (outbox, lines) = channel();
-        thread::Builder::new().spawn(|| write_all(lines, stdin)).cannot("start a thread")?;
+        spawn(|| write_all(lines, stdin))?;
         let stderr = thread::Builder::new().spawn(|| read_end(stderr)).cannot("start a thread")?;
         let conversation =
             Arc::new(Mutex::new(Conversation::open(outbox, task.opening(), resumed)));
@@ -178,7 +179,7 @@ impl Handle {
     }
 
     fn conversation(&self) -> MutexGuard<'_, Conversation> {
-        self.conversation.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.conversation)
     }
 }
 

@@ -35,9 +35,9 @@ pub(crate) mod wrap;
 // The launcher's side, which trusts nothing that the caller sends.
 mod briefing;
 mod databases;
+mod follow_up;
 mod furnishing;
 mod install;
-mod needs;
 mod preparation;
 mod role;
 mod session;

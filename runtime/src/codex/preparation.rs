@@ -1,22 +1,20 @@
 //! Resolves a request for Codex or `wrap` against the user's own Codex set-up.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use subjail_policy::{Mode, PathSet, Policy};
+use subjail_policy::{Mode, Policy};
 
 use super::furnishing::Furnishing;
 use super::install::Install;
-use super::role::Role;
-use super::session::{Claim, Find, Record};
+use super::role::{Role, needs};
+use super::session::{Claim, Find};
 use super::settings::UserSettings;
-use super::{Agent, Outline, databases, needs};
+use super::{Agent, Outline, databases, follow_up};
 use crate::launcher::{Local, Operation};
 use crate::net::Provider;
-use crate::report::State;
 use crate::store::LiveRun;
 use crate::{Error, Request, Result, Span};
 
@@ -50,7 +48,7 @@ impl Preparation {
                 agent.session.as_deref().map(|name| Claim::resume(local, name)).transpose()?;
             let earlier = resumed.as_ref().map(|claim| &claim.stored.record);
             if let Some(earlier) = earlier {
-                carry_over(local, earlier, &mut agent, request)?;
+                follow_up::carry_over(local, earlier, &mut agent, request)?;
             }
             let project = agent.project_role.as_ref();
             role = agent
@@ -63,7 +61,7 @@ impl Preparation {
             }
             honour_limits(local, request, &user)?;
             if let Some(earlier) = earlier {
-                replaced = continue_edits(local, earlier, request)?;
+                replaced = follow_up::continue_edits(local, earlier, request)?;
             }
             request.agent = Some(agent);
         }
@@ -107,64 +105,6 @@ impl Preparation {
         }
         Ok(furnishing)
     }
-}
-
-/// A follow-up keeps its session's directory, agent and restrictions, and none of its grants.
-fn carry_over(
-    local: &Local,
-    earlier: &Record,
-    agent: &mut Agent,
-    request: &mut Request,
-) -> Result<()> {
-    let options = &mut request.options;
-    let named = options.cd.as_ref().map(|folder| request.cwd.join(folder));
-    let is_elsewhere =
-        |folder: &PathBuf| local.resolve(folder).ok().as_ref() != Some(&earlier.workspace);
-    if let Some(other) = named.filter(is_elsewhere) {
-        return Err(Error::bad_input(
-            format!(
-                "the session works in `{}`, not `{}`",
-                earlier.workspace.display(),
-                other.display()
-            ),
-            "leave the directory out, or start a new session there",
-        ));
-    }
-    options.cd = Some(earlier.workspace.clone());
-    let is_shown = |path: &&String| options.read.iter().any(|it| request.cwd.join(it) == **path);
-    options.hide.extend(earlier.hide.iter().filter(|path| !is_shown(path)).cloned());
-    options.protect.extend(earlier.protect.iter().map(Path::to_owned));
-    if options.only.is_empty() {
-        options.only.extend(earlier.only.iter().flat_map(PathSet::iter).map(Path::to_owned));
-    }
-    agent.inherit(earlier.agent.clone());
-    Ok(())
-}
-
-/// Starts a follow-up on top of its session's unapplied edits. Returns the run that it replaces.
-fn continue_edits(
-    local: &Local,
-    earlier: &Record,
-    request: &mut Request,
-) -> Result<Option<String>> {
-    // The latest turn may have failed to start.
-    for run in earlier.runs.iter().rev() {
-        if local.host.store.is_pending(&run.id)? {
-            request.from.insert(0, run.id.clone());
-            request.name.take_if(|name| earlier.has_run(name));
-            return Ok(Some(run.id.clone()));
-        }
-    }
-    // A turn that changed only ignored files, such as by installing packages, is not pending.
-    let catalog = local.catalog()?;
-    let mut runs = earlier.runs.iter().rev().filter_map(|run| catalog.get(&run.id));
-    if let Some(run) = runs.find(|run| run.listing.mode.is_writable())
-        && run.listing.state == State::Clean
-        && catalog.report(run)?.work.ignored > 0
-    {
-        request.from.insert(0, run.listing.id.clone());
-    }
-    Ok(None)
 }
 
 fn lower_mode(local: &Local, request: &mut Request, ceiling: Mode) -> Result<()> {

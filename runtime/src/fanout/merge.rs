@@ -200,9 +200,6 @@ fn blame(held: HeldBack) -> (Option<String>, String) {
                 format!("`{command}` failed on the merged whole, with status {status}: {output}"),
             )
         }
-        _ => (
-            None,
-            Verdict::HeldBack(held).applied().err().as_ref().map(explain).unwrap_or_default(),
-        ),
+        _ => (None, explain(&held.into())),
     }
 }

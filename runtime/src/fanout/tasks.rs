@@ -66,30 +66,28 @@ impl Member {
         let mut members: Vec<Self> = Vec::new();
         for (index, task) in tasks.iter().enumerate() {
             let outline = task.check(launcher).map_err(|error| (index, error))?;
-            let session = |outline: &Outline| outline.session.as_ref().map(|it| it.id.clone());
-            let shares = |other: &Self| {
-                let name = task
-                    .request
-                    .name
-                    .clone()
-                    .filter(|it| other.task.request.name.as_ref() == Some(it));
-                let id =
-                    session(&outline).filter(|it| session(&other.outline).as_ref() == Some(it));
-                name.map(|name| ("name", name)).or(id.map(|id| ("session", id)))
-            };
-            if let Some((kind, shared)) = members.iter().find_map(shares) {
-                let message = format!("the {kind} `{shared}` is given to two tasks");
-                return Err((
-                    index,
-                    Error::bad_input(message, format!("give each task its own {kind}")),
-                ));
-            }
             let is_free = |name: &&String| members.iter().all(|other| other.label != **name);
             let named = task.request.name.as_ref().or(outline.nicknames.iter().find(is_free));
             let label = named.cloned().unwrap_or_else(|| format!("task {}", index + 1));
-            members.push(Self { task: task.clone(), outline, label });
+            let member = Self { task: task.clone(), outline, label };
+            if let Some((kind, shared)) = members.iter().find_map(|other| member.clash(other)) {
+                let message = format!("the {kind} `{shared}` is given to two tasks");
+                let fix = format!("give each task its own {kind}");
+                return Err((index, Error::bad_input(message, fix)));
+            }
+            members.push(member);
         }
         Ok(members)
+    }
+
+    /// What only one task may have, and both of these do.
+    fn clash(&self, other: &Self) -> Option<(&'static str, &str)> {
+        self.claims().find(|claim| other.claims().any(|theirs| theirs == *claim))
+    }
+
+    fn claims(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let name = self.task.request.name.as_deref().map(|name| ("name", name));
+        name.into_iter().chain(self.outline.session.as_ref().map(|it| ("session", &*it.id)))
     }
 }
 

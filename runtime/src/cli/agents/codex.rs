@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use super::flags::Shared;
@@ -13,6 +13,7 @@ use super::view::View;
 use crate::cli::{detach, output};
 use crate::codex::{Task, TaskResult};
 use crate::fanout::{Conclusion, FanOut, Halt, Member, News, explain};
+use crate::supervise::lock;
 use crate::text::inert;
 use crate::{Error, Launcher, Result};
 
@@ -106,7 +107,7 @@ fn run_detached(fan_out: &FanOut, launcher: &Launcher, halt: &Halt) -> u8 {
     }
     let lines = Mutex::new(BTreeMap::new());
     let results = fan_out.run(launcher, halt, &|index, news| {
-        let mut lines = lines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lines = lock(&lines);
         let line = match news {
             News::Started { run } => run + "\n",
             News::Ended { error: Some(error), .. } if !lines.contains_key(&index) => {

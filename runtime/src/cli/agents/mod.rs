@@ -17,6 +17,7 @@ use signal_hook::iterator::Signals;
 use crate::Result;
 use crate::error::Context;
 use crate::fanout::Halt;
+use crate::supervise::spawn;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -51,7 +52,6 @@ fn halt_on_signals() -> Result<Halt> {
     let mut signals = Signals::new(handled).cannot("handle signals")?;
     let halt = Halt::default();
     let switch = halt.clone();
-    let listen = move || signals.forever().for_each(|_| switch.cancel());
-    std::thread::Builder::new().spawn(listen).cannot("start a thread")?;
+    spawn(move || signals.forever().for_each(|_| switch.cancel()))?;
     Ok(halt)
 }

@@ -9,6 +9,7 @@ use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, branche
 use crate::error::Context;
 use crate::report::NewCommits;
 use crate::review::Apply;
+use crate::supervise::spawn;
 use crate::{Launcher, Result};
 
 pub(super) fn run() -> Result<u8> {
@@ -75,7 +76,7 @@ fn serve(mut codex: Command, screen: Screen) -> Result<u8> {
             }
         });
     };
-    std::thread::Builder::new().spawn(screen_requests).cannot("start a thread")?;
+    spawn(screen_requests)?;
     for_each_line(BufReader::new(replies), |line| io::stdout().write_all(&line));
     let status = server.wait().cannot("wait for Codex")?;
     let status = status.code().or(status.signal().map(|signal| 128 + signal));

@@ -1,7 +1,7 @@
 //! Shows a fan-out while it runs: a live table on a terminal, else a heartbeat; or JSON lines.
 
+use std::sync::Mutex;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -10,6 +10,7 @@ use super::json::EventLine;
 use crate::cli::output;
 use crate::codex::Event;
 use crate::fanout::{Member, News};
+use crate::supervise::lock;
 use crate::text::inert;
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -70,7 +71,7 @@ impl View {
     }
 
     pub fn tell(&self, index: usize, news: &News) {
-        let mut lines = self.lines();
+        let mut lines = lock(&self.lines);
         let line = &mut lines[index];
         line.update(news);
         if self.prints_events {
@@ -108,7 +109,7 @@ impl View {
     }
 
     fn heartbeat(&self) -> String {
-        let lines = self.lines();
+        let lines = lock(&self.lines);
         let running =
             lines.iter().filter(|line| line.state == State::Running && !line.action.is_empty());
         let actions: String =
@@ -132,7 +133,7 @@ impl View {
             rustix::termios::tcgetwinsize(std::io::stderr()).ok().filter(|size| size.ws_col > 0);
         let (height, width) =
             size.map_or((24, 80), |size| (size.ws_row.into(), size.ws_col.into()));
-        let lines = self.lines();
+        let lines = lock(&self.lines);
         let mut shown: Vec<_> = lines.iter().collect();
         let room = usize::saturating_sub(height, 3);
         if shown.len() > room {
@@ -153,10 +154,6 @@ impl View {
         row(["NAME", "ROLE", "STATE", "TOKENS", "LAST ACTION"])
             + &rows.collect::<String>()
             + &self.totals(&lines)
-    }
-
-    fn lines(&self) -> MutexGuard<'_, Vec<Line>> {
-        self.lines.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -88,6 +88,20 @@ fn with_value(text: &[u8]) -> Option<(&'static str, Option<OsString>)> {
     })
 }
 
+/// The words before any `--`.
+pub(super) fn words(arguments: &[Argument]) -> Vec<String> {
+    let before = arguments.iter().take_while(|it| **it != Argument::Flag("--".into()));
+    let word = |argument: &Argument| match argument {
+        Argument::Word(word) => Some(word.to_string_lossy().into_owned()),
+        _ => None,
+    };
+    before.filter_map(word).collect()
+}
+
+pub(super) fn has_flag(arguments: &[Argument], name: &str) -> bool {
+    arguments.contains(&Argument::Flag(name.into()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

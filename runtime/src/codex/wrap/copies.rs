@@ -1,7 +1,6 @@
 //! Finds each Codex binary that a launcher could run, without walking the workspace.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,10 +13,7 @@ const MAX_MODULE_FOLDERS: usize = 20_000;
 /// The binaries on the caller's `PATH`, and in the `node_modules` and virtual environments around
 /// the workspace and the command. All are resolved.
 pub(in crate::codex) fn find(request: &Request, workspace: &Path) -> BTreeSet<PathBuf> {
-    let variable = |name: &str| {
-        let found = request.environment.iter().find(|(key, _)| key == name);
-        found.map_or(OsStr::new(""), |(_, value)| value)
-    };
+    let variable = |name| request.variable(name).unwrap_or_default();
     let listed = |name| std::env::split_paths(variable(name)).map(|path| workspace.join(path));
     let program = request
         .command

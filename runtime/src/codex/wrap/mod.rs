@@ -4,10 +4,13 @@ mod app_server;
 mod arguments;
 pub(crate) mod branches;
 mod call;
+mod command_line;
 pub(super) mod copies;
+mod delegated;
 
 pub(crate) use app_server::{Screen, Verdict};
-pub(crate) use call::{Call, Delegated};
+pub(crate) use call::Call;
+pub(crate) use delegated::Delegated;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -4,11 +4,11 @@ use subjail_policy::{Host, Mode, Policy, Reach};
 use toml::{Table, Value};
 use url::Url;
 
-use super::role::Role;
+use super::Role;
 use crate::{Error, Result};
 
 /// `is_confined` says that the caller is a jail or a sandboxed agent, and not the user.
-pub(super) fn check(role: &Role, policy: &Policy, is_confined: bool) -> Result<()> {
+pub(in crate::codex) fn check(role: &Role, policy: &Policy, is_confined: bool) -> Result<()> {
     let name = &role.name;
     if policy.mode < role.lowest_mode {
         let needed = role.lowest_mode;

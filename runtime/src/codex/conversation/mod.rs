@@ -260,5 +260,4 @@ impl Conversation {
 }
 
 #[cfg(test)]
-#[path = "conversation_tests.rs"]
 mod tests;

@@ -1,0 +1,106 @@
+//! What a caller may ask about its sessions.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use rustix::fs::{Mode as Permissions, OFlags};
+use serde::{Deserialize, Serialize};
+use subjail_policy::Mode;
+
+use super::{LAST_MESSAGE, Record, Stored, is_session_id};
+use crate::error::Context;
+use crate::launcher::{Local, Operation};
+use crate::{Error, Launcher, Result, text};
+
+/// A conversation that can be resumed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Session {
+    pub id: String,
+    pub workspace: PathBuf,
+    /// The mode of its latest turn.
+    pub mode: Mode,
+    pub role: Option<String>,
+    /// The id of its latest run.
+    pub run: String,
+}
+
+impl Session {
+    /// The session that has this id, or a run of this name or id. A jail finds only its own.
+    pub fn find(launcher: &Launcher, name: &str) -> Result<Self> {
+        launcher.perform(Find::Named(name.to_owned()), &mut std::io::sink())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::codex) enum Find {
+    Named(String),
+    /// The latest that the caller itself started, in this folder or else anywhere.
+    Latest(Option<PathBuf>),
+}
+
+impl Operation for Find {
+    const NAME: &'static str = "codex-session";
+    type Reply = Session;
+
+    fn perform(self, local: &Local, _out: &mut dyn Write) -> Result<Session> {
+        let (id, Stored { record, .. }) = self.find(local)?;
+        let run = record.runs.last().map(|run| run.id.clone()).unwrap_or_default();
+        let Record { workspace, mode, agent, .. } = record;
+        Ok(Session { id, workspace, mode, role: agent.role, run })
+    }
+}
+
+impl Find {
+    pub(super) fn find(&self, local: &Local) -> Result<(String, Stored)> {
+        let mut found = Stored::visible(local).filter_map(|stored| {
+            let is_candidate = match self {
+                Self::Named(name) => is_session_id(name) || stored.record.has_run(name),
+                Self::Latest(folder) => {
+                    stored.record.owner.as_deref() == local.viewer()
+                        && folder.as_ref().is_none_or(|folder| *folder == stored.record.workspace)
+                }
+            };
+            Some((is_candidate.then(|| stored.id())??, stored))
+        });
+        let Self::Named(name) = self else {
+            return found.next().ok_or_else(|| unknown("there is no session to resume".into()));
+        };
+        let missing = || unknown(format!("there is no session `{name}`"));
+        if !is_session_id(name) {
+            return found.next().ok_or_else(missing);
+        }
+        // A child can put another session's id in its file's name, so the oldest claim holds.
+        let claimants = found.filter(|(id, _)| id.eq_ignore_ascii_case(name));
+        claimants.min_by_key(|(_, stored)| stored.record.began).ok_or_else(missing)
+    }
+}
+
+pub(super) fn unknown(message: String) -> Error {
+    Error::bad_input(message, "use the `SESSION_ID` of an earlier result, or the name of its run")
+}
+
+/// Prints the file that a run's Codex wrote for `--output-last-message`, if it wrote one.
+#[derive(Serialize, Deserialize)]
+pub(in crate::codex) struct LastMessage {
+    pub run: String,
+}
+
+impl Operation for LastMessage {
+    const NAME: &'static str = "codex-last-message";
+    type Reply = bool;
+
+    fn perform(self, local: &Local, out: &mut dyn Write) -> Result<bool> {
+        let Some(stored) = Stored::visible(local).find(|it| it.record.has_run(&self.run)) else {
+            return Ok(false);
+        };
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let opened =
+            rustix::fs::open(stored.kept().join(LAST_MESSAGE), flags, Permissions::empty());
+        let is_plain = |file: &File| file.metadata().is_ok_and(|about| about.is_file());
+        let Some(file) = opened.ok().map(File::from).filter(is_plain) else { return Ok(false) };
+        std::io::copy(&mut file.take(text::MAX_FILE_BYTES), out).cannot("read the last message")?;
+        Ok(true)
+    }
+}
