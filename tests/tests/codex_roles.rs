@@ -65,6 +65,23 @@ fn a_role_file_sets_the_mode_model_effort_instructions_and_nickname() {
 }
 
 #[test]
+fn a_roles_instructions_file_lies_beside_it_and_a_project_cannot_name_the_users() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        for (folder, role) in [("~/.codex/agents", "mine"), (".codex/agents", "ours")] {
+            host.write(format!("{folder}/{role}.toml"), "model_instructions_file = 'base.md'");
+            host.write(format!("{folder}/base.md"), format!("BASE-OF-{role}"));
+            as_role(&host, role, "hello").ok();
+            assert!(model.requests().last().unwrap().text().contains(&format!("BASE-OF-{role}")));
+        }
+        let prying = "model_instructions_file = '~/.codex/agents/base.md'";
+        host.write(".codex/agents/prying.toml", prying);
+        as_role(&host, "prying", "hello").exits(1).stderr_has("base.md");
+        assert_eq!(model.requests().len(), 2);
+    });
+}
+
+#[test]
 fn a_projects_role_grants_nothing() {
     as_user(|host| {
         let (host, model) = host.with_codex();

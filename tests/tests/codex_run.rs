@@ -218,6 +218,8 @@ fn bad_input_gets_a_cause_and_a_fix_before_anything_starts() {
             output.stderr_has(cause).stderr_has("\nhint: ");
             assert_eq!(output.json()["success"], false);
         }
+        host.write("~/.codex/AGENTS.md", b"caf\xe9");
+        task(&host, "hello", &[]).run().stderr_has("AGENTS.md").stderr_has("UTF-8");
         assert_eq!(model.requests().len(), 0);
     });
 }

@@ -102,6 +102,42 @@ fn the_stand_in_keeps_streams_status_files_and_resume() {
 }
 
 #[test]
+fn a_fork_is_resumed_by_its_own_id() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let script = r#"set -e
+            id_of() { codex exec --json "$@" </dev/null | sed -n 1p | cut -d '"' -f 8; }
+            first=$(id_of hello); fork=$(id_of fork "$first" hello)
+            codex exec resume "$fork" 'SAY: {turns}'; codex exec resume "$first" 'SAY: {turns}'"#;
+        wrap_bash(&host, &[], script).ok().stdout_is("3\n2\n");
+    });
+}
+
+#[test]
+fn a_file_that_a_setting_names_reaches_the_child_and_its_session_outlives_it() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        let script = "echo OUR-BASE > /tmp/base.md
+            codex exec -c model_instructions_file=/tmp/base.md --json hello | sed -n 1p";
+        let started = wrap_bash(&host, &[], script).ok().json();
+        assert!(model.requests()[0].text().contains("OUR-BASE"));
+        let session = started["thread_id"].as_str().unwrap();
+        host.subjail(["codex", "resume", "-s", session, "-t", "hello"]).ok();
+    });
+}
+
+#[test]
+fn a_worktree_in_codexs_home_is_refused_since_its_work_would_be_lost() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        let output =
+            wrap_bash(&host, &["-w"], "codex exec --worktree --full-auto hello").exits(125);
+        output.stderr_has("`--worktree`").stderr_has("git worktree add");
+        assert_eq!(model.requests().len(), 0);
+    });
+}
+
+#[test]
 fn a_childs_own_codex_is_a_child_below_it() {
     as_user(|host| {
         let (host, _model) = host.with_codex();

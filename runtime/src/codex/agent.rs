@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use super::role::RoleFile;
-use super::{inputs, settings};
+use super::{FOLDER, inputs, settings};
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -72,6 +72,12 @@ impl Agent {
         self.effort = self.effort.take().or(earlier.effort);
         let newer = std::mem::replace(&mut self.config, earlier.config);
         settings::merge(&mut self.config, newer);
+    }
+
+    /// Attachments last for one turn, and so do the settings that name them.
+    pub(super) fn drop_attachments(&mut self) {
+        self.attachments.clear();
+        self.config.retain(|_, value| !value.as_str().is_some_and(|it| it.starts_with(FOLDER)));
     }
 
     /// The role and settings that were asked for, as text that is equal when they are.

@@ -6,11 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use subjail_policy::Policy;
-use toml::{Table, Value};
+use toml::Table;
 
 use super::install::Install;
+use super::role::Role;
 use super::session::Claim;
-use super::settings::{self, CARRIED_FILES, UserSettings};
+use super::settings::{self, UserSettings};
 use super::wrap::{Surroundings, copies};
 use super::{Agent, FOLDER, briefing, databases};
 use crate::error::Context;
@@ -75,36 +76,41 @@ impl Furnishing {
         Ok(furnishing)
     }
 
+    /// The user's settings, under the role's, under the agent's own.
     pub(super) fn add_settings(
         &mut self,
         user: &UserSettings,
-        layers: impl Iterator<Item = Table>,
+        role: Option<Role>,
+        agent: Option<&Agent>,
         policy: &Policy,
         gateway_url: &str,
     ) -> Result<()> {
-        let mut carried = user.carried();
-        for key in CARRIED_FILES {
-            let Some(named) = user.all.get(*key).and_then(Value::as_str) else { continue };
-            let path = match named.strip_prefix("~/").zip(std::env::home_dir()) {
-                Some((rest, home)) => home.join(rest),
-                None => user.home.join(named),
-            };
+        let (private, public) = match role {
+            Some(Role { is_private: true, settings, .. }) => (settings, None),
+            role => (Table::new(), role.map(|role| role.settings)),
+        };
+        // Only the user's own files may name what is copied in: the rest is read inside the jail.
+        let mut own = user.carried();
+        settings::merge(&mut own, private);
+        settings::relocate_files(&mut own, |key, named| {
+            let path = settings::resolve(&user.home, named);
             let content = text::read_file(&path)
                 .cannot_with(|| format!("read `{}`, your Codex `{key}`", path.display()))?;
             self.files.push((codex_home().join(key), content.into()));
-            carried.insert((*key).into(), (*key).into());
-        }
-        let config = settings::for_child([carried].into_iter().chain(layers), policy, gateway_url)?;
+            Ok(codex_home().join(key))
+        })?;
+        let layers = [own].into_iter().chain(public).chain(agent.map(Agent::layer));
+        let config = settings::for_child(layers, policy, gateway_url)?;
         self.files.push((codex_home().join("config.toml"), config.into()));
         Ok(())
     }
 
     /// The briefing goes here because Codex reads this file anew when a session is resumed.
-    pub(super) fn add_instructions(&mut self, user: &UserSettings, policy: &Policy) {
-        let read = |name| text::read_file(&user.home.join(name)).ok().filter(|it| !it.is_empty());
-        let own = ["AGENTS.override.md", "AGENTS.md"].into_iter().find_map(read);
+    pub(super) fn add_instructions(&mut self, user: &UserSettings, policy: &Policy) -> Result<()> {
+        let own = user.instructions()?;
         let parts: Vec<_> = own.into_iter().chain([briefing::for_policy(policy)]).collect();
         self.files.push((codex_home().join("AGENTS.md"), parts.join("\n\n").into()));
+        Ok(())
     }
 
     pub(super) fn add_skills(&mut self, user: &UserSettings, home: &Path, policy: &Policy) {

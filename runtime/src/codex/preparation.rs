@@ -12,7 +12,7 @@ use super::install::Install;
 use super::role::{Role, needs};
 use super::session::{Claim, Find};
 use super::settings::UserSettings;
-use super::{Agent, Outline, databases, follow_up};
+use super::{Outline, databases, follow_up};
 use crate::launcher::{Local, Operation};
 use crate::net::Provider;
 use crate::store::LiveRun;
@@ -86,12 +86,16 @@ impl Preparation {
             return Furnishing::for_databases(&self.install, draft, request, policy, gateway_url);
         }
         self.check(local, request, policy)?;
-        let role = self.role.map(|role| role.settings);
-        let layers = role.into_iter().chain(request.agent.as_ref().map(Agent::layer));
         let mut furnishing = Furnishing::default();
-        furnishing.add_settings(&self.user, layers, policy, gateway_url)?;
+        furnishing.add_settings(
+            &self.user,
+            self.role,
+            request.agent.as_ref(),
+            policy,
+            gateway_url,
+        )?;
         furnishing.files.extend(databases::empty(local, &self.install.binary).unwrap_or_default());
-        furnishing.add_instructions(&self.user, policy);
+        furnishing.add_instructions(&self.user, policy)?;
         furnishing.add_skills(&self.user, &local.host.home, policy);
         furnishing.add_codex(&self.install);
         furnishing.add_stand_ins(&self.install, &self.user, request, policy)?;

@@ -38,10 +38,10 @@ pub(super) const CARRIED: &[&str] = &[
 ];
 
 /// Settings that name a file, which a child gets a copy of.
-pub(super) const CARRIED_FILES: &[&str] = &["model_catalog_json", "model_instructions_file"];
+const CARRIED_FILES: &[&str] = &["model_catalog_json", "model_instructions_file"];
 
 /// Settings that the jail decides, each with what to use in its place.
-pub(super) const RESERVED: &[(&[&str], &str)] = &[
+const RESERVED: &[(&[&str], &str)] = &[
     (
         &["sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"],
         "the jail is the sandbox: use `-w`, `-T MODE` and the policy flags",
@@ -118,10 +118,21 @@ impl UserSettings {
         Ok(Self { home, all, agents: agents.unwrap_or_default() })
     }
 
+    /// The user's own `AGENTS.md`.
+    pub fn instructions(&self) -> Result<Option<String>> {
+        for name in ["AGENTS.override.md", "AGENTS.md"] {
+            let text = read_if_present(&self.home.join(name))?;
+            if text.as_ref().is_some_and(|text| !text.trim().is_empty()) {
+                return Ok(text);
+            }
+        }
+        Ok(None)
+    }
+
     /// The part of these settings that a child gets.
     pub fn carried(&self) -> Table {
         let mut carried = self.all.clone();
-        carried.retain(|key, _| CARRIED.contains(&key));
+        carried.retain(|key, _| CARRIED.contains(&key) || CARRIED_FILES.contains(&key));
         let defaults = [
             (MODEL, &self.agents.default_subagent_model),
             (EFFORT, &self.agents.default_subagent_reasoning_effort),
@@ -135,9 +146,16 @@ impl UserSettings {
 
 /// Reads a settings file. `None` if there is none.
 pub(super) fn read(path: &Path) -> Result<Option<Table>> {
+    read_if_present(path)?.map(|text| parse(&text, path)).transpose()
+}
+
+fn read_if_present(path: &Path) -> Result<Option<String>> {
     match text::read_file(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => parse(&read.cannot_with(|| format!("read `{}`", path.display()))?, path).map(Some),
+        read => read.map(Some).map_err(|cause| {
+            let message = format!("cannot read `{}`: {cause}", path.display());
+            Error::bad_input(message, "save it as a readable text file in UTF-8")
+        }),
     }
 }
 
@@ -173,6 +191,27 @@ pub(super) fn parse_assignment(assignment: &str) -> Result<Table> {
     match parts.into_iter().rev().fold(value, nest) {
         Value::Table(layer) => Ok(layer),
         _ => Err(malformed()),
+    }
+}
+
+/// Points each setting that names a file at the path that `place` gives for its key and file.
+pub(super) fn relocate_files(
+    layer: &mut Table,
+    mut place: impl FnMut(&str, &str) -> Result<PathBuf>,
+) -> Result<()> {
+    for key in CARRIED_FILES {
+        if let Some(Value::String(named)) = layer.get_mut(*key) {
+            *named = place(key, named)?.to_string_lossy().into_owned();
+        }
+    }
+    Ok(())
+}
+
+/// A path as Codex reads it in a settings file that lies in `folder`.
+pub(super) fn resolve(folder: &Path, named: &str) -> PathBuf {
+    match named.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => folder.join(named),
     }
 }
 

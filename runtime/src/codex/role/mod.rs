@@ -122,6 +122,8 @@ impl Role {
                 }
             }
         }
+        let folder = file.path.parent().unwrap_or(&file.path);
+        settings::relocate_files(&mut role.settings, |_, it| Ok(settings::resolve(folder, it)))?;
         Ok(role)
     }
 }

@@ -54,7 +54,7 @@ impl Claim {
         record.workspace.clone_from(&policy.workspace);
         record.mode = policy.mode;
         record.agent = request.agent.clone().unwrap_or_default();
-        record.agent.attachments.clear();
+        record.agent.drop_attachments();
         // The resolved paths hold from any folder, and the patterns for files made later too.
         let patterns =
             request.options.hide.iter().filter(|it| it.contains('*') && !it.starts_with("./"));

@@ -54,26 +54,28 @@ impl Operation for Find {
 
 impl Find {
     pub(super) fn find(&self, local: &Local) -> Result<(String, Stored)> {
-        let mut found = Stored::visible(local).filter_map(|stored| {
-            let is_candidate = match self {
-                Self::Named(name) => is_session_id(name) || stored.record.has_run(name),
-                Self::Latest(folder) => {
-                    stored.record.owner.as_deref() == local.viewer()
-                        && folder.as_ref().is_none_or(|folder| *folder == stored.record.workspace)
-                }
-            };
-            Some((is_candidate.then(|| stored.id())??, stored))
-        });
-        let Self::Named(name) = self else {
-            return found.next().ok_or_else(|| unknown("there is no session to resume".into()));
+        let all = Stored::visible(local);
+        let with_id = |stored: Stored| Some((stored.ids().into_iter().next()?, stored));
+        let found = match self {
+            Self::Named(id) if is_session_id(id) => {
+                let id = id.to_ascii_lowercase();
+                // A child can put another session's id in its file's name, so the oldest claim holds.
+                let claimants = all.filter(|stored| stored.ids().contains(&id));
+                claimants.min_by_key(|stored| stored.record.began).map(|stored| (id, stored))
+            }
+            Self::Named(run) => all.filter(|stored| stored.record.has_run(run)).find_map(with_id),
+            Self::Latest(folder) => {
+                let is_candidate = |Stored { record, .. }: &Stored| {
+                    record.owner.as_deref() == local.viewer()
+                        && folder.as_ref().is_none_or(|folder| *folder == record.workspace)
+                };
+                all.filter(is_candidate).find_map(with_id)
+            }
         };
-        let missing = || unknown(format!("there is no session `{name}`"));
-        if !is_session_id(name) {
-            return found.next().ok_or_else(missing);
-        }
-        // A child can put another session's id in its file's name, so the oldest claim holds.
-        let claimants = found.filter(|(id, _)| id.eq_ignore_ascii_case(name));
-        claimants.min_by_key(|(_, stored)| stored.record.began).ok_or_else(missing)
+        found.ok_or_else(|| match self {
+            Self::Named(name) => unknown(format!("there is no session `{name}`")),
+            Self::Latest(_) => unknown("there is no session to resume".into()),
+        })
     }
 }
 

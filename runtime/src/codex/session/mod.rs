@@ -11,6 +11,7 @@ pub use lookup::Session;
 pub(super) use lookup::{Find, LastMessage};
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -82,21 +83,21 @@ impl Stored {
         self.folder.join(KEPT)
     }
 
-    /// The id in the name of the first `YYYY/MM/DD/rollout-TIME-ID.jsonl`. No link is followed.
-    fn id(&self) -> Option<String> {
+    /// The id in the name of each `YYYY/MM/DD/rollout-TIME-ID.jsonl`, oldest first: the session's
+    /// own, then those of its forks. No link is followed.
+    fn ids(&self) -> Vec<String> {
         const MAX_ENTRIES: usize = 1000;
         let walk = ignore::WalkBuilder::new(self.kept())
             .standard_filters(false)
             .max_depth(Some(4))
             .build();
-        let names = walk.take(MAX_ENTRIES).flatten().filter_map(|entry| {
-            Some(
-                entry.file_name().to_str()?.strip_prefix("rollout-")?.split_once('.')?.0.to_owned(),
-            )
-        });
-        let name = names.min()?;
-        let id = name.get(name.len().checked_sub(ID_LENGTH)?..)?;
-        is_session_id(id).then(|| id.to_owned())
+        let names = walk.take(MAX_ENTRIES).flatten().map(|entry| entry.file_name().to_owned());
+        let id_in = |name: OsString| {
+            let stem = name.to_str()?.strip_prefix("rollout-")?.split_once('.')?.0;
+            let id = stem.get(stem.len().checked_sub(ID_LENGTH)?..)?;
+            is_session_id(id).then(|| id.to_owned())
+        };
+        names.collect::<BTreeSet<_>>().into_iter().filter_map(id_in).collect()
     }
 }
 

@@ -47,6 +47,12 @@ impl CommandLine {
                     "--search" => drop(parsed.overrides.insert("web_search".into(), "live".into())),
                     // The child's only configuration is the one that leads to the gateway.
                     "--ignore-user-config" => {}
+                    "--worktree" => {
+                        return Err(Error::refused(
+                            "`--worktree` would put Codex's work in its home, which the jail throws away",
+                            "run `git worktree add DIR` below the launcher's folder, and pass `--cd DIR`",
+                        ));
+                    }
                     _ => parsed.passed.push(Argument::Flag(flag)),
                 },
                 word => parsed.passed.push(word),
@@ -67,7 +73,7 @@ impl CommandLine {
                 })?;
                 self.mode = Some(mode);
             }
-            "--config" => settings::merge(&mut self.overrides, settings::parse_assignment(&text)?),
+            "--config" => self.take_setting(&text)?,
             "--profile" => self.profile = Some(text.into_owned()),
             "--ask-for-approval" => {}
             _ if self.stays_here => self.passed.push(Argument::Valued(flag, value)),
@@ -88,13 +94,28 @@ impl CommandLine {
         Ok(())
     }
 
-    /// A child has a `/tmp` of its own, so a file that the launcher names travels with the request.
+    fn take_setting(&mut self, assignment: &str) -> Result<()> {
+        let mut layer = settings::parse_assignment(assignment)?;
+        if !self.stays_here {
+            settings::relocate_files(&mut layer, |_, named| self.carry(named.as_ref()))?;
+        }
+        settings::merge(&mut self.overrides, layer);
+        Ok(())
+    }
+
     fn attach(&mut self, flag: &'static str, path: &Path) -> Result<()> {
+        let inside = self.carry(path)?;
+        self.passed.push(Argument::Valued(flag, inside.into()));
+        Ok(())
+    }
+
+    /// A child has a `/tmp` of its own, so a file that the launcher names travels with the request.
+    /// Returns where the child finds it.
+    fn carry(&mut self, path: &Path) -> Result<PathBuf> {
         let attachment = Attachment::read(path)?;
         let inside = attachment_path(self.attachments.len(), &attachment.extension);
-        self.passed.push(Argument::Valued(flag, inside.into()));
         self.attachments.push(attachment);
-        Ok(())
+        Ok(inside)
     }
 
     /// The user's settings, under the launcher's own files, under its `--config` flags.
