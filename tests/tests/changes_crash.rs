@@ -161,6 +161,18 @@ fn a_nested_apply_whose_launcher_is_killed_at_any_step() {
 }
 
 #[test]
+fn a_large_apply_syncs_a_mount_beneath_the_workspace() {
+    as_user_with(
+        |setup| setup.mount_tmpfs(setup.mkdir("mounted"), "uid=4242,gid=4242"),
+        |host| {
+            host.jailed(&["-w"], "touch top; cd mounted; seq 40 | xargs touch").ok();
+            let apply = host.subjail(["apply"]).under(&["strace", "-y", "-e", "syncfs"]).ok();
+            apply.stderr_has("/mounted>)");
+        },
+    );
+}
+
+#[test]
 fn a_full_disk_leaves_the_workspace_as_it_was() {
     as_user_with(
         |setup| setup.mount_tmpfs(setup.mkdir("~/small"), "size=1m,uid=4242,gid=4242"),

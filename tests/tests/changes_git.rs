@@ -143,12 +143,16 @@ fn a_nested_childs_commit_reaches_the_host_through_its_parent() {
 #[test]
 fn a_nested_apply_keeps_the_refs_that_its_jail_has_and_can_be_undone() {
     in_each_format(|host| {
-        let child = format!("subjail run -w --name child --apply -- sh -c \"{COMMIT}\"");
+        let apply = "subjail apply --verify true";
+        let child = format!("subjail run -w --name child -- sh -c \"{COMMIT}\"; {apply}");
         let count = "git for-each-ref refs/subjail | wc -l";
         let script = format!(
             "set -e; {child}; git pack-refs --all; {child}; {count}; subjail undo; {count}; git fsck >&2"
         );
-        host.jailed(&["-w"], script).ok().stdout_is("2\n1\n");
+        host.jailed(&["-w"], script)
+            .ok()
+            .stdout_is("2\n1\n")
+            .stderr_has("applied 1 change and 1 commit");
     });
 }
 

@@ -93,7 +93,7 @@ impl Operation for Land {
         if let Some(held) = landing.objection() {
             return Ok(Verdict::HeldBack(held));
         }
-        let steps = &landing.plan.steps;
+        let steps = &*landing.file_steps();
         let mut applied = Applied {
             runs: chosen.iter().map(|part| part.run.listing.id.clone()).collect(),
             labels: chosen.iter().map(|part| part.run.listing.label().into()).collect(),

@@ -65,6 +65,11 @@ impl Delivery {
         self.handovers.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?, false))
     }
 
+    /// Whether `path` lies in a git folder that `merge_into` writes to.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.handovers.keys().any(|repository| path.starts_with(repository))
+    }
+
     /// Gives the host's repositories the objects, which harm nothing while no ref names them.
     pub fn index_packs(&self) -> Result<()> {
         let index = |repository: &Path, pack: &Path| {

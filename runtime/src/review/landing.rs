@@ -1,5 +1,6 @@
 //! One apply between its plan and its write: where it may write, and its record.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
@@ -10,6 +11,7 @@ use super::State;
 use super::apply::Land;
 use super::delivery::Delivery;
 use crate::changes::commits::Commits;
+use crate::changes::entry::Entry;
 use crate::changes::merge::Plan;
 use crate::changes::node::Node;
 use crate::changes::view::{Disk, View};
@@ -67,6 +69,15 @@ impl<'a> Landing<'a> {
 
     pub fn workspace(&self) -> &Path {
         self.chosen.first().map_or("/".as_ref(), |part| &part.run.listing.workspace)
+    }
+
+    /// The steps without the packs and refs that bring commits to a jail.
+    pub fn file_steps(&self) -> Cow<'_, [Entry]> {
+        let (steps, is_file) = (&self.plan.steps, |it: &&Entry| !self.delivery.covers(&it.path));
+        match steps.iter().all(|step| is_file(&step)) {
+            true => steps.into(),
+            false => steps.iter().filter(is_file).cloned().collect(),
+        }
     }
 
     fn check_is_not_private(&self, part: &Chosen) -> Result<()> {
@@ -145,7 +156,7 @@ impl<'a> Landing<'a> {
         merger.finish()
     }
 
-    pub fn write(self, lock: &Lock) -> Result<()> {
+    pub fn write(&self, lock: &Lock) -> Result<()> {
         let (id, into) = (store::new_id(), self.local.viewer().map(str::to_owned));
         let runs = self.runs_afterwards(&id, &into);
         if runs.is_empty() {

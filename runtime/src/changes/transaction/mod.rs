@@ -6,8 +6,10 @@
 
 mod step;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
+
+use rustix::fs::{fstat, syncfs};
 
 use super::entry::Entry;
 use super::folder::{Folder, at, if_present};
@@ -71,16 +73,22 @@ impl<'a> Transaction<'a> {
     }
 
     fn sync(&self) -> io::Result<()> {
-        if self.is_large() {
-            let mut tops = self.disk.0.iter().map(|view| self.disk.folder(&view.path));
-            return tops.try_for_each(|top| Ok(rustix::fs::syncfs(&*top?)?));
+        let mut paths: Vec<_> = self.steps.iter().filter_map(|it| it.entry.path.parent()).collect();
+        paths.dedup();
+        let (disk, paths) = (self.disk.clone(), BTreeSet::from_iter(paths));
+        let folders = paths.into_iter().filter_map(|path| disk.folder(path).ok());
+        if !self.is_large() {
+            // Some file systems cannot sync a folder.
+            let _ = parallel::sync(&folders.collect::<Vec<_>>());
+            return Ok(());
         }
-        let paths: BTreeSet<_> =
-            self.steps.iter().filter_map(|it| it.entry.path.parent()).collect();
-        let disk = self.disk.clone();
-        let folders: Vec<_> = paths.into_iter().filter_map(|path| disk.folder(path).ok()).collect();
-        // Some file systems cannot sync a folder.
-        let _ = parallel::sync(&folders);
+        // A workspace can have mounts beneath it.
+        let mut devices = HashSet::new();
+        for folder in folders {
+            if devices.insert(fstat(&folder)?.st_dev) {
+                syncfs(&folder)?;
+            }
+        }
         Ok(())
     }
 
