@@ -1,7 +1,7 @@
 //! A wrapped Codex that commits moves its launcher's branches, and never the user's.
 
 use serde_json::Value;
-use subjail_tests::{Cmd, TestHost, as_user, wait_until};
+use subjail_tests::{Cmd, Output, TestHost, as_user, wait_until};
 
 /// `script` as a launcher, in which `child COMMAND` has Codex run a command.
 fn launcher(host: &TestHost, script: &str) -> Cmd {
@@ -67,21 +67,52 @@ fn a_first_commit_starts_the_branch() {
     });
 }
 
+/// Runs `meanwhile` in the launcher, between its child's two commits and that child's exit.
+fn race(host: &TestHost, meanwhile: &str) -> Output {
+    let (host, model) = host.with_codex();
+    host.git_init();
+    let script = format!(
+        "git commit -q --allow-empty -m start
+        child 'for n in a b; do touch $n; git add $n; git commit -qm $n; done\nHOLD: a' &
+        read -r; {meanwhile}; echo moved; wait $!
+        git log -3 --format=%s --name-only | xargs; git status -s
+        git for-each-ref --format='%(subject)' refs/subjail"
+    );
+    let mut launcher = launcher(&host, &script).spawn();
+    wait_until("the child has committed", || model.held("a") == 1);
+    launcher.send("\n");
+    launcher.wait_for_stdout("moved");
+    model.release("a");
+    launcher.wait()
+}
+
 #[test]
-fn a_branch_that_moved_meanwhile_stays_and_the_commits_are_kept() {
+fn commits_go_after_those_that_another_child_made_meanwhile() {
     as_user(|host| {
-        let (host, model) = host.with_codex();
+        let output = race(host, "child 'touch c; git add c; git commit -qm other'");
+        output.exits(0).stdout_is("moved\nb b a a other c\n").lacks("commits are kept");
+    });
+}
+
+#[test]
+fn a_branch_that_was_rewritten_meanwhile_stays_and_the_commits_are_kept() {
+    as_user(|host| {
+        let output = race(host, "git commit -q --amend --allow-empty -m rewritten");
+        assert!(output.exits(0).stdout.starts_with("moved\nrewritten"), "{output}");
+        output.stdout_has("\n?? a\n?? b\nb\n").stderr_has("commits are kept at `refs/subjail/");
+    });
+}
+
+#[test]
+fn a_submodules_branch_follows_too() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
         host.git_init();
-        let script = "child 'touch n; git add n; git commit -qm child\nHOLD: a' &
-            read -r; git commit -q --allow-empty -m launcher; echo committed; wait $!
-            git log -1 --format=%s; git status -s; git for-each-ref --format='%(subject)' refs/subjail";
-        let mut launcher = launcher(&host, script).spawn();
-        wait_until("the child has committed", || model.held("a") == 1);
-        launcher.send("\n");
-        launcher.wait_for_stdout("committed");
-        model.release("a");
-        let output = launcher.wait();
-        output.exits(0).stdout_is("committed\nlauncher\n?? n\nchild\n");
-        output.stderr_has("commits are kept at `refs/subjail/");
+        let add = "git clone -q . /tmp/lib && git -c protocol.file.allow=always submodule -q add /tmp/lib";
+        host.sh(format!("{add} && git commit -qm lib")).ok();
+        let script =
+            "child 'cd lib; touch n; git add n; git commit -qm in; cd ..; git commit -qam out'
+            git log -1 --format=%s; git -C lib log -1 --format=%s; git status -s";
+        launcher(&host, script).ok().stdout_is("out\nin\n");
     });
 }

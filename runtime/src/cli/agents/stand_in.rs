@@ -54,7 +54,7 @@ fn delegate(child: &Delegated) -> Result<u8> {
 fn follow_commits(commits: &NewCommits) {
     let (references, cause) = match branches::follow(commits) {
         Ok(left) if left.is_empty() => return,
-        Ok(left) => (left.join("`, `"), "their branch moved meanwhile, or they are on none".into()),
+        Ok(left) => (left.join("`, `"), "they no longer fit their branch, or are on none".into()),
         Err(error) => (commits.reference.clone(), error.to_string()),
     };
     output::note(&format!("subjail: Codex's commits are kept at `{references}`: {cause}"));

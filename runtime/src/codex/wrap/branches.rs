@@ -14,8 +14,7 @@ use crate::report::{MovedRef, NewCommits};
 /// For the reflog.
 const REASON: &str = "subjail: commits of a Codex child";
 
-/// Moves each branch that the launcher has not moved meanwhile. Returns the refs under
-/// `refs/subjail` whose commits no branch has taken.
+/// Moves the branches. Returns the refs under `refs/subjail` whose commits no branch has taken.
 pub(crate) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
     let repository = Path::new(&commits.repository);
     // Children that end together take turns.
@@ -56,10 +55,43 @@ fn is_branch(name: &str) -> bool {
     name.starts_with("refs/heads/")
 }
 
-/// Git refuses if the branch is no longer where the child found it.
+/// Fails, and moves nothing, if the branch has moved in a way that the child's commits do not fit.
 fn update(git: &Git, branch: &MovedRef) -> io::Result<String> {
-    let from = branch.from.as_deref().unwrap_or_default();
-    git.run(&["update-ref", "-m", REASON, "--no-deref", "--", &branch.name, &branch.to, from], "")
+    let (old, new) = match (&branch.from, git.resolve(&branch.name)) {
+        (Some(from), Some(now)) if *from != now => {
+            let replayed = replay(git, from, &branch.to, &now)?;
+            (now, replayed)
+        }
+        (from, _) => (from.clone().unwrap_or_default(), branch.to.clone()),
+    };
+    git.run(&["update-ref", "-m", REASON, "--no-deref", "--", &branch.name, &new, &old], "")
+}
+
+/// Makes the commits `from..to` again after `onto`, where they would stand had they been made in
+/// the launcher's own repository. Returns the last.
+fn replay(git: &Git, from: &str, to: &str, onto: &str) -> io::Result<String> {
+    git.run(&["merge-base", "--is-ancestor", from, onto], "")?;
+    let listed = git.run(&["rev-list", "--reverse", "--parents", &format!("{from}..{to}")], "")?;
+    let (mut original, mut copy) = (from, onto.to_owned());
+    for line in listed.lines() {
+        let Some((commit, _)) = line.split_once(' ').filter(|(_, parents)| *parents == original)
+        else {
+            break;
+        };
+        let tree = git.run(&["merge-tree", "--write-tree", onto, commit], "")?;
+        let text = regrafted(&git.run(&["cat-file", "commit", commit], "")?, &tree, &copy);
+        copy = git.run(&["hash-object", "-t", "commit", "-w", "--stdin"], &text)?;
+        original = commit;
+    }
+    if original == to { Ok(copy) } else { Err(io::Error::other("the history is not one line")) }
+}
+
+/// `commit` with its people and message, and without a signature, which would no longer hold.
+fn regrafted(commit: &str, tree: &str, parent: &str) -> String {
+    let (header, message) = commit.split_once("\n\n").unwrap_or((commit, ""));
+    let names_person = |line: &&str| line.starts_with("author ") || line.starts_with("committer ");
+    let people = header.lines().filter(names_person).collect::<Vec<_>>().join("\n");
+    format!("tree {tree}\nparent {parent}\n{people}\n\n{message}\n")
 }
 
 /// Whether `worktree` was still where the child found it, and so has been switched.
