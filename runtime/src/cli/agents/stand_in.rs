@@ -5,10 +5,8 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
 use crate::cli::{foreground, output};
-use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, branches};
+use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, land};
 use crate::error::Context;
-use crate::report::NewCommits;
-use crate::review::Apply;
 use crate::supervise::spawn;
 use crate::{Launcher, Result};
 
@@ -30,34 +28,14 @@ fn delegate(child: &Delegated) -> Result<u8> {
     child.note.as_deref().into_iter().for_each(output::note);
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, child.request.clone())?;
-    // Everything lands, as it would without a jail. The user reviews it with the launcher's diff.
-    let apply = Apply {
-        runs: vec![report.id.clone()],
-        ignored: true,
-        allow_sensitive: true,
-        ..Apply::default()
-    };
-    let has_work = report.work.has_changes() || report.work.ignored > 0;
-    let landed = has_work.then(|| launcher.apply(&apply, &mut io::sink())?.applied()).transpose();
+    let landed = land(&launcher, &report);
     child.deliver_last_message(&launcher, &report.id)?;
     if let Some(failure) = crate::codex::failure_of(&report).filter(|_| report.limit.is_some()) {
         output::note(&format!("subjail: Codex {failure}"));
     }
-    let landed = landed.map_err(|error| {
-        error.hint(format!("this Codex's changes are kept as run `{}`", report.id))
-    })?;
-    landed.iter().flat_map(|applied| &applied.commits).for_each(follow_commits);
+    let kept = format!("this Codex's changes are kept as run `{}`", report.id);
+    landed.map_err(|error| error.hint(kept))?.iter().for_each(|note| output::note(note));
     Ok(report.exit_status())
-}
-
-/// The child's edits have landed, so a branch that cannot follow is no reason to fail.
-fn follow_commits(commits: &NewCommits) {
-    let (references, cause) = match branches::follow(commits) {
-        Ok(left) if left.is_empty() => return,
-        Ok(left) => (left.join("`, `"), "they no longer fit their branch, or are on none".into()),
-        Err(error) => (commits.reference.clone(), error.to_string()),
-    };
-    output::note(&format!("subjail: Codex's commits are kept at `{references}`: {cause}"));
 }
 
 /// Runs `codex app-server` here, with each request screened on its way in.

@@ -4,7 +4,7 @@
 //! files and objects have landed by now, and only refs and indexes are left to move.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 
@@ -15,11 +15,8 @@ use crate::report::{MovedRef, NewCommits};
 const REASON: &str = "subjail: commits of a Codex child";
 
 /// Moves the branches. Returns the refs under `refs/subjail` whose commits no branch has taken.
-pub(crate) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
+pub(super) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
     let repository = Path::new(&commits.repository);
-    // Children that end together take turns.
-    let turn = File::open(repository)?;
-    turn.lock()?;
     let open = |folder: &Path| Git::with_objects(folder, &repository.join("objects"));
     let linked = fs::read_dir(repository.join("worktrees")).into_iter().flatten().flatten();
     let worktrees = linked.map(|entry| open(&entry.path())).chain([open(repository)]);

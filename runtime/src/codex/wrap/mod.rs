@@ -2,15 +2,17 @@
 
 mod app_server;
 mod arguments;
-pub(crate) mod branches;
+mod branches;
 mod call;
 mod command_line;
 pub(super) mod copies;
 mod delegated;
+mod landing;
 
 pub(crate) use app_server::{Screen, Verdict};
 pub(crate) use call::Call;
 pub(crate) use delegated::Delegated;
+pub(crate) use landing::land;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,0 +1,36 @@
+//! Brings a child's work into its launcher's jail, as if Codex had run there.
+
+use std::fs::File;
+use std::io::sink;
+
+use super::branches;
+use crate::codex::FOLDER;
+use crate::error::Context;
+use crate::report::NewCommits;
+use crate::review::Apply;
+use crate::{Launcher, Report, Result};
+
+/// Everything lands, and the user reviews it with the launcher's diff. Returns a note for each
+/// repository whose branches could not follow the child's commits.
+pub(crate) fn land(launcher: &Launcher, child: &Report) -> Result<Vec<String>> {
+    if !child.work.has_changes() && child.work.ignored == 0 {
+        return Ok(Vec::new());
+    }
+    // Children that end together take turns, so that no branch moves under another's landing.
+    let turn = File::open(FOLDER).and_then(|folder| folder.lock().map(|()| folder));
+    let _turn = turn.cannot("wait for the other children's changes")?;
+    let runs = vec![child.id.clone()];
+    let apply = Apply { runs, ignored: true, allow_sensitive: true, ..Apply::default() };
+    let applied = launcher.apply(&apply, &mut sink())?.applied()?;
+    Ok(applied.commits.iter().filter_map(follow).collect())
+}
+
+/// The edits have landed, so a branch that cannot follow is no reason to fail.
+fn follow(commits: &NewCommits) -> Option<String> {
+    let (references, cause) = match branches::follow(commits) {
+        Ok(left) if left.is_empty() => return None,
+        Ok(left) => (left.join("`, `"), "they no longer fit their branch, or are on none".into()),
+        Err(error) => (commits.reference.clone(), error.to_string()),
+    };
+    Some(format!("subjail: Codex's commits are kept at `{references}`: {cause}"))
+}
