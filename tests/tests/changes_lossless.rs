@@ -49,7 +49,8 @@ fn random_script(random: &mut fastrand::Rng, has_modes: bool) -> String {
         4 => format!("rm -rf {p}; echo file > {p}"),
         5 => format!("rm -rf {p}; ln -s {q} {p}"),
         6 | 7 => format!("mv -T {p} {q}"),
-        8 => format!("cp -RT {p} {q}"),
+        // How far `cp` gets with a copy into its own source depends on inode numbers.
+        8 => format!("copy=$(mktemp -d)/copy; cp -RT {p} $copy; cp -RT $copy {q}"),
         9 => format!("mkdir -p {p}; echo new > {p}/a"),
         10 => format!("printf '\\0\\377' > {p}"),
         11 => format!("test -f {p} && chmod +x {p}"),
