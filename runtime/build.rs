@@ -20,7 +20,6 @@ const ORDER: &str = "launch-order.ld";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed={ORDER}");
     println!("cargo::rerun-if-env-changed=SUBJAIL_LINK_DYNAMICALLY");
     let variable = |name| env::var(name).unwrap_or_default();
     let is_native_glibc =

@@ -36,6 +36,9 @@ pub struct Report {
     /// Whether the run printed a question for the terminal, whose answer must not reach the shell.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub queried_terminal: bool,
+    /// Whether its output is kept for `subjail logs`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_log: bool,
     #[serde(flatten)]
     pub work: Work,
 }

@@ -14,7 +14,7 @@ pub(crate) const MAX_FILE_BYTES: u64 = 16 << 20;
 /// Reads UTF-8, or whichever Unicode encoding a byte-order mark names.
 pub(crate) fn read(source: impl Read) -> io::Result<String> {
     let decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-    let mut text = String::new();
+    let mut text = String::with_capacity(4096);
     if decoder.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 16 MiB"));
     }

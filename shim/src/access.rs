@@ -9,7 +9,7 @@ use landlock::{
 };
 
 use crate::error::During;
-use crate::{Grant, SetupError, Stage};
+use crate::{Grant, Network, SetupError, Stage};
 
 /// Before this, Landlock forbids every rename and link across folders.
 const OLDEST: ABI = ABI::V2;
@@ -17,15 +17,15 @@ const OLDEST: ABI = ABI::V2;
 const NEWEST: ABI = ABI::V9;
 
 /// Returns the kernel's Landlock ABI.
-pub(crate) fn restrict(grants: &[(OsString, Grant)], own_network: bool) -> Result<u32, SetupError> {
-    enforce(grants, own_network)
+pub(crate) fn restrict(grants: &[(OsString, Grant)], network: Network) -> Result<u32, SetupError> {
+    enforce(grants, network)
         .map_err(io::Error::other)
         .during(Stage::Landlock, "enforce Landlock (ABI 2 or later)")
 }
 
 fn enforce(
     grants: &[(OsString, Grant)],
-    own_network: bool,
+    network: Network,
 ) -> Result<u32, Box<dyn std::error::Error + Send + Sync>> {
     let mut ruleset = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -33,7 +33,7 @@ fn enforce(
         .set_compatibility(CompatLevel::BestEffort)
         .handle_access(AccessFs::from_all(NEWEST))?
         .scope(Scope::Signal)?;
-    if own_network {
+    if network == Network::Own {
         ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
     }
     let reading = AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir;

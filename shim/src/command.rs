@@ -11,7 +11,7 @@ use rustix::process::{Pid, Resource, Rlimit};
 
 use crate::error::During;
 use crate::streams::Sources;
-use crate::{Channel, Plan, SetupError, Stage, access, privileges, sys, syscalls};
+use crate::{Channel, Network, Plan, SetupError, Stage, access, privileges, sys, syscalls};
 
 /// To run a script with no `#!`, `execvp` copies the list of arguments onto the stack.
 const STACK_BYTES: usize = 8 << 20;
@@ -26,13 +26,13 @@ pub(crate) struct Started {
 /// Returns once the command runs. It starts in `cgroup`, if the kernel lets it.
 pub(crate) fn start(
     plan: &Plan,
-    own_network: bool,
+    network: Network,
     streams: Sources,
     cgroup: Option<OwnedFd>,
 ) -> Result<Started, SetupError> {
     let (ours, init) = Channel::pair().during(Stage::Process, "create a socket")?;
     let become_command = |is_in_cgroup| {
-        let Err(error) = confine_and_exec(plan, own_network, streams, is_in_cgroup, &init);
+        let Err(error) = confine_and_exec(plan, network, streams, is_in_cgroup, &init);
         let _ = init.send(&Err::<(), _>(error), &[]);
     };
     let placed =
@@ -60,7 +60,7 @@ pub(crate) fn start(
 
 fn confine_and_exec(
     plan: &Plan,
-    own_network: bool,
+    network: Network,
     streams: Sources,
     is_in_cgroup: bool,
     init: &Channel,
@@ -69,7 +69,7 @@ fn confine_and_exec(
     if !is_in_cgroup {
         limit_processes(plan).during(Stage::Process, "limit the processes")?;
     }
-    let landlock_abi = access::restrict(&plan.grants, own_network)?;
+    let landlock_abi = access::restrict(&plan.grants, network)?;
     let renames = syscalls::deny_dangerous()?;
     privileges::drop_all()?;
     std::env::set_current_dir(&plan.cwd)

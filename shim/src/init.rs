@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, WaitOptions};
 
 use crate::jail::Order;
-use crate::{Channel, Event, Exit, Status, folder_rename, network};
+use crate::{Channel, Event, Exit, Status, folder_rename, network, sys};
 
 /// How often a frozen jail is stopped again, since a timer of its own can wake a process.
 const REFREEZE: Duration = Duration::from_millis(100);
@@ -47,9 +47,9 @@ impl Init {
         };
         launcher.send(&Event::Exited(exit), &[])?;
         // Leaving last makes the unmounting this process's work, and not the launcher's.
-        loop {
-            launcher.receive::<Order>()?;
-        }
+        sys::stop_preempting(None);
+        let mut hang_up = [PollFd::new(launcher, PollFlags::RDHUP)];
+        Ok(rustix::io::retry_on_intr(|| poll(&mut hang_up, None)).map(drop)?)
     }
 
     /// Serves the jail until the command ends, or, with `None`, until it must be ended.

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::path::Path;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -11,9 +10,9 @@ use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use crate::error::During;
-use crate::{Channel, Foundation, Plan, SetupError, Stage};
+use crate::{Channel, Plan, SetupError, Stage, Step};
 
-/// Fresh namespaces that wait for a foundation, and then for a plan. Dropping it ends them.
+/// Fresh namespaces that wait for a plan. Dropping it ends them.
 pub struct Blank {
     pub(crate) channel: Channel,
     pub(crate) pidfd: OwnedFd,
@@ -50,6 +49,14 @@ pub(crate) struct Confirmation {
     pub has_terminal: bool,
 }
 
+/// What a jail is told before its command starts. It is sent borrowed and received owned.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Instruction<Steps, Whole> {
+    Build(Steps),
+    Launch(Whole),
+}
+
+/// What it is told afterwards.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     Signal(i32),
@@ -82,24 +89,14 @@ pub enum Status {
 }
 
 impl Blank {
-    /// The cgroup v2 beneath which this user may make one for a run, if there is any.
-    pub fn delegated_cgroup() -> Option<&'static Path> {
-        crate::cgroup::delegated()
-    }
-
-    /// Removes a cgroup and those beneath it, as far as they have no process.
-    pub fn remove_cgroup(folder: &Path) -> io::Result<()> {
-        crate::cgroup::remove(folder)
-    }
-
     /// False if it has ended, or has already failed.
     pub fn is_waiting(&self) -> bool {
         poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(&Default::default())) == Ok(0)
     }
 
-    /// Has the jail build `foundation`, without waiting for it. A failure shows at the launch.
-    pub fn lay(&self, foundation: &Foundation, trees: &[BorrowedFd]) {
-        if self.channel.send(foundation, trees).is_err() {
+    /// Has the jail carry out `steps` ahead of its plan, without waiting. A failure shows at the launch.
+    pub fn build(&self, steps: &[Step], trees: &[BorrowedFd]) {
+        if self.channel.send(&Instruction::<_, ()>::Build(steps), trees).is_err() {
             let _ = self.channel.socket().shutdown(std::net::Shutdown::Write);
         }
     }
@@ -111,7 +108,7 @@ impl Blank {
         descriptors: &[BorrowedFd],
     ) -> Result<(Jail, Started), SetupError> {
         // If the jail failed early and left, its own account of why is the one to give.
-        let sent = self.channel.send(plan, descriptors);
+        let sent = self.channel.send(&Instruction::<(), _>::Launch(plan), descriptors);
         if sent.is_err() {
             let _ = self.channel.socket().shutdown(std::net::Shutdown::Write);
         }
@@ -164,11 +161,23 @@ impl Jail {
         });
     }
 
-    /// An order is dropped if PID 1 is too far behind to take it, so that no child can stall the launcher.
+    /// For a jail that has ended: has PID 1 be the last to close `remains`, since freeing a deleted
+    /// folder can wait for the disk. They lie unread in its socket until it leaves.
+    pub fn bequeath(&self, remains: Vec<OwnedFd>) {
+        if !remains.is_empty() {
+            self.tell_with(&Order::End, &remains.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        }
+    }
+
     fn tell(&self, order: &Order) {
+        self.tell_with(order, &[]);
+    }
+
+    /// An order is dropped if PID 1 is too far behind to take it, so that no child can stall the launcher.
+    fn tell_with(&self, order: &Order, descriptors: &[BorrowedFd]) {
         let mut writable = [PollFd::new(self, PollFlags::OUT)];
         if poll(&mut writable, Some(&Default::default())) == Ok(1) {
-            let _ = self.0.channel.send(order, &[]);
+            let _ = self.0.channel.send(order, descriptors);
         }
     }
 }

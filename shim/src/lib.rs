@@ -3,13 +3,17 @@
 //! `setup.rs` lists the steps by which a forked process builds the jail and becomes its PID 1
 //! (`init.rs`). `command.rs` lists those by which the command is confined. The launcher holds the
 //! other end of a socket, as a [`Jail`]; when that closes, the jail ends.
+//!
+//! To audit the guards, read `setup.rs`, `command.rs`, `privileges.rs`, `access.rs`, `syscalls.rs`,
+//! `root/` and `sys.rs`, in that order. `folder_rename.rs` and `network/` hold none: they only give.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 mod access;
-mod cgroup;
+pub mod cgroup;
 mod channel;
 mod command;
+mod entry;
 mod error;
 mod folder_rename;
 mod init;
@@ -27,6 +31,7 @@ mod sys;
 mod syscalls;
 
 pub use channel::Channel;
+pub use entry::enter;
 pub use error::{SetupError, Stage};
 pub use jail::{Blank, Event, Exit, Jail, Started, Status};
 pub use owner::as_owner;

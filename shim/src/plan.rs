@@ -8,19 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::network;
 
-/// The part of a jail that does not depend on the request, and so is built while that is read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Foundation {
-    pub own_network: bool,
-    /// Whether the jail is made before any request needs it.
-    pub is_ahead: bool,
-    /// Carried out in order, starting from an empty root.
-    pub steps: Vec<Step>,
+/// Whose network a jail has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Network {
+    Own,
+    Hosts,
 }
 
-/// The rest of one jail, as plain data. Paths are `OsString`s because they need not be UTF-8.
+/// One jail, as plain data. Paths are `OsString`s because they need not be UTF-8.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
+    /// Carried out in order, after those that were sent ahead.
     pub steps: Vec<Step>,
     /// The size of the one tmpfs behind the root and the backstage.
     pub tmpfs_bytes: u64,
@@ -44,7 +42,7 @@ pub struct Plan {
     pub timeout: Option<Duration>,
 }
 
-/// An index into the descriptors that travel with the plan or the foundation.
+/// An index into the descriptors that travel with the same message.
 pub type Descriptor = usize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,7 +91,7 @@ impl Place {
 }
 
 /// One step in building the root. A target that is missing is created, with the folders above it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Folder {
         at: Place,
@@ -144,7 +142,7 @@ pub enum Access {
     Unchanged,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Overlay {
     /// Topmost first.
     pub lower: Vec<Place>,
@@ -155,7 +153,7 @@ pub struct Overlay {
 }
 
 /// An entry of an overlay's lower layers that the jail must not see as it is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mask {
     /// Relative to the overlay's top.
     pub path: OsString,

@@ -14,10 +14,10 @@ use rustix::process::{self, DumpableBehavior, Signal};
 use crate::cgroup::Custody;
 use crate::error::During;
 use crate::init::Init;
-use crate::jail::Confirmation;
+use crate::jail::{Confirmation, Instruction};
 use crate::own_network::Builder;
 use crate::root::Root;
-use crate::{Channel, Foundation, Plan, SetupError, Stage, command, privileges, streams, sys};
+use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges, streams, sys};
 
 /// The caller's ids, which the jail keeps.
 #[derive(Clone, Copy)]
@@ -38,10 +38,10 @@ impl Identity {
 }
 
 /// All that a jail's first process does.
-pub(crate) fn main(socket: BorrowedFd, identity: Identity) -> ! {
+pub(crate) fn main(socket: BorrowedFd, identity: Identity, network: Network) -> ! {
     let Ok(launcher) = sys::close_all_except(socket).map(Channel::from) else { sys::exit(1) };
     let mut custody = None;
-    let _ = match set_up(&launcher, identity, &mut custody) {
+    let _ = match set_up(&launcher, identity, network, &mut custody) {
         Ok(init) => init.serve(&launcher),
         Err(error) => launcher.send(&Err::<Confirmation, _>(error), &[]),
     };
@@ -52,32 +52,27 @@ pub(crate) fn main(socket: BorrowedFd, identity: Identity) -> ! {
 fn set_up(
     launcher: &Channel,
     identity: Identity,
+    network: Network,
     custody: &mut Option<Custody>,
 ) -> Result<Init, SetupError> {
     identity.map().during(Stage::Namespaces, "map the user into its namespace")?;
     let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
-    unshare(CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
+    unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
         .during(Stage::Namespaces, "create the jail's namespaces")?;
     privileges::forbid_gaining()?;
+    let own_network = (network == Network::Own).then(Builder::start).transpose()?;
+
     let mut root = Root::empty()?;
-
-    let (foundation, trees): (Foundation, _) =
-        launcher.receive().during(Stage::Process, "receive the foundation")?;
-    let network =
-        foundation.own_network.then(|| Builder::start(foundation.is_ahead)).transpose()?;
-    root.build(&foundation.steps, &trees)?;
-
-    let (plan, passed): (Plan, _) =
-        launcher.receive().during(Stage::Process, "receive the plan")?;
-    network.iter().for_each(|network| network.furnish(plan.network.clone()));
+    let (plan, passed) = build_until_launch(launcher, &mut root)?;
     let cgroup = plan.cgroup.as_ref().and_then(|leaf| Custody::take(leaf.as_ref()).ok());
     let leaf = cgroup.map(|(taken, leaf)| {
         *custody = Some(taken);
         leaf
     });
-    root.resize(plan.tmpfs_bytes)?;
     root.build(&plan.steps, &[])?;
-    let (sockets, helper) = network.map(Builder::join).transpose()?.unwrap_or_default();
+    root.resize(plan.tmpfs_bytes)?;
+    let joined = own_network.map(|builder| builder.join(&plan.network));
+    let (sockets, helper) = joined.transpose()?.unwrap_or_default();
     let root = root.enter()?;
 
     let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
@@ -87,12 +82,8 @@ fn set_up(
     let terminal =
         streams::open_terminal(&plan, &passed).during(Stage::Process, "open a terminal")?;
     let slave = terminal.as_ref().map(|terminal| &terminal.slave);
-    let started = command::start(
-        &plan,
-        foundation.own_network,
-        streams::Sources { passed: &passed, slave },
-        leaf,
-    )?;
+    let started =
+        command::start(&plan, network, streams::Sources { passed: &passed, slave }, leaf)?;
     privileges::drop_all()?;
 
     let confirmation = Confirmation {
@@ -125,8 +116,23 @@ fn leave_the_launcher() -> io::Result<SignalFd> {
     // The parent has one thread, or this is its first, so this follows the process.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     process::setsid()?;
-    process::chdir("/")?;
     sys::reap_automatically(false)?;
     SigSet::all().thread_block()?;
     Ok(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?)
+}
+
+/// Builds what the launcher sends ahead. Returns the plan, and the descriptors that came with it.
+fn build_until_launch(
+    launcher: &Channel,
+    root: &mut Root,
+) -> Result<(Plan, Vec<OwnedFd>), SetupError> {
+    loop {
+        match launcher
+            .receive::<Instruction<Vec<Step>, Plan>>()
+            .during(Stage::Process, "receive the plan")?
+        {
+            (Instruction::Build(steps), trees) => root.build(&steps, &trees)?,
+            (Instruction::Launch(plan), passed) => return Ok((plan, passed)),
+        }
+    }
 }

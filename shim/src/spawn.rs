@@ -10,15 +10,14 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::error::During;
-use crate::{Blank, Channel, SetupError, Stage, setup, sys};
+use crate::{Blank, Channel, Network, SetupError, Stage, setup, sys};
 
 /// PID 1 makes the others itself, while the launcher goes on.
-const NAMESPACES: CloneFlags =
-    CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID).union(CloneFlags::CLONE_NEWNS);
+const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);
 
 impl Blank {
     /// Forks this process, which must still have one thread and must not have read a credential.
-    pub fn fork() -> Result<Self, SetupError> {
+    pub fn fork(network: Network) -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
         let identity = setup::Identity::current();
         match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
@@ -26,7 +25,7 @@ impl Blank {
                 start_elsewhere(pid);
                 Ok(Self { channel, pidfd })
             }
-            None => setup::main(theirs.as_fd(), identity),
+            None => setup::main(theirs.as_fd(), identity, network),
         }
     }
 }
@@ -69,8 +68,8 @@ impl Nursery {
         matches!(self.process.try_wait(), Ok(None))
     }
 
-    pub fn fork(&mut self) -> Result<Blank, SetupError> {
-        self.channel.send(&(), &[]).during(Stage::Process, "ask for a jail")?;
+    pub fn fork(&mut self, network: Network) -> Result<Blank, SetupError> {
+        self.channel.send(&network, &[]).during(Stage::Process, "ask for a jail")?;
         let (forked, descriptors): (Result<(), SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;
         forked?;
@@ -94,8 +93,7 @@ pub fn nursery_main() -> io::Result<()> {
     sys::reap_automatically(true)?;
     let launcher = Channel::from(sys::close_all_except(io::stdin().as_fd())?);
     loop {
-        launcher.receive::<()>()?;
-        match Blank::fork() {
+        match Blank::fork(launcher.receive()?.0) {
             Ok(blank) => launcher
                 .send(&Ok::<_, SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
             Err(error) => launcher.send(&Err::<(), _>(error), &[])?,

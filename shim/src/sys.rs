@@ -5,6 +5,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use nix::sys::signal::{SigHandler, Signal, signal};
+use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::Pid;
 
 pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
@@ -49,6 +51,39 @@ pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<P
     }))
 }
 
+/// Memory for a stack, above a part that no overflow can write to.
+struct Stack {
+    base: *mut libc::c_void,
+    bytes: usize,
+}
+
+impl Stack {
+    const GUARD_BYTES: usize = 64 << 10;
+
+    fn new(usable_bytes: usize) -> io::Result<Self> {
+        let (bytes, access) =
+            (usable_bytes + Self::GUARD_BYTES, ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: with no address given, the kernel picks one that nothing uses.
+        let base =
+            unsafe { mm::mmap_anonymous(std::ptr::null_mut(), bytes, access, MapFlags::PRIVATE) }?;
+        let stack = Self { base, bytes };
+        // SAFETY: the range is the start of that new mapping, to which nothing refers.
+        unsafe { mm::mprotect(base, Self::GUARD_BYTES, MprotectFlags::empty()) }?;
+        Ok(stack)
+    }
+
+    fn top(&self) -> *mut libc::c_void {
+        self.base.wrapping_byte_add(self.bytes)
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and the process that ran on it has left it.
+        let _ = unsafe { mm::munmap(self.base, self.bytes) };
+    }
+}
+
 /// Runs `task` in a process that shares this one's memory, and returns when that has called `exec`
 /// or ended. Every signal must be blocked, so that no handler runs there.
 pub(crate) fn vfork(
@@ -62,12 +97,11 @@ pub(crate) fn vfork(
         task();
         0
     }
-    let mut stack = Vec::<u128>::with_capacity(stack_bytes / size_of::<u128>());
-    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let stack = Stack::new(stack_bytes)?;
     let flags = flags.bits() | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: `CLONE_VFORK` suspends this thread, so the child is the only user of `stack`, of
     // `task` and of this thread's local storage, and all three outlive its use of them.
-    let child = checked(unsafe { libc::clone(enter, top.cast(), flags, (&raw mut task).cast()) })?;
+    let child = checked(unsafe { libc::clone(enter, stack.top(), flags, (&raw mut task).cast()) })?;
     Pid::from_raw(child as i32).ok_or(io::ErrorKind::Other.into())
 }
 
@@ -120,12 +154,11 @@ pub(crate) fn wipe_environment() {
     }
 }
 
-/// Sets `MOUNT_ATTR_*` flags on a mount, or on a whole tree. `id_map` is a user namespace.
+/// Sets `MOUNT_ATTR_*` flags on a tree of mounts. `id_map` is a user namespace.
 pub(crate) fn set_mount_attributes(
     mount: BorrowedFd,
     attributes: u64,
     id_map: Option<BorrowedFd>,
-    recursive: bool,
 ) -> io::Result<()> {
     let request = libc::mount_attr {
         attr_set: attributes | id_map.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
@@ -133,7 +166,7 @@ pub(crate) fn set_mount_attributes(
         propagation: libc::MS_PRIVATE,
         userns_fd: id_map.map_or(0, |namespace| namespace.as_raw_fd() as u64),
     };
-    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     let (mount, size) = (mount.as_raw_fd(), size_of_val(&request));
     // SAFETY: the kernel only reads the empty path and `size` bytes of `request`, which outlive the call.
     let result = unsafe {
@@ -183,9 +216,21 @@ pub(crate) fn answer_notification(
 
 /// Sets whether the kernel reaps this process's children for it.
 pub(crate) fn reap_automatically(automatic: bool) -> io::Result<()> {
-    use nix::sys::signal::{SigHandler, Signal, signal};
     let disposition = if automatic { SigHandler::SigIgn } else { SigHandler::SigDfl };
     // SAFETY: neither disposition runs code in this process.
     unsafe { signal(Signal::SIGCHLD, disposition) }?;
     Ok(())
+}
+
+/// Has a task, or with `None` this one, wait its turn in place of taking a processor from another.
+pub(crate) fn stop_preempting(task: Option<Pid>) {
+    let task = Pid::as_raw(task);
+    // SAFETY: the kernel only reads the priority, an integer that outlives the call.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, task, libc::SCHED_BATCH, &0i32) };
+}
+
+/// Makes writing to a closed pipe an error in place of the program's end.
+pub(crate) fn ignore_broken_pipes() {
+    // SAFETY: this disposition runs no code in this process.
+    let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
 }

@@ -63,20 +63,38 @@ fn program(notified: &[c_long]) -> Vec<sock_filter> {
         jump(BPF_JGE, FIRST_FOREIGN_NUMBER, 0, 1),
         absent,
     ];
-    program.extend(if_any(ABSENT, &[absent]));
-    program.extend(if_any(FORBIDDEN, &[FORBID]));
-    program.extend(if_any(notified, &[give(libc::SECCOMP_RET_USER_NOTIF)]));
-    program.extend(if_any(&[libc::SYS_clone, libc::SYS_unshare], &no_mount_namespace()));
-    program.extend(if_any(&[libc::SYS_ioctl], &no_typing()));
-    program.extend(if_any(&[libc::SYS_socket], &only_confined_sockets()));
-    program.push(ALLOW);
+    let mut cases = vec![
+        (libc::SYS_clone, no_mount_namespace()),
+        (libc::SYS_unshare, no_mount_namespace()),
+        (libc::SYS_ioctl, no_typing()),
+        (libc::SYS_socket, only_confined_sockets()),
+        (libc::SYS_socketpair, only_confined_sockets()),
+    ];
+    let notify = give(libc::SECCOMP_RET_USER_NOTIF);
+    for (calls, answer) in [(ABSENT, absent), (FORBIDDEN, FORBID), (notified, notify)] {
+        cases.extend(calls.iter().map(|&call| (call, vec![answer])));
+    }
+    cases.sort_by_key(|(call, _)| *call);
+    program.extend(search(&cases));
     program
+}
+
+/// Runs the block of the loaded call, and allows a call that has none. It halves the list, because
+/// the kernel runs the filter for every call number as it installs it.
+fn search(cases: &[(c_long, Vec<sock_filter>)]) -> Vec<sock_filter> {
+    if cases.len() <= 2 {
+        let tests = cases.iter().flat_map(|(call, block)| if_any(&[*call], block));
+        return tests.chain([ALLOW]).collect();
+    }
+    let (lower, upper) = cases.split_at(cases.len() / 2);
+    let lower = search(lower);
+    [vec![jump(BPF_JGE, upper[0].0 as u32, lower.len(), 0)], lower, search(upper)].concat()
 }
 
 /// Browsers sandbox themselves in user namespaces, so those stay. Without a mount namespace of its
 /// own, no process has the right to any mount call.
-fn no_mount_namespace() -> [sock_filter; 4] {
-    [argument(0), jump(BPF_JSET, libc::CLONE_NEWNS as u32, 0, 1), FORBID, ALLOW]
+fn no_mount_namespace() -> Vec<sock_filter> {
+    vec![argument(0), jump(BPF_JSET, libc::CLONE_NEWNS as u32, 0, 1), FORBID, ALLOW]
 }
 
 fn no_typing() -> Vec<sock_filter> {
@@ -104,7 +122,7 @@ fn if_any(values: &[c_long], block: &[sock_filter]) -> Vec<sock_filter> {
         let later_tests = values.len() - 1 - index;
         jump(BPF_JEQ, value as u32, later_tests, if later_tests == 0 { block.len() } else { 0 })
     });
-    tests.chain(block.iter().copied().filter(|_| !values.is_empty())).collect()
+    tests.chain(block.iter().copied()).collect()
 }
 
 /// Loads the low half of an argument, which is all that the kernel reads of these.

@@ -82,7 +82,7 @@ impl<'a> Layers<'a> {
         };
         let (root, layer) = (&mut self.roots[index], self.run.join(format!("from{index}")));
         if !root.inherits {
-            std::fs::create_dir(&layer)?;
+            std::fs::create_dir_all(&layer)?;
             Folder::open(&layer)?.set_mode(root.mode)?;
             root.lower.insert(0, layer.clone());
             root.inherits = true;

@@ -157,7 +157,7 @@ impl Root {
             return Ok(());
         }
         let (upper, work) = (run.join(format!("upper{index}")), run.join(format!("work{index}")));
-        std::fs::create_dir(&upper)?;
+        std::fs::create_dir_all(&upper)?;
         std::fs::create_dir(&work)?;
         rustix::fs::chmod(&upper, self.mode.into())?;
         self.scratch = Some((upper, work));
@@ -257,7 +257,7 @@ impl Builder<'_> {
         if !keeps_marks {
             Copier { keeps_marks, wants: &wants, room: self.room }.copy(view, top, None)?;
         }
-        std::fs::create_dir(target)?;
+        std::fs::create_dir_all(target)?;
         let mut copier = Copier { keeps_marks, wants: &wants, room: self.room };
         copier.copy(view, top, Some(&Folder::open(target)?))?;
         self.room = copier.room;

@@ -10,8 +10,6 @@ mod output;
 mod review;
 mod run;
 
-use std::process::ExitCode;
-
 use clap::Parser;
 
 use crate::{ErrorKind, Launcher, Result};
@@ -53,17 +51,18 @@ enum Command {
     Generate(generate::Command),
 }
 
-pub fn main() -> ExitCode {
+/// Returns the exit status.
+pub fn main() -> u8 {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if first == subjail_shim::Nursery::ARGUMENT {
-        return subjail_shim::nursery_main().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        return subjail_shim::nursery_main().is_err().into();
     }
     Launcher::adopt_process(first == "run");
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),
     });
-    ExitCode::from(result.map_err(crate::Error::minding_codex_sandbox).unwrap_or_else(|error| {
+    result.map_err(crate::Error::minding_codex_sandbox).unwrap_or_else(|error| {
         output::error(&error);
         match error.kind {
             ErrorKind::HeldBack => 1,
@@ -71,7 +70,7 @@ pub fn main() -> ExitCode {
             ErrorKind::CommandNotFound => 127,
             _ => FAILED,
         }
-    }))
+    })
 }
 
 fn dispatch(command: Command) -> Result<u8> {

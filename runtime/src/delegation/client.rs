@@ -3,15 +3,15 @@
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex};
 
 use subjail_shim::Channel;
 
 use super::{Answer, Ask, receive, send};
 use crate::error::Context;
 use crate::launcher::Operation;
-use crate::supervise::{lock, spawn};
-use crate::{Control, Error, ErrorKind, Progress, Request, Result, Running, Stdio};
+use crate::supervise::lock;
+use crate::{Control, Error, ErrorKind, Request, Result, Running, Stdio};
 
 pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
     let streams = [&stdio.stdin, &stdio.stdout, &stdio.stderr];
@@ -25,24 +25,16 @@ pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
     drop(stdio);
     let (Answer::Started { id }, mut terminal) = hear(&channel)? else { return Err(confused()) };
 
-    let (news, progress) = mpsc::channel();
     let orders = Mutex::new(Arc::downgrade(&channel));
-    spawn(move || {
-        let mut is_going = true;
-        while is_going {
-            let heard = hear(&channel).and_then(|(answer, _)| match answer {
-                Answer::Progress(progress) => Ok(progress),
-                _ => Err(confused()),
-            });
-            is_going = matches!(heard, Ok(Progress::Suspended { .. }));
-            let _ = news.send(heard);
-        }
-    })?;
+    let progress = move |_| match hear(&channel)?.0 {
+        Answer::Progress(progress) => Ok(Some(progress)),
+        _ => Err(confused()),
+    };
     let control = Control(Arc::new(move |order| {
         let one_at_a_time = lock(&orders);
         one_at_a_time.upgrade().map(|channel| send(&channel, &order, &[]));
     }));
-    Ok(Running { id, control, progress, terminal: terminal.pop() })
+    Ok(Running::new(id, control, terminal.pop(), progress))
 }
 
 pub(crate) fn perform<O: Operation>(operation: &O, out: &mut dyn Write) -> Result<O::Reply> {

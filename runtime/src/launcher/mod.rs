@@ -74,15 +74,30 @@ impl Launcher {
 
     /// Admits `request`, builds its jail and starts its command.
     pub fn start(&self, request: Request, stdio: Stdio) -> Result<Running> {
+        self.start_attended(request, stdio, &|| ())?.in_background()
+    }
+
+    /// For a caller that goes straight on to wait. The run's limits are kept only while it does.
+    /// Outside a jail, `at_brink` is called when all that can take long is done, and nothing runs yet.
+    pub(crate) fn start_attended(
+        &self,
+        request: Request,
+        stdio: Stdio,
+        at_brink: &dyn Fn(),
+    ) -> Result<Running> {
         match &self.0 {
-            Side::Local(local) => local.start(request, stdio, &|| true),
+            Side::Local(local) => {
+                let prepared = local.prepare(request, stdio, &|| true)?;
+                at_brink();
+                prepared.launch()
+            }
             Side::Nested => delegation::start(request, stdio),
         }
     }
 
     /// Starts `request` and waits for its end.
     pub fn run(&self, request: Request, stdio: Stdio) -> Result<Report> {
-        self.start(request, stdio)?.wait()
+        self.start_attended(request, stdio, &|| ())?.wait()
     }
 
     /// [`run`](Self::run) for async programs, on any executor. Dropping the future stops the run.

@@ -1,19 +1,21 @@
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
-use std::sync::mpsc::Receiver;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Context;
-use crate::{Report, Result};
+use crate::{Error, ErrorKind, Report, Result};
 
 /// A run that has started. Its limits hold whether or not anyone waits, and dropping it stops it.
 pub struct Running {
-    pub(crate) id: String,
-    pub(crate) control: Control,
-    pub(crate) progress: Receiver<Result<Progress>>,
-    pub(crate) terminal: Option<OwnedFd>,
+    id: String,
+    control: Control,
+    progress: Box<Source>,
+    terminal: Option<OwnedFd>,
 }
+
+/// Blocks for a run's next news. It may give up, with `None`, once the time that it is given has come.
+type Source = dyn FnMut(Option<Instant>) -> Result<Option<Progress>> + Send;
 
 /// News from a run.
 #[derive(Debug, Serialize, Deserialize)]
@@ -28,6 +30,40 @@ pub enum Progress {
 }
 
 impl Running {
+    pub(crate) fn new(
+        id: String,
+        control: Control,
+        terminal: Option<OwnedFd>,
+        progress: impl FnMut(Option<Instant>) -> Result<Option<Progress>> + Send + 'static,
+    ) -> Self {
+        Self { id, control, progress: Box::new(progress), terminal }
+    }
+
+    /// Has a thread of its own follow the run, so that it goes on while nobody waits.
+    pub(crate) fn in_background(mut self) -> Result<Self> {
+        let (news, heard) = mpsc::channel();
+        let hear = move |_| heard.recv().map_err(|_| Self::no_more_news())?;
+        let mut source = std::mem::replace(&mut self.progress, Box::new(hear));
+        crate::supervise::spawn(move || {
+            let mut goes_on = true;
+            while goes_on {
+                let progress = source(None);
+                goes_on = matches!(progress, Ok(None | Some(Progress::Suspended { .. })));
+                let _ = news.send(progress);
+            }
+        })?;
+        Ok(self)
+    }
+
+    pub(crate) fn no_more_news() -> Error {
+        Error::new(ErrorKind::Failed, "the run's supervisor has no more news")
+    }
+
+    /// As [`progress`](Self::progress). A run that this thread supervises gives `None` at `time`.
+    pub(crate) fn progress_until(&mut self, time: Instant) -> Result<Option<Progress>> {
+        (self.progress)(Some(time))
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -44,7 +80,7 @@ impl Running {
 
     /// Blocks until there is news.
     pub fn progress(&mut self) -> Result<Progress> {
-        self.progress.recv().cannot("hear from the run's supervisor")?
+        (self.progress)(None)?.ok_or_else(Self::no_more_news)
     }
 
     /// Blocks until the run has ended.

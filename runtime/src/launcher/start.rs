@@ -1,26 +1,47 @@
 //! One launch, from request to running command.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use subjail_policy::Mode;
-use subjail_shim::Stage;
+use subjail_shim::{Blank, Network, Plan, Stage};
 
 use super::host_errors::{explain, explain_exec};
 use super::{Enclosure, Local, Request, Running, Stdio};
-use crate::plan::{self, Ingredients, Layout};
-use crate::supervise::{Instruments, Node, Streams, Supervisor};
+use crate::changes::Staging;
+use crate::codex::Furnishing;
+use crate::plan::{self, Draft, Layout};
+use crate::store::{LiveRun, now_ms};
+use crate::supervise::{Charge, Inbox, Instruments, Node, Seat, Streams};
 use crate::{Error, LimitMechanism, Report, Result, admission, codex, delegation, net};
+
+/// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
+pub(crate) struct Prepared {
+    caller: Local,
+    blank: Blank,
+    plan: Plan,
+    layout: Layout,
+    furnishing: Furnishing,
+    network: net::Service,
+    streams: Streams,
+    /// The command's ends of the streams.
+    descriptors: Vec<OwnedFd>,
+    run: LiveRun,
+    staging: Staging,
+    report: Report,
+    seat: Seat,
+    orders: Inbox,
+}
 
 impl Local {
     /// `is_wanted` is asked while a nested launch waits for its turn.
-    pub fn start(
+    pub fn prepare(
         &self,
         mut request: Request,
         stdio: Stdio,
         is_wanted: &dyn Fn() -> bool,
-    ) -> Result<Running> {
+    ) -> Result<Prepared> {
         let agent = codex::Preparation::new(self, &mut request)?;
         if request.command.is_empty() && request.agent.is_none() {
             return Err(Error::bad_input("there is no command to run", "name one after `--`"));
@@ -29,60 +50,73 @@ impl Local {
         let policy = &admitted.policy;
         let parent = self.enclosure.as_ref().map(|jail| &jail.node);
         let (seat, orders) = Node::seat(parent, policy.limits, is_wanted)?;
-        let blank = self.host.supply.take(policy.mode < Mode::Full)?;
+        let is_confined = policy.mode < Mode::Full;
+        let spare =
+            self.host.supply.take(if is_confined { Network::Own } else { Network::Hosts })?;
 
         let mut run = self.host.store.create(request.name.as_deref(), &seat.ancestors())?;
         seat.begin(run.id(), run.folder());
-        let mut network =
+        let network =
             net::Service::prepare(policy, agent.as_ref().and_then(|agent| agent.provider.clone()))?;
         let furnished =
             agent.map(|agent| agent.furnish(self, &request, policy, &run, &network.gateway_url()));
         let furnishing = furnished.transpose()?.unwrap_or_default();
         let (wanted, files) = plan::wanted(self, &admitted)?;
-        let staging = self.stage(&run, wanted, &admitted, &request)?;
-        let layout = Layout::new(self, &request, &admitted, staging.roots.clone(), files);
-        let (streams, wiring, descriptors) = Streams::prepare(stdio, policy, &run)?;
-        let plan = Ingredients {
-            local: self,
-            request: &request,
-            admitted: &admitted,
-            layout: &layout,
-            furnishing: &furnishing,
-            network: network.plan(),
-            streams: wiring,
-            cgroup: seat.make_cgroup(),
-            spare: run.folder().join("private"),
-        }
-        .into_plan()?;
+        let mut draft = Draft::new(self, &request, &admitted, &furnishing);
+        // The jail builds its home while the rest is planned.
+        let blank = self.host.supply.house(spare, draft.home(&wanted, run.folder())?)?;
 
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let mut report = Report {
+        let staging = self.stage(&run, wanted, &admitted, &request)?;
+        let has_log = stdio.log || request.agent.is_some();
+        let (streams, wiring, descriptors) = Streams::prepare(stdio, policy)?;
+        let layout = draft.layout(staging.roots.clone(), files);
+        let plan = draft.finish(&layout, network.plan(), wiring, seat.make_cgroup())?;
+        let report = Report {
             id: run.id().to_owned(),
-            name: request.name.clone(),
+            name: request.name,
             parent: self.viewer().map(str::to_owned),
             command: furnishing.title.clone().unwrap_or_else(|| {
                 plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
             }),
-            started_ms: since_epoch.as_millis().try_into().unwrap_or(u64::MAX),
-            policy: policy.clone(),
-            direct_writes: policy.mode == Mode::Full,
+            started_ms: now_ms(),
+            direct_writes: !is_confined,
+            policy: admitted.policy,
             notices: admitted.notices,
+            has_log,
             ..Report::default()
         };
-        if request.agent.is_some() {
-            // `logs -f` may come before the first line of the transcript.
-            run.open_log()?;
-        }
         run.record_start(&report, &staging)?;
-        let free_disk = Instruments::free_disk(run.folder());
+        Ok(Prepared {
+            caller: self.clone(),
+            blank,
+            plan,
+            layout,
+            furnishing,
+            network,
+            streams,
+            descriptors,
+            run,
+            staging,
+            report,
+            seat,
+            orders,
+        })
+    }
+}
+
+impl Prepared {
+    /// Starts the command. The run is supervised by whichever thread waits for its progress.
+    pub fn launch(self) -> Result<Running> {
+        let Self { caller, plan, furnishing, mut network, run, mut report, seat, .. } = self;
+        let free_disk = Instruments::free_disk(caller.host.store.root());
         let started_at = Instant::now();
-        let passed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+        let passed: Vec<_> = self.descriptors.iter().map(AsFd::as_fd).collect();
         let (jail, started) =
-            blank.launch(&plan, &passed).map_err(|error| match plan.command.first() {
+            self.blank.launch(&plan, &passed).map_err(|error| match plan.command.first() {
                 Some(program) if error.stage == Stage::Exec => explain_exec(&error, program),
                 _ => explain(&error),
             })?;
-        drop(descriptors);
+        drop(self.descriptors);
 
         report.enforcement.landlock_abi = started.landlock_abi;
         if started.is_in_cgroup {
@@ -91,18 +125,17 @@ impl Local {
         let node = seat.node();
         let connected = network
             .attach(started.sockets, node.clone())
-            .and_then(|()| streams.relay(started.terminal.as_ref(), &node));
-        let enclosure = Enclosure {
-            node,
-            label: report.label().to_owned(),
-            policy: admitted.policy,
-            layout,
-            root: started.root,
-        };
-        let enclosure = Arc::new(enclosure);
-        let nested = Local { host: self.host.clone(), enclosure: Some(enclosure.clone()) };
+            .and_then(|()| self.streams.relay(started.terminal.as_ref(), &run, &node));
         // From here on the command may have changed files, so a failure ends the run and keeps it.
         let relays = connected.map_err(|error| seat.fail(error)).unwrap_or_default();
+        let enclosure = Arc::new(Enclosure {
+            node,
+            label: report.label().to_owned(),
+            policy: report.policy.clone(),
+            layout: self.layout,
+            root: started.root,
+        });
+        let nested = Local { host: caller.host.clone(), enclosure: Some(enclosure.clone()) };
         let instruments = Arc::new(Instruments {
             jail: enclosure,
             proc: started.proc,
@@ -110,23 +143,22 @@ impl Local {
             is_in_cgroup: started.is_in_cgroup,
             free_disk,
         });
-        let supervisor = Supervisor {
+        let charge = Charge {
             jail: Arc::new(jail),
-            instruments,
-            caller: self.clone(),
             server: delegation::Server::new(started.listener, nested),
             kept: furnishing.kept.into_iter().map(|(folder, _)| folder).collect(),
             held: furnishing.held,
-            is_throwaway: request.throwaway,
+            orders: self.orders,
+            staging: self.staging,
+            instruments,
+            caller,
             seat,
-            orders,
             network,
             relays,
             run,
-            staging,
             report,
             started_at,
         };
-        supervisor.spawn(started.terminal)
+        Ok(charge.into_running(started.terminal))
     }
 }

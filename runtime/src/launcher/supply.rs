@@ -2,17 +2,19 @@
 
 use std::collections::VecDeque;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use subjail_shim::{Blank, Nursery};
+use subjail_shim::{Blank, Network, Nursery, Step};
 
 use super::host_errors::explain;
 use crate::error::Context;
 use crate::mount_table::mount_points;
+use crate::plan::{self, Home};
 use crate::supervise::{lock, spawn};
-use crate::{Error, Result, plan};
+use crate::{Error, Result};
 
 /// How many jails are kept ready.
 const STOCK: usize = 2;
@@ -35,24 +37,46 @@ struct Shared {
 #[derive(Default)]
 struct Stock {
     /// Each with the host's mounts as they were when it was made.
-    ready: VecDeque<(Blank, Arc<[PathBuf]>)>,
+    ready: VecDeque<(Spare, Arc<[PathBuf]>)>,
     forked: Option<Blank>,
     taken: usize,
     is_being_filled: bool,
+    latest_home: Option<Arc<StampedHome>>,
+    /// Whether the launch before the latest had that home too, so that the next likely will.
+    is_home_steady: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Full,
-    Confined,
-    /// Confined, and for the stock.
-    Ahead,
+/// A jail that no command has run in.
+pub(super) struct Spare {
+    blank: Blank,
+    home: Option<Arc<StampedHome>>,
 }
 
-fn lay_foundation(blank: Blank, kind: Kind) -> Blank {
-    let (mut foundation, trees) = plan::foundation(kind != Kind::Full);
-    foundation.is_ahead = kind == Kind::Ahead;
-    blank.lay(&foundation, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+/// Where two are equal, one that was built earlier serves for the other.
+#[derive(PartialEq)]
+struct StampedHome {
+    steps: Vec<Step>,
+    /// The inode and change time of each source, since a mount holds on to what it found.
+    stamps: Vec<Option<(u64, i64, i64)>>,
+}
+
+impl From<Home> for StampedHome {
+    fn from(home: Home) -> Self {
+        let found = home.sources.iter().map(|source| source.metadata().ok());
+        let stamps = found.map(|found| found.map(|it| (it.ino(), it.ctime(), it.ctime_nsec())));
+        Self { stamps: stamps.collect(), steps: home.steps }
+    }
+}
+
+impl From<Blank> for Spare {
+    fn from(blank: Blank) -> Self {
+        Self { blank, home: None }
+    }
+}
+
+fn lay_foundation(blank: Blank, network: Network) -> Blank {
+    let (steps, trees) = plan::foundation(network == Network::Own);
+    blank.build(&steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     blank
 }
 
@@ -61,10 +85,8 @@ impl Supply {
     /// is then built while the request is still being read.
     pub fn of_this_process(will_launch: bool) -> Self {
         // A failure shows again, and is explained, when the launch asks for its jail.
-        let forked = will_launch
-            .then(Blank::fork)
-            .and_then(Result::ok)
-            .map(|blank| lay_foundation(blank, Kind::Confined));
+        let forked = will_launch.then(|| Blank::fork(Network::Own)).and_then(Result::ok);
+        let forked = forked.map(|blank| lay_foundation(blank, Network::Own));
         let stock = Mutex::new(Stock { forked, ..Stock::default() });
         Self(Arc::new(Shared { is_own_binary: true, stock, ..Shared::default() }))
     }
@@ -92,26 +114,46 @@ impl Supply {
         Ok(self.0.binary.get_or_init(|| found))
     }
 
-    /// A jail is never reused: each call gives one that no command has run in.
-    pub fn take(&self, is_confined: bool) -> Result<Blank> {
+    pub(super) fn take(&self, network: Network) -> Result<Spare> {
         let mut stock = lock(&self.0.stock);
         let forked = stock.forked.take();
-        if !is_confined {
+        if network == Network::Hosts {
             drop(stock);
-            return self.make(Kind::Full);
+            return self.make(network).map(Spare::from);
         }
         stock.taken += 1;
         if stock.taken > 1 && !stock.is_being_filled {
             let supply = self.clone();
             stock.is_being_filled = spawn(move || supply.keep_stocked()).is_ok();
         }
-        stock
-            .ready
-            .retain(|(blank, mounts)| blank.is_waiting() && Arc::ptr_eq(mounts, &mount_points()));
-        let ready = forked.or_else(|| stock.ready.pop_front().map(|(blank, _)| blank));
+        stock.ready.retain(|(spare, mounts)| {
+            spare.blank.is_waiting() && Arc::ptr_eq(mounts, &mount_points())
+        });
+        let ready =
+            forked.map(Spare::from).or_else(|| stock.ready.pop_front().map(|(spare, _)| spare));
         drop(stock);
         self.0.taken_one.notify_one();
-        ready.map_or_else(|| self.make(Kind::Confined), Ok)
+        ready.map_or_else(|| self.make(network).map(Spare::from), Ok)
+    }
+
+    /// A jail with `home` in it. That is `spare`, unless it was given another home ahead of time.
+    pub(super) fn house(&self, spare: Spare, home: Home) -> Result<Blank> {
+        if spare.home.is_none() && !lock(&self.0.stock).is_being_filled {
+            spare.blank.build(&home.steps, &[]);
+            return Ok(spare.blank);
+        }
+        let home = Arc::new(StampedHome::from(home));
+        let mut stock = lock(&self.0.stock);
+        stock.is_home_steady = stock.latest_home.replace(home.clone()).as_ref() == Some(&home);
+        stock.ready.retain(|(spare, _)| spare.home.as_ref().is_none_or(|built| *built == home));
+        drop(stock);
+        let blank = match spare.home {
+            Some(built) if built == home => return Ok(spare.blank),
+            Some(_) => self.make(Network::Own)?,
+            None => spare.blank,
+        };
+        blank.build(&home.steps, &[]);
+        Ok(blank)
     }
 
     fn keep_stocked(&self) {
@@ -119,17 +161,21 @@ impl Supply {
             let is_full = |stock: &mut Stock| stock.ready.len() >= STOCK;
             let waited =
                 self.0.taken_one.wait_timeout_while(lock(&self.0.stock), SHELF_LIFE, is_full);
-            if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
+            let (stock, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            let home = stock.latest_home.clone().filter(|_| stock.is_home_steady);
+            drop(stock);
+            if wait.timed_out() {
                 break;
             }
             let mounts = mount_points();
-            let Ok(blank) = self.make(Kind::Ahead) else { break };
-            lock(&self.0.stock).ready.push_back((blank, mounts));
+            let Ok(blank) = self.make(Network::Own) else { break };
+            home.iter().for_each(|home| blank.build(&home.steps, &[]));
+            lock(&self.0.stock).ready.push_back((Spare { blank, home }, mounts));
         }
         *lock(&self.0.stock) = Stock::default();
     }
 
-    fn make(&self, kind: Kind) -> Result<Blank> {
+    fn make(&self, network: Network) -> Result<Blank> {
         let mut slot = lock(&self.0.nursery);
         slot.take_if(|nursery| !nursery.is_alive());
         let nursery = match &mut *slot {
@@ -143,8 +189,8 @@ impl Supply {
                 )
             }
         };
-        let blank = nursery.fork().map_err(|error| explain(&error))?;
+        let blank = nursery.fork(network).map_err(|error| explain(&error))?;
         drop(slot);
-        Ok(lay_foundation(blank, kind))
+        Ok(lay_foundation(blank, network))
     }
 }

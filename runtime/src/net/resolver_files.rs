@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-pub(super) const HOSTNAME: &str = "subjail";
+pub(super) use subjail_shim::network::HOSTNAME;
+
 const NSSWITCH: &str = "/etc/nsswitch.conf";
 
 /// The files that replace the host's in a jail with a network of its own: path and content.

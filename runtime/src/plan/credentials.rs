@@ -1,11 +1,13 @@
 //! Where people keep credentials, and how to take them out of a settings file.
 
+use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use subjail_policy::PathSet;
 
+use super::probe::names_in;
 use crate::host::Host;
 
 /// Under the home folder. No workspace may lie in one.
@@ -133,18 +135,20 @@ fn real(path: PathBuf) -> Option<PathBuf> {
 
 /// The credential files at the top of `folder`, and in the versions that it manages.
 pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
-    let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let is_secret = |name: &OsStr| {
+        NAMES.iter().any(|secret| name == *secret) || name.as_encoded_bytes().starts_with(b".env.")
+    };
+    let versions_in = |name: &OsStr| {
+        let leads_through = |path: &str| path.split('/').next().is_some_and(|first| name == first);
+        IN_EACH_VERSION.iter().filter(|(versions, _)| leads_through(versions)).collect::<Vec<_>>()
+    };
     let mut found = Vec::new();
-    for name in list(folder).map(|entry| entry.file_name()) {
-        if NAMES.iter().any(|secret| name == *secret)
-            || name.as_encoded_bytes().starts_with(b".env.")
-        {
-            found.push(folder.join(&name));
-        }
-        for (versions, file) in
-            IN_EACH_VERSION.iter().filter(|(versions, _)| Path::new(versions).starts_with(&name))
-        {
-            let files = list(&folder.join(versions)).map(|version| version.path().join(file));
+    for name in names_in(folder, |name, _| is_secret(name) || !versions_in(name).is_empty()) {
+        found.extend(is_secret(&name).then(|| folder.join(&name)));
+        for (versions, file) in versions_in(&name) {
+            let versions = folder.join(versions);
+            let files = names_in(&versions, |_, _| true).into_iter();
+            let files = files.map(|version| versions.join(version).join(file));
             found.extend(files.filter(|file| file.is_file()));
         }
     }

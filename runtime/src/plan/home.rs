@@ -1,7 +1,7 @@
 //! Mounts the private home, with the toolchains showing through.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use subjail_policy::PathSet;
 use subjail_shim::{Access, Grant, Place, Step};
@@ -13,14 +13,21 @@ use crate::Result;
 use crate::error::Context;
 use crate::mount_table::has_mounts_beneath;
 
+/// The steps that make a jail's home, and what of the host they mount.
+#[derive(Default)]
+pub(crate) struct Home {
+    pub steps: Vec<Step>,
+    pub sources: Vec<PathBuf>,
+}
+
 /// `granted` are the folders that other overlays fill. `spare` is on disk, and goes with the run.
-pub(super) fn add(
+pub(super) fn plan(
     mounts: &mut Mounts,
     home: &Path,
     tools: &Toolchains,
     granted: &PathSet,
     spare: &Path,
-) -> Result<()> {
+) -> Result<Home> {
     let is_ours = |path: &Path| !granted.covers(path);
     for folder in
         tools.private.iter().filter(|folder| is_ours(folder) && !tools.folders.covers(folder))
@@ -54,7 +61,10 @@ pub(super) fn add(
             mounts.bind(Place::backstage(inside), folder, Access::Unchanged);
         }
     }
-    folders.into_iter().try_for_each(|folder| add_folder(mounts, folder, spare))
+    folders.into_iter().try_for_each(|folder| add_folder(mounts, folder, spare))?;
+
+    let sources = tools.folders.iter().chain(tools.files.iter()).map(Path::to_owned);
+    Ok(Home { steps: mounts.take_steps(), sources: sources.collect() })
 }
 
 fn add_folder(mounts: &mut Mounts, folder: &Path, spare: Option<&Path>) -> Result<()> {

@@ -7,11 +7,13 @@ mod git_identity;
 mod home;
 mod known_homes;
 mod mounts;
+mod probe;
 mod programs;
 mod system;
 mod toolchains;
 
 pub(crate) use folders::wanted;
+pub(crate) use home::Home;
 pub(crate) use system::foundation;
 
 use std::path::{Path, PathBuf};
@@ -22,8 +24,9 @@ use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
 use crate::admission::Admitted;
-use crate::changes::Root;
+use crate::changes::{Root, Wanted};
 use crate::codex::Furnishing;
+use crate::host::Host;
 use crate::launcher::Local;
 use crate::repository::Repository;
 use crate::{Request, Result};
@@ -50,22 +53,6 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub fn new(
-        local: &Local,
-        request: &Request,
-        admitted: &Admitted,
-        roots: Vec<Root>,
-        files: PathSet,
-    ) -> Self {
-        let toolchains = match &local.enclosure {
-            _ if admitted.policy.mode == Mode::Full => Arc::default(),
-            Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
-            _ => Arc::new(Toolchains::find(&local.host, request, admitted)),
-        };
-        let (repository, redacted) = (admitted.repository.clone(), admitted.redacted.clone());
-        Self { roots, files, writable: admitted.writable.clone(), repository, redacted, toolchains }
-    }
-
     /// What the jail can read whatever its policy lists.
     pub fn ambient(&self) -> impl Iterator<Item = &Path> {
         let tools = [&self.toolchains.private, &self.toolchains.folders, &self.toolchains.files];
@@ -74,59 +61,76 @@ impl Layout {
     }
 }
 
-/// All that a plan is made from.
-pub(crate) struct Ingredients<'a> {
-    pub local: &'a Local,
-    pub request: &'a Request,
-    pub admitted: &'a Admitted,
-    pub layout: &'a Layout,
-    pub furnishing: &'a Furnishing,
-    pub network: Option<subjail_shim::network::Plan>,
-    pub streams: [Stream; 3],
-    pub cgroup: Option<PathBuf>,
-    /// A folder on disk that goes with the run.
-    pub spare: PathBuf,
+/// A plan in the making. Its home comes first, since that needs no staging.
+pub(crate) struct Draft<'a> {
+    host: &'a Host,
+    request: &'a Request,
+    admitted: &'a Admitted,
+    furnishing: &'a Furnishing,
+    toolchains: Arc<Toolchains>,
+    mounts: Mounts,
 }
 
-impl Ingredients<'_> {
-    pub fn into_plan(self) -> Result<Plan> {
-        let Self { local, request, admitted, layout, furnishing, .. } = self;
-        let (policy, host) = (&admitted.policy, &*local.host);
-        let mut hidden = policy.hide.clone();
-        hidden.extend(&layout.toolchains.secrets);
-        if policy.mode < Mode::Full {
-            let is_amid_the_system = |path: &&Path| {
-                system::covers(path)
-                    && !layout.toolchains.private.covers(path)
-                    && !policy.readable().covers(path)
-            };
-            hidden.extend(
-                admitted.credentials.iter().chain([host.store.root()]).filter(is_amid_the_system),
-            );
-            // A skill may be a link to a whole checkout.
-            for folder in furnishing.shown.iter().filter(|folder| !policy.readable().covers(folder))
-            {
-                hidden.extend(credentials::inside(folder).into_iter().chain([folder.join(".git")]));
-            }
+impl<'a> Draft<'a> {
+    pub fn new(
+        local: &'a Local,
+        request: &'a Request,
+        admitted: &'a Admitted,
+        furnishing: &'a Furnishing,
+    ) -> Self {
+        let (host, is_confined) = (&*local.host, admitted.policy.mode < Mode::Full);
+        let toolchains = match &local.enclosure {
+            _ if !is_confined => Arc::default(),
+            Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
+            _ => Arc::new(Toolchains::find(host, request, admitted)),
+        };
+        let mut hidden = admitted.policy.hide.clone();
+        if is_confined {
+            hidden.extend(secrets(host, admitted, &toolchains, furnishing));
         }
-        let mut mounts = Mounts::new(hidden, layout.redacted.clone());
-        system::stand_on_foundation(&mut mounts, policy.mode < Mode::Full);
+        let mut mounts = Mounts::new(hidden, admitted.redacted.clone());
+        system::stand_on_foundation(&mut mounts, is_confined);
+        Self { host, request, admitted, furnishing, toolchains, mounts }
+    }
 
+    /// `run` is a folder on disk that goes with the run.
+    pub fn home(&mut self, wanted: &[Wanted], run: &Path) -> Result<Home> {
+        let policy = &self.admitted.policy;
+        if policy.mode == Mode::Full {
+            return Ok(Home::default());
+        }
+        let roots: PathSet = wanted.iter().map(|root| &root.path).collect();
+        let (filled, spare) = (roots.intersection(&policy.readable()), run.join("private"));
+        home::plan(&mut self.mounts, &self.host.home, &self.toolchains, &filled, &spare)
+    }
+
+    pub fn layout(&self, roots: Vec<Root>, files: PathSet) -> Layout {
+        Layout {
+            roots,
+            files,
+            writable: self.admitted.writable.clone(),
+            repository: self.admitted.repository.clone(),
+            redacted: self.admitted.redacted.clone(),
+            toolchains: self.toolchains.clone(),
+        }
+    }
+
+    pub fn finish(
+        self,
+        layout: &Layout,
+        network: Option<subjail_shim::network::Plan>,
+        streams: [Stream; 3],
+        cgroup: Option<PathBuf>,
+    ) -> Result<Plan> {
+        let Self { host, request, admitted, furnishing, mut mounts, .. } = self;
+        let policy = &admitted.policy;
         let mut visible = policy.readable();
         if policy.mode == Mode::Full {
             visible.insert("/".into());
         } else {
-            let filled = layout
-                .roots
-                .iter()
-                .map(|root| &root.path)
-                .collect::<PathSet>()
-                .intersection(&visible);
-            home::add(&mut mounts, &host.home, &layout.toolchains, &filled, &self.spare)?;
-            layout
-                .files
-                .iter()
-                .for_each(|file| mounts.bind(Place::host(file), file, Access::ReadOnly));
+            for file in layout.files.iter() {
+                mounts.bind(Place::host(file), file, Access::ReadOnly);
+            }
         }
         folders::add(&mut mounts, &layout.roots, &visible, &layout.writable, &policy.protect);
         let is_visible = |path: &Path| {
@@ -147,17 +151,38 @@ impl Ingredients<'_> {
                 .memory_bytes
                 .map_or(0, |limit| (limit.min(1 << 60) / 8 * 9) + (1 << 20)),
             listener: SOCKET.into(),
-            network: self.network.unwrap_or_default(),
-            cgroup: self.cgroup.map(Into::into),
+            network: network.unwrap_or_default(),
+            cgroup: cgroup.map(Into::into),
             command: furnishing.command.as_ref().unwrap_or(&request.command).clone(),
             environment: environment::build(request, policy, &host.home, added),
             cwd: policy.workspace.clone().into(),
-            streams: self.streams,
+            streams,
             max_processes: policy.limits.processes,
             max_open_files: host.max_open_files,
             timeout: policy.limits.timeout_ms.map(Duration::from_millis),
         })
     }
+}
+
+/// The credentials that would show in a confined jail outside its granted folders.
+fn secrets(
+    host: &Host,
+    admitted: &Admitted,
+    toolchains: &Toolchains,
+    furnishing: &Furnishing,
+) -> Vec<PathBuf> {
+    let granted = admitted.policy.readable();
+    let is_amid_the_system = |path: &&Path| {
+        system::covers(path) && !toolchains.private.covers(path) && !granted.covers(path)
+    };
+    let known = admitted.credentials.iter().chain([host.store.root()]);
+    let mut secrets = toolchains.secrets.clone();
+    secrets.extend(known.filter(is_amid_the_system).map(Path::to_owned));
+    // A skill may be a link to a whole checkout.
+    for folder in furnishing.shown.iter().filter(|folder| !granted.covers(folder)) {
+        secrets.extend(credentials::inside(folder).into_iter().chain([folder.join(".git")]));
+    }
+    secrets
 }
 
 /// The `subjail` binary, for nested use, and whatever an agent needs.

@@ -105,18 +105,24 @@ impl Mounts {
         self.grant(path, Grant::Everything);
     }
 
-    /// The steps, backstage first and then each folder before what is in it.
-    pub fn into_steps(mut self) -> Vec<Step> {
-        let covers = self.hidden.iter().filter(|path| self.mirrored.covers(path));
-        self.steps.extend(covers.map(|path| Step::Cover(Place::jail(path))));
-        self.steps.retain(|step| {
+    /// The steps so far, backstage first and then each folder before what is in it.
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        let mut steps = std::mem::take(&mut self.steps);
+        steps.retain(|step| {
             matches!(step, Step::Cover(_))
                 || !target(step).is_some_and(|path| self.hidden.covers(path))
         });
-        self.steps.sort_by(|one, other| {
+        steps.sort_by(|one, other| {
             target(one).map(Path::as_os_str).cmp(&target(other).map(Path::as_os_str))
         });
-        self.steps
+        steps
+    }
+
+    /// The last steps, which also cover what is hidden in any that were taken before.
+    pub fn into_steps(mut self) -> Vec<Step> {
+        let covers = self.hidden.iter().filter(|path| self.mirrored.covers(path));
+        self.steps.extend(covers.map(|path| Step::Cover(Place::jail(path))));
+        self.take_steps()
     }
 }
 

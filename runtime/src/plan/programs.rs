@@ -4,6 +4,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
+
+use super::probe::names_in;
 use super::toolchains::Finder;
 
 /// What stands beside an installed `bin` folder, and its programs need.
@@ -53,10 +56,8 @@ pub(super) fn add(finder: &mut Finder) {
 
 /// The symlinks in `folder` that lead further than to a neighbour: one for each target.
 fn links_out_of(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let links = entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-        .map(|link| link.path());
+    let may_be_link = |_: &_, kind| matches!(kind, FileType::Symlink | FileType::Unknown);
+    let links = names_in(folder, may_be_link).into_iter().map(|name| folder.join(name));
     let mut targets = BTreeSet::new();
     let leads_somewhere_new = |link: &PathBuf| {
         link.read_link().is_ok_and(|target| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use subjail_policy::PathSet;
-use subjail_shim::{Access, Foundation, Grant, Place, Step};
+use subjail_shim::{Access, Grant, Place, Step};
 
 use super::mounts::Mounts;
 use crate::mount_table::has_mounts_beneath;
@@ -73,7 +73,7 @@ pub(super) fn is_package_store(path: &Path) -> bool {
 }
 
 /// What every jail of this kind starts from, and the trees of mounts that it refers to.
-pub(crate) fn foundation(is_confined: bool) -> (Foundation, Vec<OwnedFd>) {
+pub(crate) fn foundation(is_confined: bool) -> (Vec<Step>, Vec<OwnedFd>) {
     let mut mounts = Mounts::for_foundation();
     if is_confined {
         add_system(&mut mounts)
@@ -81,7 +81,7 @@ pub(crate) fn foundation(is_confined: bool) -> (Foundation, Vec<OwnedFd>) {
         add_whole_host(&mut mounts)
     }
     let trees = std::mem::take(&mut mounts.descriptors);
-    (Foundation { own_network: is_confined, is_ahead: false, steps: mounts.into_steps() }, trees)
+    (mounts.into_steps(), trees)
 }
 
 /// Tells `mounts`, which go on top of the foundation, what that holds and allows.
@@ -103,7 +103,7 @@ fn add_system(mounts: &mut Mounts) {
             Ok(found) if found.is_symlink() => {
                 mounts.link(folder, folder.read_link().unwrap_or_default())
             }
-            Ok(found) if !folder.ancestors().skip(1).any(Path::is_symlink) => {
+            Ok(found) if !is_behind_a_link(folder) => {
                 add_folder(mounts, folder, is_root && found.uid() == 0);
             }
             _ => {}
@@ -129,6 +129,10 @@ fn add_system(mounts: &mut Mounts) {
     for (path, content) in crate::net::resolver_files() {
         mounts.replace_system_file(path.as_ref(), content);
     }
+}
+
+fn is_behind_a_link(folder: &Path) -> bool {
+    folder.ancestors().skip(1).filter(|above| above.parent().is_some()).any(Path::is_symlink)
 }
 
 fn add_folder(mounts: &mut Mounts, folder: &Path, is_owner: bool) {

@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::FileType;
 use subjail_policy::{Mode, PathSet};
 
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
+use super::probe::Probe;
 use super::{credentials, git_identity, programs, system};
 use crate::admission::Admitted;
 use crate::host::Host;
@@ -43,6 +45,8 @@ pub(super) struct Finder<'a> {
     off_limits: PathSet,
     /// Folders that hold more than a toolchain.
     too_wide: BTreeSet<OsString>,
+    /// Paths that are known to be no symlinks.
+    plain: BTreeSet<OsString>,
     found: Toolchains,
 }
 
@@ -70,6 +74,7 @@ impl Toolchains {
             callers,
             off_limits,
             too_wide,
+            plain: BTreeSet::from(["/".into()]),
             found: Self::default(),
         };
         finder.found.private.insert(host.home.clone());
@@ -93,25 +98,32 @@ impl Finder<'_> {
     }
 
     fn add_known_homes(&mut self) {
+        let home = Probe::at(&self.host.home);
         for known in KNOWN_HOMES {
             let moved = self.variable(known.variable);
-            let named = moved.clone().unwrap_or_else(|| self.host.home.join(known.default));
-            let Some(folder) = named.exists().then(|| self.follow(&named)).flatten() else {
+            let named = moved.as_deref().unwrap_or(known.default.as_ref());
+            let exists = home.kind(named).is_some();
+            let Some(folder) = exists.then(|| self.follow(&self.host.home.join(named))).flatten()
+            else {
                 self.found
                     .private
                     .extend(moved.filter(|moved| self.is_fit(moved) && !system::covers(moved)));
                 continue;
             };
-            if self.is_fit(&folder) && known.shown != ["."] {
+            if known.shown == ["."] {
+                folder.is_dir().then(|| self.show_cache(&folder));
+                continue;
+            }
+            if self.is_fit(&folder) {
                 self.found.private.insert(folder.clone());
             }
-            for part in
-                known.shown.iter().map(|part| folder.join(part)).filter(|part| part.is_dir())
-            {
-                self.show_cache(&part);
+            let inside = Probe::at(&folder);
+            for part in inside.each(known.shown, FileType::Directory) {
+                self.show_cache(&folder.join(part));
             }
-            for file in known.settings.iter().map(|file| folder.join(file)) {
-                if let Some(text) = self.read_settings(&file) {
+            for file in inside.each(known.settings, FileType::RegularFile) {
+                let file = folder.join(file);
+                if let Ok(text) = text::read_file(&file) {
                     let redacted = credentials::redact(&file, &text);
                     self.put_settings(file, redacted.into_bytes());
                 }
@@ -192,8 +204,13 @@ impl Finder<'_> {
                 if self.granted.covers(&real) {
                     return Some(real.join(parts.as_path()));
                 }
+                if self.plain.contains(real.as_os_str()) {
+                    continue;
+                }
                 match real.read_link() {
-                    Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {}
+                    Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
+                        self.plain.insert(real.clone().into());
+                    }
                     Err(_) => return None,
                     Ok(_) if self.callers.covers(&real) && !self.caller_may_read(path) => {
                         return None;

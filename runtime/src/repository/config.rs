@@ -1,7 +1,6 @@
 //! Git's configuration files: the few settings that matter here, and the credentials to take out.
 
 use gix_config::file::Metadata;
-use memchr::memmem;
 
 /// A key that contains one of these has a secret for its value.
 const SECRET_KEYS: [&str; 7] =
@@ -44,10 +43,13 @@ pub(crate) fn redact_config(text: &[u8]) -> Option<Vec<u8>> {
     let mut rest = text;
     while !rest.is_empty() {
         let is_continued = |&end: &usize| matches!(rest[..end], [.., b'\\'] | [.., b'\\', b'\r']);
-        let end = memchr::memchr_iter(b'\n', rest).find(|end| !is_continued(end));
+        let end = (0..rest.len()).find(|end| rest[*end] == b'\n' && !is_continued(end));
         let line;
         (line, rest) = rest.split_at(end.map_or(rest.len(), |end| end + 1));
-        let header = line.trim_ascii_start().starts_with(b"[").then(|| memchr::memchr(b']', line));
+        let header = line
+            .trim_ascii_start()
+            .starts_with(b"[")
+            .then(|| line.iter().position(|&byte| byte == b']'));
         let (header, setting) = line.split_at(header.flatten().map_or(0, |end| end + 1));
         push_without_logins(header, &mut redacted);
         push_without_logins(if is_secret(setting) { b"\n" } else { setting }, &mut redacted);
@@ -65,12 +67,13 @@ fn is_secret(setting: &[u8]) -> bool {
 
 /// Copies `text` with each URL's login left out. A bare user name stays where it cannot be a token.
 fn push_without_logins(mut text: &[u8], out: &mut Vec<u8>) {
-    while let Some(scheme_end) = memmem::find(text, b"://") {
+    while let Some(scheme_end) = text.windows(3).position(|three| three == b"://") {
         let (before, rest) = text.split_at(scheme_end + 3);
         out.extend(before);
         let ends = |byte: &u8| b"/\" \t\r\n".contains(byte);
         let authority = rest.split(ends).next().unwrap_or_default();
-        let login = &authority[..memchr::memrchr(b'@', authority).map_or(0, |at| at + 1)];
+        let login =
+            &authority[..authority.iter().rposition(|&byte| byte == b'@').map_or(0, |at| at + 1)];
         let is_plain_user = before.ends_with(b"ssh://") && !login.contains(&b':');
         text = if is_plain_user { rest } else { &rest[login.len()..] };
     }

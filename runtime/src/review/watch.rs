@@ -105,18 +105,24 @@ impl Operation for Logs {
     type Reply = ();
 
     fn perform(self, local: &Local, out: &mut dyn Write) -> Result<()> {
-        let (store, id) = (&local.host.store, local.catalog()?.find(&self.run)?.listing.id.clone());
-        let mut log = if_present(File::open(store.log_path(&id)))
-            .cannot("open the log")?
-            .ok_or_else(|| {
-                Error::bad_input(
-                    format!("`{}` has no log: its output went to its caller", self.run),
-                    "a run started with `--detach` keeps its output",
-                )
-            })?;
+        let catalog = local.catalog()?;
+        let run = catalog.find(&self.run)?;
+        let (store, id) = (&local.host.store, &run.listing.id);
+        if !store.log_path(id).exists() && !catalog.report(run)?.has_log {
+            return Err(Error::bad_input(
+                format!("`{}` has no log: its output went to its caller", self.run),
+                "a run started with `--detach` keeps its output",
+            ));
+        }
+        let mut log = None;
         loop {
-            let goes_on = self.follow && store.is_running(&id);
-            match io::copy(&mut log, out).and_then(|_| out.flush()) {
+            let goes_on = self.follow && store.is_running(id);
+            // The file is made at the first output.
+            if log.is_none() {
+                log = if_present(File::open(store.log_path(id))).cannot("open the log")?;
+            }
+            let copied = log.as_mut().map(|log| io::copy(log, out)).transpose();
+            match copied.and_then(|_| out.flush()) {
                 Ok(()) if goes_on => std::thread::sleep(POLL),
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
                 copied => return copied.cannot("print the log"),

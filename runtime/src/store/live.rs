@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -63,7 +64,7 @@ impl Store {
             file,
             is_finished: false,
         };
-        run.file.lock().and_then(|()| fs::create_dir(&run.folder)).cannot_with(action)?;
+        run.file.lock().cannot_with(action)?;
         if let Some(name) = name {
             self.claim_name(ancestors.last().map(|id| &**id), name, &run.id)?;
             run.name = Some(name.to_owned());
@@ -78,6 +79,7 @@ impl Store {
     }
 
     pub fn ask_to_stop(&self, id: &str) -> io::Result<()> {
+        fs::create_dir_all(self.run_folder(id))?;
         File::create(self.run_folder(id).join(STOP)).map(drop)
     }
 
@@ -186,8 +188,12 @@ impl LiveRun {
         &self.id
     }
 
-    /// Everything beneath this folder counts towards `--disk`. Its entry `private` belongs to the
-    /// jail, and is removed at the end.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Whoever first needs this folder makes it. Everything beneath it counts towards `--disk`. Its
+    /// entry `private` belongs to the jail, and is removed at the end.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -232,20 +238,25 @@ impl LiveRun {
 
     /// Removes the mark that a `volatile` overlay makes as it is mounted, so that the run's end need
     /// not. It only keeps a scratch from being mounted twice, and none is.
-    pub fn tidy_scratch(&self, staging: &Staging) {
-        for (_, work) in staging.roots.iter().filter_map(|root| root.scratch.as_ref()) {
+    ///
+    /// Returns the removed folders. While those are open, removing the ones above them is quick too.
+    pub fn tidy_scratch(&self, staging: &Staging) -> Vec<OwnedFd> {
+        let tidy = |(_, work): &(PathBuf, PathBuf)| {
             let folders =
                 ["work", "work/incompat", "work/incompat/volatile"].map(|it| work.join(it));
             let unlock = |folder| fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-            let _ = (folders.iter().try_for_each(unlock))
-                .and_then(|()| fs::remove_file(folders[2].join("dirty")))
-                .and_then(|()| folders[1..].iter().rev().try_for_each(fs::remove_dir));
-        }
+            folders.iter().try_for_each(unlock)?;
+            let innermost = File::open(&folders[2])?;
+            fs::remove_file(folders[2].join("dirty"))?;
+            folders[1..].iter().rev().try_for_each(fs::remove_dir).map(|()| innermost.into())
+        };
+        staging.roots.iter().filter_map(|root| root.scratch.as_ref()).flat_map(tidy).collect()
     }
 
     /// The file that `subjail logs` reads, opened for appending.
     pub fn open_log(&self) -> Result<File> {
-        File::options().create(true).append(true).open(self.folder.join(LOG)).cannot("open the log")
+        let open = |()| File::options().create(true).append(true).open(self.folder.join(LOG));
+        fs::create_dir_all(&self.folder).and_then(open).cannot("open the log")
     }
 
     /// Whether `subjail stop` has asked for this run's end. The supervisor polls it.

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use subjail_policy::Limits;
-use subjail_shim::Blank;
 
 use super::watchdog::{Sample, number_after};
 
@@ -83,7 +82,7 @@ impl Cgroup {
             if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
                 && File::open(entry.path()).is_ok_and(|claim| claim.try_lock().is_ok())
             {
-                let _ = Blank::remove_cgroup(&entry.path());
+                let _ = subjail_shim::cgroup::remove(&entry.path());
             }
         }
     }
@@ -99,6 +98,6 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = Blank::remove_cgroup(&self.folder);
+        let _ = subjail_shim::cgroup::remove(&self.folder);
     }
 }

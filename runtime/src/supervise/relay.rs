@@ -52,7 +52,7 @@ pub(super) struct Output {
     pub sink: Option<File>,
     pub is_file: bool,
     pub console: Option<Console>,
-    pub log: Option<Arc<File>>,
+    pub log: Option<File>,
     pub meter: Arc<Meter>,
 }
 
@@ -77,8 +77,8 @@ impl Output {
     }
 
     fn deliver(&self, bytes: &[u8]) -> io::Result<()> {
-        if let Some(log) = &self.log {
-            (&**log).write_all(bytes)?;
+        if let Some(mut log) = self.log.as_ref() {
+            log.write_all(bytes)?;
         }
         let copies = u64::from(self.is_file) + u64::from(self.log.is_some());
         self.meter.to_files.fetch_add(copies * bytes.len() as u64, Ordering::Relaxed);

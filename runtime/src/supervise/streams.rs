@@ -4,9 +4,10 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, makedev};
 use subjail_policy::{Limit, Policy};
 use subjail_shim::Stream;
@@ -26,12 +27,15 @@ pub(crate) struct Streams {
     outputs: Vec<(OwnedFd, Option<OwnedFd>)>,
     /// Where the output of the jail's terminal goes.
     screen: Option<OwnedFd>,
-    log: Option<Arc<File>>,
+    is_logged: bool,
 }
 
 /// The threads that carry the streams.
 #[derive(Default)]
 pub(crate) struct Relays {
+    /// Each pipe that the command has not written to yet, and its sink. Those need no thread.
+    dormant: Vec<(OwnedFd, Option<OwnedFd>)>,
+    is_logged: bool,
     /// How many will still send [`Message::Drained`].
     pub(super) outputs: usize,
     pub(super) meter: Arc<Meter>,
@@ -72,14 +76,9 @@ fn is_same_file(one: Option<&OwnedFd>, other: Option<&OwnedFd>) -> bool {
 
 impl Streams {
     /// Also returns the plan's streams, and the descriptors that they refer to.
-    pub fn prepare(
-        stdio: Stdio,
-        policy: &Policy,
-        run: &LiveRun,
-    ) -> Result<(Self, [Stream; 3], Vec<OwnedFd>)> {
-        let log = stdio.log.then(|| run.open_log()).transpose()?.map(Arc::new);
-        let is_watched = log.is_some() || policy.limits.max_output_bytes.is_some();
-        let mut streams = Self { log, ..Self::default() };
+    pub fn prepare(stdio: Stdio, policy: &Policy) -> Result<(Self, [Stream; 3], Vec<OwnedFd>)> {
+        let is_watched = stdio.log || policy.limits.max_output_bytes.is_some();
+        let mut streams = Self { is_logged: stdio.log, ..Self::default() };
         let mut passed = Vec::new();
         let wiring =
             streams.wire(stdio, is_watched, &mut passed).cannot("connect the standard streams")?;
@@ -131,37 +130,16 @@ impl Streams {
         Ok(wiring)
     }
 
-    /// Starts a thread for each stream that leads anywhere.
-    pub fn relay(self, terminal: Option<&OwnedFd>, node: &Arc<Node>) -> Result<Relays> {
-        let mut relays = Relays::default();
-        let mut outputs: Vec<_> =
-            self.outputs.into_iter().map(|(source, sink)| (source, sink, None)).collect();
+    /// Starts carrying the terminal and the input. The output pipes wait for [`Relays::wake`].
+    pub fn relay(self, terminal: Option<&OwnedFd>, run: &LiveRun, node: &Node) -> Result<Relays> {
+        let mut relays =
+            Relays { dormant: self.outputs, is_logged: self.is_logged, ..Relays::default() };
         if let Some(master) = terminal {
             let (stopped, stop) = io::pipe().cannot("create a pipe")?;
             relays.console = Some(stop);
             let console = Console::new(master, stopped).cannot("open the jail's terminal")?;
-            outputs.push((
-                master.try_clone().cannot("read the jail's terminal")?,
-                self.screen,
-                Some(console),
-            ));
-        }
-        for (source, sink, console) in outputs {
-            let output = Output {
-                console,
-                is_file: kind(sink.as_ref()) == Kind::File,
-                sink: sink.map(File::from),
-                log: self.log.clone(),
-                meter: relays.meter.clone(),
-            };
-            let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
-            super::spawn(move || {
-                if output.carry(source.into(), most) {
-                    inbox.send(Message::End(Ending::Limit(Limit::MaxOutput)));
-                }
-                inbox.send(Message::Drained);
-            })?;
-            relays.outputs += 1;
+            let source = master.try_clone().cannot("read the jail's terminal")?;
+            relays.carry((source, self.screen), Some(console), run, node)?;
         }
         if let Some(input) = self.input {
             let (stopped, stop) = io::pipe().cannot("create a pipe")?;
@@ -172,6 +150,50 @@ impl Streams {
 }
 
 impl Relays {
+    /// The supervisor calls [`Relays::wake`] when one of these is readable.
+    pub(super) fn dormant(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.dormant.iter().map(|(source, _)| source.as_fd())
+    }
+
+    /// Starts a thread for each pipe that has output or, the last time, may still get some.
+    pub(super) fn wake(&mut self, run: &LiveRun, node: &Node, is_last_time: bool) -> Result<()> {
+        for (source, sink) in std::mem::take(&mut self.dormant) {
+            let mut polled = [PollFd::new(&source, PollFlags::IN)];
+            let _ = poll(&mut polled, Some(&Default::default()));
+            match polled[0].revents() {
+                PollFlags::HUP => {}
+                idle if idle.is_empty() && !is_last_time => self.dormant.push((source, sink)),
+                _ => self.carry((source, sink), None, run, node)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn carry(
+        &mut self,
+        (source, sink): (OwnedFd, Option<OwnedFd>),
+        console: Option<Console>,
+        run: &LiveRun,
+        node: &Node,
+    ) -> Result<()> {
+        let output = Output {
+            console,
+            is_file: kind(sink.as_ref()) == Kind::File,
+            sink: sink.map(File::from),
+            log: self.is_logged.then(|| run.open_log()).transpose()?,
+            meter: self.meter.clone(),
+        };
+        let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
+        super::spawn(move || {
+            if output.carry(source.into(), most) {
+                inbox.send(Message::End(Ending::Limit(Limit::MaxOutput)));
+            }
+            inbox.send(Message::Drained);
+        })?;
+        self.outputs += 1;
+        Ok(())
+    }
+
     /// For when the jail has ended. What it printed is still passed on.
     pub(super) fn stop(&mut self) {
         self.console = None;

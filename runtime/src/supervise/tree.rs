@@ -260,7 +260,7 @@ impl Seat {
     pub fn make_cgroup(&self) -> Option<PathBuf> {
         let above = match &self.0.parent {
             Some(parent) => parent.cgroup()?.folder().to_owned(),
-            None => subjail_shim::Blank::delegated_cgroup()?.to_owned(),
+            None => subjail_shim::cgroup::delegated()?.to_owned(),
         };
         let cgroup = Cgroup::create(&above, self.0.id(), self.0.limits).ok()?;
         Some(lock(&self.0.state).cgroup.insert(Arc::new(cgroup)).leaf())

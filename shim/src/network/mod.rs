@@ -19,6 +19,10 @@ pub(crate) use helper::Helper;
 pub use helper::{WANT_IPV4, WANT_IPV6};
 use netlink::Netlink;
 
+use crate::error::During;
+use crate::{SetupError, Stage};
+
+pub const HOSTNAME: &str = "subjail";
 /// The jail's one address besides its loopback. Without one, `AI_ADDRCONFIG` resolves nothing.
 pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
@@ -50,22 +54,25 @@ impl Loopback {
     }
 
     /// Returns the sockets for the launcher, and what PID 1 goes on serving.
-    pub fn finish(self, plan: &Plan) -> io::Result<(Vec<OwnedFd>, Option<Helper>)> {
+    pub fn finish(self, plan: &Plan) -> Result<(Vec<OwnedFd>, Option<Helper>), SetupError> {
         let mut listeners = Vec::new();
         let mut has_ipv6 = false;
         for address in &plan.listeners {
             match listen(address) {
                 Err(error) if address.is_ipv6() && lacks_ipv6(&error) => continue,
-                listener => listeners.push(listener?),
+                listener => listeners.push(listener.during(Stage::Process, "listen in the jail")?),
             }
             has_ipv6 |= address.is_ipv6();
         }
         let mut sockets = vec![self.resolver.into()];
-        let (helper, channel) = plan.helper.then(Helper::pair).transpose()?.unzip();
+        let pair = plan.helper.then(Helper::pair).transpose();
+        let (helper, channel) = pair.during(Stage::Process, "create a socket")?.unzip();
         sockets.extend(channel);
         if let Some(port) = plan.redirect_to {
-            sockets.push(redirect::outbound_tcp(port, has_ipv6)?);
-            routes::route_everything_locally(&self.routing, has_ipv6)?;
+            let redirect = redirect::outbound_tcp(port, has_ipv6);
+            sockets.push(redirect.during(Stage::Network, "redirect the jail's connections")?);
+            routes::route_everything_locally(&self.routing, has_ipv6)
+                .during(Stage::Process, "route the jail's connections")?;
         }
         sockets.extend(listeners);
         Ok((sockets, helper))

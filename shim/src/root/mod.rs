@@ -16,7 +16,7 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags, Ope
 
 use crate::error::During;
 use crate::{Access, Place, SetupError, Stage, Step, sys};
-use places::{Kind, Places};
+use places::{Kind, Places, Tree};
 
 /// The backstage covers a folder that every host has and no plan needs. It is detached with the
 /// host's root, and lives on only through its binds.
@@ -35,6 +35,8 @@ impl Root {
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount::mount_change("/", private).during(Stage::Namespaces, "make the mounts private")?;
         let umask = rustix::process::umask(Mode::empty());
+        // For `by_descriptor`.
+        rustix::process::chdir("/proc/self/fd").during(Stage::Proc, "enter /proc")?;
         let places = mount_backstage().during(Stage::Mounts, "mount the jail's tmpfs")?;
         Ok(Self { places, umask, steps_taken: 0 })
     }
@@ -57,31 +59,34 @@ impl Root {
     /// Makes the root this namespace's `/`, and returns it.
     pub fn enter(self) -> Result<OwnedFd, SetupError> {
         rustix::process::umask(self.umask);
-        pivot(&self.places.jail).during(Stage::Mounts, "enter the jail's root")?;
-        Ok(self.places.jail)
+        pivot(&self.places.jail.top).during(Stage::Mounts, "enter the jail's root")?;
+        Ok(self.places.jail.top)
     }
 
-    fn perform(&self, step: &Step, passed: &[OwnedFd]) -> io::Result<()> {
-        let places = &self.places;
+    fn perform(&mut self, step: &Step, passed: &[OwnedFd]) -> io::Result<()> {
+        let places = &mut self.places;
         match step {
             Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)).map(drop),
             Step::File { at, content } => places.create(at, &Kind::File(content, 0o644)).map(drop),
             Step::Link { at, target } => places.create(at, &Kind::Link(target)).map(drop),
             Step::Bind { from, to, access } => {
-                self.attach(&clone_tree(&places.open(from)?, *access)?, to)
+                let tree = clone_tree(&places.open(from)?, *access)?;
+                attach(places, &tree, to)
             }
             Step::Attach { tree, to } => {
-                self.attach(passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
+                attach(places, passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
             }
             Step::Overlay(wanted) => overlay::mount(places, wanted, self.steps_taken),
-            Step::Shadow { from, at } => match places.find(at)? {
-                Some(_) => self.attach(&clone_tree(&places.open(from)?, Access::ReadOnly)?, at),
-                None => Ok(()),
-            },
-            Step::Cover(at) => places.find(at)?.map_or(Ok(()), |found| self.cover(&found, at)),
+            Step::Shadow { from, at } => {
+                places.find(at)?.map_or(Ok(()), |found| shadow(&places.open(from)?, &found))
+            }
+            Step::Cover(at) => places.find(at)?.map_or(Ok(()), |found| cover(places, &found)),
             Step::Proc { to, access } => {
-                let read_only =
-                    if *access == Access::ReadOnly { MountFlags::RDONLY } else { INERT };
+                let read_only = if *access == Access::ReadOnly {
+                    MountFlags::RDONLY
+                } else {
+                    MountFlags::empty()
+                };
                 mount_fresh(places, "proc", to, INERT | MountFlags::NOEXEC | read_only, "")
             }
             Step::Terminals(to) => mount_fresh(
@@ -93,22 +98,28 @@ impl Root {
             ),
         }
     }
+}
 
-    fn attach(&self, tree: &OwnedFd, to: &Place) -> io::Result<()> {
-        let (parent, name) = self.places.create(to, &Kind::empty(is_folder(tree)?, 0o755))?;
-        Ok(mount::move_mount(tree, "", parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
-    }
+fn attach(places: &mut Places, tree: &OwnedFd, to: &Place) -> io::Result<()> {
+    let (parent, name) = places.create(to, &Kind::empty(is_folder(tree)?, 0o755))?;
+    Ok(mount::move_mount(tree, "", parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
 
-    fn cover(&self, found: &OwnedFd, at: &Place) -> io::Result<()> {
-        let is_folder = is_folder(found)?;
-        let lid = Place::backstage(if is_folder { "folder-lid" } else { "file-lid" });
-        let lid = self.places.open_or_create(&lid, &Kind::empty(is_folder, 0))?;
-        self.attach(&clone_tree(&lid, Access::ReadOnly)?, at)
-    }
+fn shadow(source: &OwnedFd, found: &OwnedFd) -> io::Result<()> {
+    let both = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(clone_tree(source, Access::ReadOnly)?, "", found, "", both)?)
+}
+
+fn cover(places: &mut Places, found: &OwnedFd) -> io::Result<()> {
+    let is_folder = is_folder(found)?;
+    let lid = Place::backstage(if is_folder { "folder-lid" } else { "file-lid" });
+    shadow(&places.open_or_create(&lid, &Kind::empty(is_folder, 0))?, found)
 }
 
 fn mount_backstage() -> io::Result<Places> {
-    let open = |path: &str| fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let open = |path: &str| {
+        fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(Tree::new)
+    };
     let jail = format!("{BACKSTAGE}/root");
     mount::mount("tmpfs", BACKSTAGE, "tmpfs", INERT, c"mode=0700")?;
     fs::mkdir(&jail, Mode::from_raw_mode(0o755))?;
@@ -127,12 +138,12 @@ fn clone_tree(source: &OwnedFd, access: Access) -> io::Result<OwnedFd> {
         Access::Device => MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID,
         Access::Unchanged => return Ok(tree),
     };
-    sys::set_mount_attributes(tree.as_fd(), attributes, None, true)?;
+    sys::set_mount_attributes(tree.as_fd(), attributes, None)?;
     Ok(tree)
 }
 
 fn mount_fresh(
-    places: &Places,
+    places: &mut Places,
     kind: &str,
     to: &Place,
     flags: MountFlags,
@@ -144,7 +155,7 @@ fn mount_fresh(
 
 /// A path for `mount` that has no `,` or `:`, and that no symlink can divert.
 fn by_descriptor(descriptor: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+    descriptor.as_raw_fd().to_string()
 }
 
 fn is_folder(descriptor: &OwnedFd) -> io::Result<bool> {

@@ -22,7 +22,7 @@ pub fn as_seen_by_others(folder: &Path) -> io::Result<OwnedFd> {
     let id_map = ID_MAP.get_or_init(|| namespace_without_root().ok());
     let id_map = id_map.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
     let attributes = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
-    sys::set_mount_attributes(tree.as_fd(), attributes, Some(id_map.as_fd()), true)?;
+    sys::set_mount_attributes(tree.as_fd(), attributes, Some(id_map.as_fd()))?;
     Ok(tree)
 }
 

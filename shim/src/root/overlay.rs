@@ -2,28 +2,29 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, fstat};
+use rustix::io::Errno;
 use rustix::mount::MountFlags;
 
-use super::places::{self, Kind, Places};
+use super::places::{self, Kind, Places, Tree};
 use super::{INERT, by_descriptor, mount_fresh};
 use crate::{Mask, Overlay, Place};
 
 /// `index` sets this overlay's backstage folder apart.
-pub(super) fn mount(places: &Places, overlay: &Overlay, index: usize) -> io::Result<()> {
+pub(super) fn mount(places: &mut Places, overlay: &Overlay, index: usize) -> io::Result<()> {
     let mut lower =
         overlay.lower.iter().map(|layer| places.open(layer)).collect::<io::Result<Vec<_>>>()?;
     // With no upper layer, the kernel wants two lower ones.
     if !overlay.masks.is_empty() || overlay.scratch.is_none() && lower.len() == 1 {
         let mode = folder_mode(&lower, Path::new("")).unwrap_or(0o755);
-        let layer = places
-            .open_or_create(&Place::backstage(format!("mask{index}")), &Kind::Folder(mode))?;
+        let place = Place::backstage(format!("mask{index}"));
+        let mut layer = Tree::new(places.open_or_create(&place, &Kind::Folder(mode))?);
         for mask in &overlay.masks {
-            add_mask(&layer, &lower, mask)?;
+            add_mask(&mut layer, &lower, mask)?;
         }
-        lower.insert(0, layer);
+        lower.insert(0, layer.top);
     }
     let layers: Vec<_> = lower.iter().map(by_descriptor).collect();
     let options = format!("userxattr,lowerdir={}", layers.join(":"));
@@ -41,22 +42,27 @@ pub(super) fn mount(places: &Places, overlay: &Overlay, index: usize) -> io::Res
     mount_fresh(places, "overlay", &overlay.to, INERT, &options)
 }
 
-fn add_mask(layer: &OwnedFd, lower: &[OwnedFd], mask: &Mask) -> io::Result<()> {
+fn add_mask(layer: &mut Tree, lower: &[OwnedFd], mask: &Mask) -> io::Result<()> {
     let path = Path::new(&mask.path);
-    let folders: Vec<_> =
-        path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).collect();
-    for folder in folders.into_iter().rev() {
-        // The topmost layer decides a folder's mode, so this one must repeat it.
-        let Some(mode) = folder_mode(lower, folder) else { return Ok(()) };
-        places::create(layer, folder, &Kind::Folder(mode))?;
-    }
+    // The topmost layer decides a folder's mode, so this one must repeat it.
+    let mode_of = |depth| folder_mode(lower, &path.components().take(depth).collect::<PathBuf>());
     let kind = mask.content.as_ref().map_or(Kind::Whiteout, |content| Kind::File(content, 0o644));
-    places::create(layer, path, &kind).map(drop)
+    let Err(error) = layer.create(path, &kind, mode_of) else { return Ok(()) };
+    match (Errno::from_io_error(&error), path.parent()) {
+        // The host may make the missing folder during the run, so that is kept out in its place.
+        (Some(Errno::NOENT), Some(folder)) => {
+            add_mask(layer, lower, &Mask { path: folder.into(), content: None })
+        }
+        // The jail cannot get past this either.
+        (Some(Errno::NOTDIR | Errno::ACCESS), _) => Ok(()),
+        _ => Err(error),
+    }
 }
 
-/// The mode of `path` in the topmost layer that has it, if it is a folder there.
-fn folder_mode(lower: &[OwnedFd], path: &Path) -> Option<u32> {
-    let entry = lower.iter().find_map(|layer| places::open_beneath(layer, path).ok())?;
-    let mode = fstat(entry).ok()?.st_mode;
-    FileType::from_raw_mode(mode).is_dir().then_some(mode & 0o7777)
+/// The mode of the folder at `path`, in the topmost layer that has anything there.
+fn folder_mode(lower: &[OwnedFd], path: &Path) -> io::Result<u32> {
+    let mut found = lower.iter().map(|layer| places::open_beneath(layer, path));
+    let is_there = |opened: &_| !matches!(opened, Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP));
+    let mode = fstat(found.find(is_there).unwrap_or(Err(Errno::NOENT))?)?.st_mode;
+    Ok(FileType::from_raw_mode(mode).is_dir().then_some(mode & 0o7777).ok_or(Errno::NOTDIR)?)
 }

@@ -1,11 +1,11 @@
 //! Opens and creates the paths of a plan. No symlink is ever followed, because a child may have
 //! made any that lies in an overlay.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -13,9 +13,15 @@ use rustix::io::Errno;
 use crate::Place;
 
 pub(super) struct Places {
-    pub host: OwnedFd,
-    pub backstage: OwnedFd,
-    pub jail: OwnedFd,
+    pub host: Tree,
+    pub backstage: Tree,
+    pub jail: Tree,
+}
+
+pub(super) struct Tree {
+    pub top: OwnedFd,
+    /// The folders down to where the last entry was made. Steps come sorted, so most are reused.
+    trail: Vec<(OsString, OwnedFd)>,
 }
 
 pub(super) enum Kind<'a> {
@@ -34,34 +40,88 @@ impl Kind<'_> {
 
 impl Places {
     /// A symlink at the very end is opened as itself.
-    pub fn open(&self, place: &Place) -> io::Result<OwnedFd> {
-        Ok(open_beneath(self.top(place), place.path())?)
+    pub fn open(&mut self, place: &Place) -> io::Result<OwnedFd> {
+        Ok(open_beneath(&self.tree(place).top, place.path())?)
     }
 
     /// `None` if nothing is there, or only by way of a symlink.
-    pub fn find(&self, place: &Place) -> io::Result<Option<OwnedFd>> {
-        match open_beneath(self.top(place), place.path()) {
+    pub fn find(&mut self, place: &Place) -> io::Result<Option<OwnedFd>> {
+        let tree = self.tree(place);
+        // The caller mounts over what is found, which may lie on the trail.
+        tree.trail.clear();
+        match open_beneath(&tree.top, place.path()) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             opened => Ok(Some(opened?)),
         }
     }
 
-    pub fn open_or_create(&self, place: &Place, kind: &Kind) -> io::Result<OwnedFd> {
-        open_or_create(self.top(place), place.path(), kind)
+    /// On the host, nothing is ever created.
+    pub fn open_or_create(&mut self, place: &Place, kind: &Kind) -> io::Result<OwnedFd> {
+        if matches!(place, Place::Host(_)) {
+            return self.open(place);
+        }
+        let (parent, name) = self.create(place, kind)?;
+        Ok(open_beneath(parent, name.as_ref())?)
     }
 
-    /// Leaves alone whatever is there already. Returns the folder that it is in, and its name.
-    pub fn create<'a>(&self, place: &'a Place, kind: &Kind) -> io::Result<(OwnedFd, &'a OsStr)> {
-        create(self.top(place), place.path(), kind)
+    pub fn create<'a>(
+        &mut self,
+        place: &'a Place,
+        kind: &Kind,
+    ) -> io::Result<(&OwnedFd, &'a OsStr)> {
+        self.tree(place).create(place.path(), kind, |_| Ok(0o755))
     }
 
-    fn top(&self, place: &Place) -> &OwnedFd {
+    fn tree(&mut self, place: &Place) -> &mut Tree {
         match place {
-            Place::Host(_) => &self.host,
-            Place::Backstage(_) => &self.backstage,
-            Place::Jail(_) => &self.jail,
+            Place::Host(_) => &mut self.host,
+            Place::Backstage(_) => &mut self.backstage,
+            Place::Jail(_) => &mut self.jail,
         }
     }
+}
+
+impl Tree {
+    pub fn new(top: OwnedFd) -> Self {
+        Self { top, trail: Vec::new() }
+    }
+
+    /// Leaves alone whatever is at `path` already. Returns the folder that it is in, and its name.
+    /// `mode_of` is asked about each folder above it, by depth.
+    pub fn create<'a>(
+        &mut self,
+        path: &'a Path,
+        kind: &Kind,
+        mode_of: impl Fn(usize) -> io::Result<u32>,
+    ) -> io::Result<(&OwnedFd, &'a OsStr)> {
+        let mut folders = names(path);
+        let name = folders.pop().ok_or(Errno::INVAL)?;
+        let known = self.trail.iter().zip(&folders).take_while(|((open, _), name)| open == *name);
+        self.trail.truncate(known.count());
+        for (depth, &folder) in folders.iter().enumerate().skip(self.trail.len()) {
+            make(self.innermost(), folder, &Kind::Folder(mode_of(depth + 1)?))?;
+            self.trail.push((folder.into(), open_beneath(self.innermost(), folder.as_ref())?));
+        }
+        make(self.innermost(), name, kind)?;
+        Ok((self.innermost(), name))
+    }
+
+    fn innermost(&self) -> &OwnedFd {
+        self.trail.last().map_or(&self.top, |(_, folder)| folder)
+    }
+}
+
+/// With no symlink followed, `..` only takes back the name before it.
+fn names(path: &Path) -> Vec<&OsStr> {
+    let mut names = Vec::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => names.push(name),
+            Component::ParentDir => drop(names.pop()),
+            _ => {}
+        }
+    }
+    names
 }
 
 pub(super) fn open_beneath(top: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno> {
@@ -70,37 +130,20 @@ pub(super) fn open_beneath(top: &OwnedFd, path: &Path) -> Result<OwnedFd, Errno>
     fs::openat2(top, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS)
 }
 
-fn open_or_create(top: &OwnedFd, path: &Path, kind: &Kind) -> io::Result<OwnedFd> {
-    match open_beneath(top, path) {
-        Err(Errno::NOENT) => drop(create(top, path, kind)?),
-        opened => return Ok(opened?),
-    }
-    Ok(open_beneath(top, path)?)
-}
-
-pub(super) fn create<'a>(
-    top: &OwnedFd,
-    path: &'a Path,
-    kind: &Kind,
-) -> io::Result<(OwnedFd, &'a OsStr)> {
-    let (above, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-    let parent = open_or_create(top, above, &Kind::Folder(0o755))?;
-    match make(&parent, name, kind) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-        _ => Ok((parent, name)),
-    }
-}
-
 fn make(parent: &OwnedFd, name: &OsStr, kind: &Kind) -> io::Result<()> {
-    match kind {
-        Kind::Folder(mode) => fs::mkdirat(parent, name, Mode::from_raw_mode(*mode))?,
-        Kind::Link(target) => fs::symlinkat(*target, parent, name)?,
-        Kind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
+    let node = |kind, mode| fs::mknodat(parent, name, kind, Mode::from_raw_mode(mode), 0);
+    let made = match kind {
+        Kind::Folder(mode) => fs::mkdirat(parent, name, Mode::from_raw_mode(*mode)),
+        Kind::Link(target) => fs::symlinkat(*target, parent, name),
+        Kind::Whiteout => node(FileType::CharacterDevice, 0),
+        Kind::File([], mode) => node(FileType::RegularFile, *mode),
         Kind::File(content, mode) => {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            File::from(fs::openat(parent, name, flags, Mode::from_raw_mode(*mode))?)
-                .write_all(content)?;
+            match fs::openat(parent, name, flags, Mode::from_raw_mode(*mode)) {
+                Ok(file) => return File::from(file).write_all(content),
+                Err(error) => Err(error),
+            }
         }
-    }
-    Ok(())
+    };
+    if made == Err(Errno::EXIST) { Ok(()) } else { Ok(made?) }
 }

@@ -15,14 +15,16 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::error::Context;
 use crate::supervise::{lock, spawn};
-use crate::{Control, Launcher, Progress, Report, Request, Result, Running, Stdio};
+use crate::{Control, Launcher, Progress, Report, Request, Result, Stdio};
 use keyboard::Keyboard;
 
 const FORWARDED: [Signal; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH];
 /// How long a command may take to obey `SIGTERM`, `SIGHUP` or Ctrl-Z.
 const GRACE: Duration = Duration::from_secs(5);
-/// The command may be running for this long before its launch returns.
+/// A run that is over within this time needs no thread for signals. They wait that long.
+const BRIEF: Duration = Duration::from_millis(5);
+/// A nested command may be running for this long before its launch returns.
 const LAUNCH_LAG: Duration = Duration::from_millis(200);
 
 /// The run, for as long as it goes.
@@ -56,11 +58,8 @@ enum Asker {
 }
 
 pub(super) fn run(launcher: &Launcher, request: Request) -> Result<Report> {
-    // The last two would stop this process, and so the watchdog, while the jail ran on.
-    let blocked: SigSet = FORWARDED.into_iter().chain([SIGTTIN, SIGTTOU]).collect();
-    blocked.thread_block().cannot("handle signals")?;
     let job = Arc::new(Shared::default());
-    let report = start(launcher, request, &job).and_then(|running| follow(running, &job));
+    let report = attend(launcher, request, &job);
     if let Some(Job { keyboard: Some(mut keyboard), .. }) = lock(&job).take() {
         keyboard.hand_back(report.as_ref().map_or(true, |report| report.queried_terminal));
     }
@@ -68,34 +67,55 @@ pub(super) fn run(launcher: &Launcher, request: Request) -> Result<Report> {
     report
 }
 
-fn start(launcher: &Launcher, request: Request, job: &Arc<Shared>) -> Result<Running> {
-    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-    let signals =
-        SignalFd::with_flags(&FORWARDED.into_iter().collect(), flags).cannot("handle signals")?;
-    let shared = job.clone();
-    spawn(move || forward_signals(&signals, &shared))?;
-
-    let mut running = launcher.start(request, Stdio::inherit())?;
-    let keyboard =
-        running.take_terminal().map(Keyboard::new).transpose().cannot("read the keyboard")?;
+fn attend(launcher: &Launcher, request: Request, job: &Arc<Shared>) -> Result<Report> {
+    // A nested launch can wait for its turn, and must hear signals meanwhile.
+    let mut is_listening = launcher.is_nested();
+    if is_listening {
+        hold_signals();
+        listen_for_signals(job)?;
+    }
+    let mut running = launcher.start_attended(request, Stdio::inherit(), &hold_signals)?;
+    let terminal = running.take_terminal();
+    if terminal.is_some() {
+        // This thread is about to deal with a terminal, which can make it wait.
+        running = running.in_background()?;
+    }
+    let keyboard = terminal.map(Keyboard::new).transpose().cannot("read the keyboard")?;
     let wires = keyboard.as_ref().map(Keyboard::wires);
     *lock(job) = Some(Job { control: running.control(), keyboard, state: State::Running });
-    if let Some(wires) = wires {
-        let shared = job.clone();
-        spawn(move || forward_keys(&wires, &shared))?;
+    let mut early = None;
+    match wires {
+        Some(wires) => {
+            let shared = job.clone();
+            spawn(move || forward_keys(&wires, &shared))?;
+        }
+        None => early = running.progress_until(Instant::now() + BRIEF)?,
     }
-    Ok(running)
-}
-
-fn follow(mut running: Running, job: &Shared) -> Result<Report> {
     loop {
-        match running.progress()? {
+        if !matches!(early, Some(Progress::Ended(_))) && !std::mem::replace(&mut is_listening, true)
+        {
+            listen_for_signals(job)?;
+        }
+        match early.take().map_or_else(|| running.progress(), Ok)? {
             Progress::Ended(report) => return Ok(*report),
             Progress::Suspended { queried_terminal } => {
                 lock(job).iter_mut().for_each(|job| job.hear_of_stop(queried_terminal))
             }
         }
     }
+}
+
+fn hold_signals() {
+    // The last two would stop this process, and so the watchdog, while the jail ran on.
+    let _ = FORWARDED.into_iter().chain([SIGTTIN, SIGTTOU]).collect::<SigSet>().thread_block();
+}
+
+fn listen_for_signals(job: &Arc<Shared>) -> Result<()> {
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let signals =
+        SignalFd::with_flags(&FORWARDED.into_iter().collect(), flags).cannot("handle signals")?;
+    let shared = job.clone();
+    spawn(move || forward_signals(&signals, &shared)).map(drop)
 }
 
 fn forward_signals(signals: &SignalFd, job: &Shared) {

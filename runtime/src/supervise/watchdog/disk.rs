@@ -32,7 +32,7 @@ const HOSTS_RESERVE: u64 = 64 << 20;
 
 /// Where a run writes.
 pub(in crate::supervise) struct Folders {
-    run: PathBuf,
+    store: PathBuf,
     own: Vec<PathBuf>,
     /// Snapshots and the like, which the jail did not write.
     pub copies: Vec<PathBuf>,
@@ -40,11 +40,15 @@ pub(in crate::supervise) struct Folders {
 
 impl Folders {
     pub fn of(run: &LiveRun, staging: &Staging, mut own: Vec<PathBuf>) -> Self {
-        let run = run.folder().to_owned();
+        let (store, run) = (run.store().root().to_owned(), run.folder());
         own.extend(staging.roots.iter().filter_map(|root| Some(root.scratch.as_ref()?.0.clone())));
         own.push(run.join("private"));
         let layers = staging.roots.iter().flat_map(|root| &root.lower);
-        Self { copies: layers.filter(|layer| layer.starts_with(&run)).cloned().collect(), own, run }
+        Self {
+            copies: layers.filter(|layer| layer.starts_with(run)).cloned().collect(),
+            own,
+            store,
+        }
     }
 }
 
@@ -112,7 +116,7 @@ impl Disk {
 impl Survey {
     /// A gauge that rises as the file system fills, and how far it may.
     fn gauge(&self) -> ([u64; 1], [u64; 1]) {
-        let free = Instruments::free_disk(&self.folders.run);
+        let free = Instruments::free_disk(&self.folders.store);
         let headroom = self.instruments.jail.node.headroom(Limit::Disk);
         ([u64::MAX - free], [headroom.min(free.saturating_sub(HOSTS_RESERVE))])
     }
@@ -146,7 +150,8 @@ impl Survey {
             own.disk_bytes = if walk.is_whole { bytes } else { bytes.max(own.disk_bytes) }
         });
         node.enforce();
-        if bytes > 4 * HOSTS_RESERVE && Instruments::free_disk(&self.folders.run) < HOSTS_RESERVE {
+        if bytes > 4 * HOSTS_RESERVE && Instruments::free_disk(&self.folders.store) < HOSTS_RESERVE
+        {
             node.inbox.send(Message::End(Ending::HostExhausted(Limit::Disk)));
         }
         walk.is_whole.then_some(bytes)
