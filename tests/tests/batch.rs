@@ -93,6 +93,23 @@ fn arithmetic_takes_whole_numbers_only() {
 }
 
 #[test]
+fn a_cell_that_bash_compares_as_a_number_is_never_code() {
+    as_user(|host| {
+        host.write("in.csv", "n\n4\na[$(echo ran >&2)]\n");
+        host.command("bash", ["-c", "n='a[$(echo ran >&2)]'; [[ $n -lt 1 ]]"])
+            .ok()
+            .stderr_is("ran\n");
+        for script in ["[[ {n} -gt 1 ]]", "[[ $(echo 1) -eq 1 && 1 -lt \"{n}\" ]]"] {
+            batch(host, &["--", "bash", "-c", script]).exits(1);
+            assert_eq!(column("status"), ["completed", "failed"]);
+            assert!(column("last_error")[1].contains("needs a whole number"));
+        }
+        let as_text = "[[ $(echo -ne {n}) == {n} && $(wc -c <<< {n}) -gt 1 ]] && echo -ne {n}";
+        batch(host, &["--", "bash", "-c", as_text]).ok();
+    });
+}
+
+#[test]
 fn a_program_that_cannot_start_is_a_refusal() {
     as_user(|host| {
         host.write("in.csv", "id\n1\n");

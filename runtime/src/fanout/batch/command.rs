@@ -89,7 +89,7 @@ fn program_name(word: &str) -> &str {
 /// that those must hold. A shell does not read a variable's value as code.
 fn pass_by_variables(script: &Template) -> Result<(String, Vec<usize>)> {
     let (mut settings, mut body, mut columns) = (String::new(), String::new(), Vec::new());
-    for piece in &script.0 {
+    for (at, piece) in script.0.iter().enumerate() {
         match piece {
             Piece::Text(text) => body.push_str(text),
             Piece::Cell(column) => {
@@ -97,7 +97,9 @@ fn pass_by_variables(script: &Template) -> Result<(String, Vec<usize>)> {
                 let variable = format!("subjail_{}", columns.len());
                 let within = shell::end_of(&body);
                 settings.push_str(&format!("{variable}=$1; shift; "));
-                if within == Within::Arithmetic {
+                if within == Within::Arithmetic
+                    || shell::is_compared_as_number(&body, &script.text_from(at + 1))
+                {
                     settings.push_str(&insist_on_number(&variable));
                 }
                 body.push_str(&expansion(&variable, &within)?);

@@ -1,4 +1,4 @@
-//! Follows a shell script far enough to know how a variable must be written at its end.
+//! Follows a shell script far enough to know how the shell will take a variable at some place in it.
 
 use std::collections::VecDeque;
 
@@ -87,4 +87,21 @@ pub(super) fn end_of(script: &str) -> Within {
         last = character;
     }
     open.pop().unwrap_or(Commands)
+}
+
+/// Whether the word between `before` and `after` is compared as a number in `[[ ]]`. Bash takes such
+/// a word for arithmetic, and runs the commands in it.
+pub(super) fn is_compared_as_number(before: &str, after: &str) -> bool {
+    const OPERATORS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+    const QUOTES: [char; 2] = ['"', '\''];
+    let Some((_, condition)) = before.rsplit_once("[[ ") else { return false };
+    let is_in_a_command = condition.rsplit_once("$(").is_some_and(|(_, rest)| !rest.contains(')'))
+        || condition.matches('`').count() % 2 == 1;
+    let neighbours = [
+        condition.trim_end_matches(QUOTES).split_whitespace().next_back(),
+        after.trim_start_matches(QUOTES).split_whitespace().next(),
+    ];
+    !condition.contains(" ]]")
+        && !is_in_a_command
+        && neighbours.into_iter().flatten().any(|word| OPERATORS.contains(&word))
 }

@@ -46,6 +46,15 @@ impl Template {
         Self(vec![Piece::Text(text.into())])
     }
 
+    /// The text from the piece at `start` up to the next cell.
+    pub fn text_from(&self, start: usize) -> String {
+        let texts = self.0.iter().skip(start).map_while(|piece| match piece {
+            Piece::Text(text) => Some(text.as_str()),
+            Piece::Cell(_) => None,
+        });
+        texts.collect()
+    }
+
     pub fn has_cells(&self) -> bool {
         self.0.iter().any(|piece| matches!(piece, Piece::Cell(_)))
     }
