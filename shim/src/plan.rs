@@ -101,6 +101,11 @@ pub enum Step {
         at: Place,
         content: Vec<u8>,
     },
+    /// A file of the jail's own, with the content of the one at `from`.
+    Copy {
+        from: Place,
+        at: Place,
+    },
     /// A symlink, unless something is there already.
     Link {
         at: Place,

@@ -29,8 +29,8 @@ pub(super) fn folder() -> PathBuf {
     Path::new(FOLDER).join("databases")
 }
 
-/// The files that `binary` starts with, by their paths in a jail. Without them it is only slower.
-pub(super) fn empty(local: &Local, binary: &Path) -> io::Result<Vec<(PathBuf, Vec<u8>)>> {
+/// The files that `binary` starts with, each with its path in a jail. Without them it is only slower.
+pub(super) fn empty(local: &Local, binary: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let shelf = local.host.store.root().join("codex");
     let about = binary.metadata()?;
     let set = shelf.join(format!("{}-{}-{}", about.ino(), about.size(), about.ctime()));
@@ -46,7 +46,7 @@ pub(super) fn empty(local: &Local, binary: &Path) -> io::Result<Vec<(PathBuf, Ve
         // Closing is not enough while a process that is being started still has a copy.
         turn.unlock().and(made)?;
     }
-    Ok(read_all(&set)?.into_iter().map(|(name, content)| (folder().join(name), content)).collect())
+    Ok(files_in(&set)?.map(|file| (file.path(), folder().join(file.file_name()))).collect())
 }
 
 fn save(files: &[Named], shelf: &Path, set: &Path) -> io::Result<()> {
@@ -111,7 +111,10 @@ fn remove_old_sets(shelf: &Path) -> io::Result<()> {
 }
 
 fn read_all(folder: &Path) -> io::Result<Vec<Named>> {
+    files_in(folder)?.map(|file| Ok((file.file_name(), fs::read(file.path())?))).collect()
+}
+
+fn files_in(folder: &Path) -> io::Result<impl Iterator<Item = fs::DirEntry>> {
     let is_file = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file());
-    let files = fs::read_dir(folder)?.flatten().filter(is_file);
-    files.map(|file| Ok((file.file_name(), fs::read(file.path())?))).collect()
+    Ok(fs::read_dir(folder)?.flatten().filter(is_file))
 }

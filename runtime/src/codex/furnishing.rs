@@ -30,6 +30,8 @@ pub(crate) struct Furnishing {
     pub shown_at: Vec<(PathBuf, PathBuf)>,
     /// Files to create under [`FOLDER`], by absolute path.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// A host file to copy, and where under [`FOLDER`].
+    pub copied: Vec<(PathBuf, PathBuf)>,
     /// Symlinks to create under [`FOLDER`], and their targets.
     pub links: Vec<(PathBuf, PathBuf)>,
     /// A folder of the store that the jail writes to directly, and where it appears. It outlives

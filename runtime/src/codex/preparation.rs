@@ -94,7 +94,7 @@ impl Preparation {
             policy,
             gateway_url,
         )?;
-        furnishing.files.extend(databases::empty(local, &self.install.binary).unwrap_or_default());
+        furnishing.copied = databases::empty(local, &self.install.binary).unwrap_or_default();
         furnishing.add_instructions(&self.user, policy)?;
         furnishing.add_skills(&self.user, &local.host.home, policy);
         furnishing.add_codex(&self.install);

@@ -208,6 +208,9 @@ fn add_own_folder(
     for (path, content) in &furnishing.files {
         mounts.add(Step::File { at: Place::jail(path), content: content.clone() });
     }
+    for (file, at) in &furnishing.copied {
+        mounts.add(Step::Copy { from: Place::host(file), at: Place::jail(at) });
+    }
     for (folder, at) in &furnishing.kept {
         mounts.bind(Place::host(folder), at, Access::Unchanged);
     }

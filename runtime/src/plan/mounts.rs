@@ -131,7 +131,9 @@ fn target(step: &Step) -> Option<&Path> {
     let place = match step {
         Step::Folder { at, .. } | Step::File { at, .. } | Step::Link { at, .. } => at,
         Step::Bind { to, .. } | Step::Attach { to, .. } | Step::Proc { to, .. } => to,
-        Step::Shadow { at, .. } | Step::Cover(at) | Step::Terminals(at) => at,
+        Step::Copy { at, .. } | Step::Shadow { at, .. } | Step::Cover(at) | Step::Terminals(at) => {
+            at
+        }
         Step::Overlay(overlay) => &overlay.to,
     };
     matches!(place, Place::Jail(_)).then(|| place.path())

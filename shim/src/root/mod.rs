@@ -68,6 +68,10 @@ impl Root {
         match step {
             Step::Folder { at, mode } => places.create(at, &Kind::Folder(*mode)).map(drop),
             Step::File { at, content } => places.create(at, &Kind::File(content, 0o644)).map(drop),
+            Step::Copy { from, at } => {
+                let content = std::fs::read(by_descriptor(&places.open(from)?))?;
+                places.create(at, &Kind::File(&content, 0o644)).map(drop)
+            }
             Step::Link { at, target } => places.create(at, &Kind::Link(target)).map(drop),
             Step::Bind { from, to, access } => {
                 let tree = clone_tree(&places.open(from)?, *access)?;
@@ -171,9 +175,10 @@ fn pivot(root: &OwnedFd) -> io::Result<()> {
 
 fn describe(step: &Step) -> (Stage, &'static str, &Place) {
     match step {
-        Step::Folder { at, .. } | Step::File { at, .. } | Step::Link { at, .. } => {
-            (Stage::Mounts, "create", at)
-        }
+        Step::Folder { at, .. }
+        | Step::File { at, .. }
+        | Step::Copy { at, .. }
+        | Step::Link { at, .. } => (Stage::Mounts, "create", at),
         Step::Bind { to, .. } | Step::Attach { to, .. } | Step::Terminals(to) => {
             (Stage::Mounts, "mount", to)
         }
