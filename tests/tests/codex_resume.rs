@@ -55,6 +55,27 @@ fn a_follow_up_gets_only_the_mode_it_asks_for_and_loses_no_edit() {
 }
 
 #[test]
+fn a_follow_up_is_told_which_files_hold_conflict_markers() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        host.write("both.txt", "old\n");
+        let session = start(&host, "RUN: echo agent | tee both.txt calm.txt", &["-w"]);
+        resume(&host, &session, "hello").arg("-w").ok();
+        let told = || model.requests().last().unwrap().text();
+        assert!(!told().contains("conflict markers"));
+
+        host.write("both.txt", "user\n");
+        let script = "RUN: grep -v '^[<|=>]' both.txt; echo merged > both.txt\nSAY: {output}";
+        let seen = resume(&host, &session, script).args(["-w", "--text"]).ok().stdout;
+        assert!(seen.starts_with("user\n") && seen.ends_with("agent\n"), "{seen}");
+        let listed = |name| told().contains(&format!("- {}", host.path_str(name)));
+        assert!(told().contains("conflict markers") && listed("both.txt") && !listed("calm.txt"));
+        host.subjail(["apply"]).ok();
+        assert_eq!(host.read("both.txt"), "merged\n");
+    });
+}
+
+#[test]
 fn a_follow_up_keeps_its_role_model_and_hidden_paths() {
     as_user(|host| {
         let (host, model) = host.with_codex();

@@ -1,6 +1,11 @@
-//! The few lines that tell an agent what its jail allows.
+//! The few lines that tell an agent what its jail allows, and what it finds there.
 
 use subjail_policy::{Limit, Mode, Policy};
+
+use crate::changes::name::Name;
+use crate::text::inert;
+
+const MAX_LISTED: usize = 100;
 
 pub(super) fn for_policy(policy: &Policy) -> String {
     let mut lines = vec![files(policy)];
@@ -25,6 +30,24 @@ pub(super) fn for_policy(policy: &Policy) -> String {
             .into(),
     );
     format!("# Your jail\n\nYou run in a `{}` jail.\n\n- {}\n", policy.mode, lines.join("\n- "))
+}
+
+/// Nothing, unless the agent's earlier edits left conflict markers in some files.
+pub(super) fn for_conflicts(marked: &[Name]) -> String {
+    if marked.is_empty() {
+        return String::new();
+    }
+    let named = marked.iter().map(|name| inert(&name.as_path().to_string_lossy()).into_owned());
+    let more =
+        (marked.len() > MAX_LISTED).then(|| format!("and {} more", marked.len() - MAX_LISTED));
+    let listed: Vec<_> = named.take(MAX_LISTED).chain(more).collect();
+    format!(
+        "\n# Conflicts\n\nThe workspace has changed since your last turn, in lines that you had \
+         edited too. These files now hold both versions between git's conflict markers, the \
+         workspace's first. Your edits cannot be applied until the markers are gone: resolve them \
+         if you can write, and else say so.\n\n- {}\n",
+        listed.join("\n- ")
+    )
 }
 
 fn files(policy: &Policy) -> String {

@@ -14,6 +14,7 @@ use super::session::Claim;
 use super::settings::{self, UserSettings};
 use super::wrap::{Surroundings, copies};
 use super::{Agent, FOLDER, briefing, databases};
+use crate::changes::name::Name;
 use crate::error::Context;
 use crate::{Request, Result, text};
 
@@ -42,6 +43,8 @@ pub(crate) struct Furnishing {
     pub variables: Vec<(OsString, OsString)>,
     /// Dropped when the run has ended, such as a lock on the session.
     pub held: Option<Box<dyn Send>>,
+    /// The user's own `AGENTS.md`, and the briefing on the jail.
+    pub(super) instructions: Option<String>,
 }
 
 /// The jail's `CODEX_HOME`.
@@ -107,12 +110,18 @@ impl Furnishing {
         Ok(())
     }
 
-    /// The briefing goes here because Codex reads this file anew when a session is resumed.
     pub(super) fn add_instructions(&mut self, user: &UserSettings, policy: &Policy) -> Result<()> {
         let own = user.instructions()?;
         let parts: Vec<_> = own.into_iter().chain([briefing::for_policy(policy)]).collect();
-        self.files.push((codex_home().join("AGENTS.md"), parts.join("\n\n").into()));
+        self.instructions = Some(parts.join("\n\n"));
         Ok(())
+    }
+
+    /// The jail's `AGENTS.md`, which Codex reads anew when a session is resumed. It is made last,
+    /// since only staging finds the files that are `marked` with conflicts.
+    pub fn instructions(&self, marked: &[Name]) -> Option<(PathBuf, Vec<u8>)> {
+        let text = self.instructions.clone()? + &briefing::for_conflicts(marked);
+        Some((codex_home().join("AGENTS.md"), text.into()))
     }
 
     pub(super) fn add_skills(&mut self, user: &UserSettings, home: &Path, policy: &Policy) {

@@ -70,7 +70,8 @@ impl Local {
         let has_log = stdio.log || request.agent.is_some();
         let (streams, wiring, descriptors) = Streams::prepare(stdio, policy)?;
         let layout = draft.layout(staging.roots.clone(), files);
-        let plan = draft.finish(&layout, network.plan(), wiring, seat.make_cgroup())?;
+        let plan =
+            draft.finish(&layout, &staging.marked, network.plan(), wiring, seat.make_cgroup())?;
         let report = Report {
             id: run.id().to_owned(),
             name: request.name,

@@ -24,6 +24,7 @@ use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
 use crate::admission::Admitted;
+use crate::changes::name::Name;
 use crate::changes::{Root, Wanted};
 use crate::codex::Furnishing;
 use crate::host::Host;
@@ -115,9 +116,11 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// `marked` are the files that the run starts with conflict markers in.
     pub fn finish(
         self,
         layout: &Layout,
+        marked: &[Name],
         network: Option<subjail_shim::network::Plan>,
         streams: [Stream; 3],
         cgroup: Option<PathBuf>,
@@ -140,6 +143,9 @@ impl<'a> Draft<'a> {
                 || layout.toolchains.files.covers(path)
         };
         add_own_folder(&mut mounts, host.supply.binary()?, furnishing, &is_visible);
+        if let Some((path, content)) = furnishing.instructions(marked) {
+            mounts.add(Step::File { at: Place::jail(path), content });
+        }
 
         let added = admitted.variables.iter().chain(&furnishing.variables);
         Ok(Plan {
