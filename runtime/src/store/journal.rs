@@ -171,8 +171,8 @@ impl Store {
         transaction.sweep(has_bin.then(|| Folder::open(&bin)).transpose()?.as_ref())?;
         self.record(&journal.runs)?;
         fs::remove_file(self.journal_path())?;
-        if has_bin {
-            self.delete(&bin);
+        if has_bin && fs::remove_dir(&bin).is_err() {
+            self.delete_in_background(&bin);
         }
         if let Some(undone) = &journal.undoes {
             [undone, &journal.id].into_iter().for_each(|id| self.delete(&self.apply_folder(id)));

@@ -20,9 +20,12 @@ const MAX_DEPTH: usize = 32;
 impl Store {
     /// Deletes `path`, to which nothing writes any more. What is large goes in the background.
     pub fn delete(&self, path: &Path) {
-        if matches!(self.remove(path, PATIENCE), Ok(()) | Err(Errno::NOENT)) {
-            return;
+        if !matches!(self.remove(path, PATIENCE), Ok(()) | Err(Errno::NOENT)) {
+            self.delete_in_background(path);
         }
+    }
+
+    pub(super) fn delete_in_background(&self, path: &Path) {
         let discarded = self.root.join("trash").join(new_id());
         if std::fs::rename(path, &discarded).is_err() {
             return;
