@@ -92,6 +92,31 @@ fn memory_that_no_process_maps_counts() {
 }
 
 #[test]
+fn a_mapped_memfd_counts_once_whether_it_is_open_or_closed() {
+    as_user(|host| {
+        let map = |megabytes: u32, then: &str| {
+            format!(
+                r#"perl -e '($name, $size) = ("held", {megabytes} << 20);
+                    $memfd = syscall {}, $name, 0; syscall {}, $memfd, $size;
+                    syscall({}, 0, $size, {}, {}, $memfd, 0) != -1 or die; {then}'"#,
+                libc::SYS_memfd_create,
+                libc::SYS_ftruncate,
+                libc::SYS_mmap,
+                libc::PROT_READ | libc::PROT_WRITE,
+                libc::MAP_SHARED | libc::MAP_POPULATE,
+            )
+        };
+        let flags = ["--memory", "64M"];
+        left_alone(host, &flags, &map(40, "sleep 1"));
+        // In pieces, so that no sample finds more than the limit still open.
+        let closed = format!("syscall {}, $memfd; sleep 30", libc::SYS_close);
+        let piece = map(20, &closed);
+        let pieces = format!("for n in 1 2 3 4 5; do {piece} & sleep 0.3; done; wait");
+        ended_for("memory", host, &flags, &pieces);
+    });
+}
+
+#[test]
 fn a_fork_past_the_limit_is_refused_and_named() {
     as_user(|host| {
         let start = |count| format!("for n in $(seq {count}); do sleep 600 & done");

@@ -135,7 +135,8 @@ impl Survey {
             entries: 0,
             gives_up_at,
             insists,
-            is_whole: true,
+            has_given_up: false,
+            has_skipped: false,
         };
         for path in folders.iter() {
             if let Some(folder) = walk.open_folder(fs::CWD, path) {
@@ -146,15 +147,16 @@ impl Survey {
         let has_processes = !self.is_called_off.load(Relaxed);
         let open = if has_processes { processes::nameless_files(proc, tmpfs).on_disk } else { 0 };
         let bytes = walk.bytes.saturating_add(open + self.meter.to_files.load(Relaxed));
+        let is_whole = !walk.has_given_up && !walk.has_skipped;
         node.record(|own| {
-            own.disk_bytes = if walk.is_whole { bytes } else { bytes.max(own.disk_bytes) }
+            own.disk_bytes = if is_whole { bytes } else { bytes.max(own.disk_bytes) }
         });
         node.enforce();
         if bytes > 4 * HOSTS_RESERVE && Instruments::free_disk(&self.folders.store) < HOSTS_RESERVE
         {
             node.inbox.send(Message::End(Ending::HostExhausted(Limit::Disk)));
         }
-        walk.is_whole.then_some(bytes)
+        is_whole.then_some(bytes)
     }
 }
 
@@ -168,14 +170,15 @@ struct Walk<'a> {
     gives_up_at: &'a dyn Fn(u64) -> bool,
     /// Whether to enter shut folders, which costs a process for each call. Every overlay has one.
     insists: bool,
-    is_whole: bool,
+    has_given_up: bool,
+    has_skipped: bool,
 }
 
 impl Walk<'_> {
     /// Goes back up by `..`, so that a tree of any depth takes one descriptor.
     fn add_tree(&mut self, mut folder: OwnedFd) {
         let mut levels = vec![(inode(&folder), self.add_entries(&folder))];
-        while let (true, Some((_, unvisited))) = (self.is_whole, levels.last_mut()) {
+        while let (false, Some((_, unvisited))) = (self.has_given_up, levels.last_mut()) {
             if let Some(name) = unvisited.pop() {
                 if let Some(inner) = self.open_folder(&folder, &*name) {
                     folder = inner;
@@ -188,7 +191,10 @@ impl Walk<'_> {
             match self.open_folder(&folder, "..").filter(|above| inode(above) == *expected) {
                 Some(above) => folder = above,
                 // The child has moved the folder meanwhile.
-                None => return,
+                None => {
+                    self.has_skipped = true;
+                    return;
+                }
             }
         }
     }
@@ -201,7 +207,7 @@ impl Walk<'_> {
             let name = entry.file_name();
             self.entries += 1;
             if self.bytes > self.most || (self.gives_up_at)(self.entries) {
-                self.is_whole = false;
+                self.has_given_up = true;
                 break;
             }
             let stat = || self.attempt(|| fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW));

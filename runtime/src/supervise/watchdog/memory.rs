@@ -4,9 +4,10 @@ use std::fs::File;
 use std::io::{Seek, read_to_string};
 use std::os::fd::OwnedFd;
 
-use procfs::process::{MMapPath, MemoryMaps};
+use procfs::process::{MMapPath, MemoryMap, MemoryMaps};
 use procfs::{FromRead, SharedMemorySegments};
 
+use super::processes::{MEMFD, Nameless};
 use super::{Instruments, number_after, processes};
 
 /// What the kernel itself holds for each file of a tmpfs, about.
@@ -26,10 +27,12 @@ impl Memory {
     pub fn measure(&mut self, instruments: &Instruments, resident: u64, headroom: u64) -> u64 {
         let Instruments { proc, jail, .. } = instruments;
         let tmpfs = rustix::fs::fstat(&jail.root).map_or(0, |root| root.st_dev);
-        let files = in_files(instruments) + processes::nameless_files(proc, tmpfs).in_memory;
+        let open = processes::nameless_files(proc, tmpfs);
+        let files = in_files(instruments) + open.in_memory;
         let could_exceed = resident + files > self.known.saturating_add(headroom);
         if could_exceed || resident.abs_diff(self.confirmed.0) > self.confirmed.0 / 8 {
-            self.confirmed = (resident, processes::pids(proc).map(|pid| share_of(proc, pid)).sum());
+            let shares = processes::pids(proc).map(|pid| share_of(proc, pid, &open));
+            self.confirmed = (resident, shares.sum());
         }
         self.known = self.confirmed.1 + files;
         self.known
@@ -53,7 +56,7 @@ fn in_segments(table: &OwnedFd) -> Option<u64> {
 }
 
 /// A process's share of the pages that belong to no file.
-fn share_of(proc: &OwnedFd, pid: u32) -> u64 {
+fn share_of(proc: &OwnedFd, pid: u32, open: &Nameless) -> u64 {
     let read = |file| read_to_string(processes::open(proc, &format!("{pid}/{file}"))?).ok();
     let Some(rollup) = read("smaps_rollup") else {
         // A process can keep its maps to itself, but not its totals.
@@ -62,15 +65,24 @@ fn share_of(proc: &OwnedFd, pid: u32) -> u64 {
     };
     let private = (number_after(&rollup, "Pss_Anon") + number_after(&rollup, "SwapPss")) << 10;
     let is_sharing = number_after(&rollup, "Pss_Shmem") > 0;
-    private + is_sharing.then(|| in_shared_maps(proc, pid)).flatten().unwrap_or(0)
+    private + is_sharing.then(|| in_shared_maps(proc, pid, open)).flatten().unwrap_or(0)
 }
 
-/// Anonymous shared mappings, which no other count includes.
-fn in_shared_maps(proc: &OwnedFd, pid: u32) -> Option<u64> {
+/// Anonymous shared mappings, and those of memfds that are not `open`. No other count has them.
+fn in_shared_maps(proc: &OwnedFd, pid: u32, open: &Nameless) -> Option<u64> {
     let maps = MemoryMaps::from_read(processes::open(proc, &format!("{pid}/smaps"))?).ok()?;
-    let anonymous = MMapPath::Path("/dev/zero (deleted)".into());
-    let shared = maps.iter().filter(|map| map.pathname == anonymous);
-    Some(shared.filter_map(|map| map.extension.map.get("Pss")).sum())
+    let is_uncounted = |map: &&MemoryMap| {
+        let MMapPath::Path(path) = &map.pathname else { return false };
+        let name = path.as_os_str().as_encoded_bytes();
+        name == b"/dev/zero (deleted)"
+            || name.starts_with(MEMFD) && !open.memfds.contains(&map.inode)
+    };
+    // What a private mapping has copied is counted as anonymous already.
+    let shared = |map: &MemoryMap| {
+        let bytes = |key| map.extension.map.get(key).copied().unwrap_or(0);
+        bytes("Pss").saturating_sub(bytes("Anonymous"))
+    };
+    Some(maps.iter().filter(is_uncounted).map(shared).sum())
 }
 
 pub(super) struct HostMemory {

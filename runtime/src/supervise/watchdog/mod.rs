@@ -147,7 +147,7 @@ impl Watchdog {
 
     /// Returns the jail's own use of each of [`GAUGED`].
     fn measure(&mut self) -> [u64; 3] {
-        let own = match &self.cgroup {
+        let mut own = match &self.cgroup {
             Some(cgroup) => cgroup.sample(),
             None => {
                 let headroom = self.node.headroom(Limit::Memory);
@@ -157,6 +157,7 @@ impl Watchdog {
                 Sample { memory_bytes, ..rough }
             }
         };
+        own.cpu_time += processes::cpu_time_of_init(&self.instruments.proc);
         self.record(own);
         GAUGED.map(|limit| own.get(limit))
     }

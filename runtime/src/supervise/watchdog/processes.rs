@@ -12,6 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{SHORTEST_TICK, Sample};
 
+/// How the name of a memfd starts, in `/proc`.
+pub(super) const MEMFD: &[u8] = b"/memfd:";
 const IGNORES_CHILDREN: u64 = 1 << (nix::libc::SIGCHLD - 1);
 
 /// Rises as fast as any jail's processor time can, in milliseconds.
@@ -42,8 +44,7 @@ impl Census {
         let before = std::mem::take(&mut self.seen);
         let careless = std::mem::take(&mut self.careless);
         let interval = self.taken_at.replace(Instant::now()).map(|last| last.elapsed());
-        let stat = |pid| Stat::from_read(open(proc, &format!("{pid}/stat"))?).ok();
-        for stat in numbered(proc, ".").filter_map(stat) {
+        for stat in numbered(proc, ".").filter_map(|pid| stat_of(proc, pid)) {
             with_children += stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs();
             if stat.pid == 1 {
                 continue;
@@ -62,13 +63,15 @@ impl Census {
                 let interval = interval.unwrap_or_default().min(2 * SHORTEST_TICK);
                 self.glimpsed += interval.mul_f64(share_running(proc, stat.pid).unwrap_or(0.0));
             }
-            sample.memory_bytes += stat.rss * procfs::page_size();
+            let living = (stat.state == 'Z' && stat.num_threads > 1)
+                .then(|| stat_of(proc, other_thread(proc, stat.pid.unsigned_abs())?));
+            let pages = living.flatten().map_or(stat.rss, |thread| thread.rss);
+            sample.memory_bytes += pages * procfs::page_size();
             sample.processes += stat.num_threads.unsigned_abs();
         }
         // The running sum misses short lives, and this one misses children that nobody waited for.
         self.ticks = self.ticks.max(with_children);
-        sample.cpu_time =
-            self.glimpsed + Duration::from_millis(self.ticks * 1000 / procfs::ticks_per_second());
+        sample.cpu_time = self.glimpsed + duration_of(self.ticks);
         sample
     }
 
@@ -76,6 +79,19 @@ impl Census {
     pub fn may_lose_children(&self, cpu_headroom: u64) -> bool {
         !self.careless.is_empty() && cpu_headroom < u64::MAX
     }
+}
+
+/// What PID 1 has spent itself, most of it on the renames that the command asks for.
+pub(super) fn cpu_time_of_init(proc: &OwnedFd) -> Duration {
+    duration_of(stat_of(proc, 1).map_or(0, |init| init.utime + init.stime))
+}
+
+fn duration_of(ticks: u64) -> Duration {
+    Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
+}
+
+fn stat_of(proc: &OwnedFd, pid: u32) -> Option<Stat> {
+    Stat::from_read(open(proc, &format!("{pid}/stat"))?).ok()
 }
 
 /// How much of the time that a process wanted a processor it had one.
@@ -90,9 +106,17 @@ fn share_running(proc: &OwnedFd, pid: i32) -> Option<f64> {
     })
 }
 
-/// Every process but PID 1, which is subjail's.
+/// A thread of every process but PID 1, which is subjail's. Once a main thread has exited, `/proc`
+/// shows the memory and the descriptors of its process only under the ids of the others.
 pub(super) fn pids(proc: &OwnedFd) -> impl Iterator<Item = u32> {
-    numbered(proc, ".").filter(|&pid| pid != 1)
+    let has_program = move |pid| fs::readlinkat(proc, format!("{pid}/exe"), []).is_ok();
+    let living =
+        move |pid| if has_program(pid) { pid } else { other_thread(proc, pid).unwrap_or(pid) };
+    numbered(proc, ".").filter(|&pid| pid != 1).map(living)
+}
+
+fn other_thread(proc: &OwnedFd, pid: u32) -> Option<u32> {
+    numbered(proc, &format!("{pid}/task")).find(|&thread| thread != pid)
 }
 
 pub(super) fn open(proc: &OwnedFd, path: &str) -> Option<File> {
@@ -104,6 +128,8 @@ pub(super) fn open(proc: &OwnedFd, path: &str) -> Option<File> {
 pub(super) struct Nameless {
     pub in_memory: u64,
     pub on_disk: u64,
+    /// The inodes of those in memory.
+    pub memfds: HashSet<u64>,
 }
 
 /// Files on the device `counted` are left out.
@@ -121,7 +147,7 @@ pub(super) fn nameless_files(proc: &OwnedFd, counted: u64) -> Nameless {
                 fs::statat(proc, &link, fs::AtFlags::empty()).ok().filter(is_nameless)
             {
                 let name = fs::readlinkat(proc, &link, []).unwrap_or_default();
-                let is_memory = name.as_bytes().starts_with(b"/memfd:");
+                let is_memory = name.as_bytes().starts_with(MEMFD);
                 found.insert(
                     (file.st_dev, file.st_ino),
                     (is_memory, file.st_blocks.unsigned_abs() * 512),
@@ -132,7 +158,9 @@ pub(super) fn nameless_files(proc: &OwnedFd, counted: u64) -> Nameless {
     let sum = |wanted| {
         found.values().filter(|(is_memory, _)| *is_memory == wanted).map(|(_, bytes)| bytes).sum()
     };
-    Nameless { in_memory: sum(true), on_disk: sum(false) }
+    let memfds =
+        found.iter().filter(|(_, (is_memory, _))| *is_memory).map(|(&(_, inode), _)| inode);
+    Nameless { in_memory: sum(true), on_disk: sum(false), memfds: memfds.collect() }
 }
 
 /// The entries of a folder whose names are numbers.
