@@ -79,10 +79,11 @@ impl Ceiling {
 /// Restrictions and unset limits are inherited. A grant is never added, and never dropped.
 pub fn admit(request: &Request, ceilings: &[Ceiling]) -> Result<Policy, Refusal> {
     let mut policy = request.asked.clone();
+    policy.network.spell_loopback_as_ports();
     let mut inherited_limits = Limits::default();
     let mut parents = Vec::new();
     for ceiling in ceilings {
-        let parent = ceiling.highest(&request.asked).map_err(|excess| ceiling.refuse(excess))?;
+        let parent = ceiling.highest(&policy).map_err(|excess| ceiling.refuse(excess))?;
         check_unguarded(&request.asked, &parent).map_err(|excess| ceiling.refuse(excess))?;
         inherit_restrictions(&mut policy, &parent);
         inherited_limits = inherited_limits.min(parent.limits);

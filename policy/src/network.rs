@@ -47,6 +47,15 @@ impl Network {
         }
     }
 
+    /// `--allow-host localhost:PORT` is `--host-port PORT`, and has to compare as that.
+    pub(crate) fn spell_loopback_as_ports(&mut self) {
+        let is_localhost = |rule: &HostRule| {
+            rule.inward
+                && matches!(&rule.pattern, HostPattern::Exact(host @ Host::Name(_)) if host.is_loopback())
+        };
+        self.host_ports.extend(self.hosts.extract_if(.., is_localhost).map(|rule| rule.port));
+    }
+
     /// Naming a host exactly must not open inward addresses that `parent` keeps closed.
     pub(crate) fn inherit_restrictions(&mut self, parent: &Self) {
         let lower = |mut rule: HostRule| {

@@ -94,6 +94,21 @@ fn host_port_opens_that_port_of_the_hosts_loopback_alone() {
 }
 
 #[test]
+fn a_host_port_is_the_same_grant_in_either_spelling() {
+    with_internet(|host, _| {
+        let spellings = ["--host-port=8080", "--allow-host=localhost:8080"];
+        for child in spellings {
+            let nested = format!("subjail run {child} -- curl -sS 127.0.0.1:8080/where");
+            for parent in spellings {
+                host.jailed(&[parent], &nested).ok().stdout_is("127.0.0.1\n");
+            }
+            host.jailed(&["--net=on"], &nested).exits(125).stderr_has("--host-port `8080`");
+        }
+        host.jailed(&["--parent=read-only", spellings[1]], "curl -sS localhost:8080/where").ok();
+    });
+}
+
+#[test]
 fn publish_offers_a_jails_server_on_the_hosts_loopback_until_the_run_ends() {
     as_user(|host| {
         for (address, family) in [("127.0.0.1", "AF_INET"), ("::1", "AF_INET6")] {
