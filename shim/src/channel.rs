@@ -53,11 +53,18 @@ impl Channel {
         }
     }
 
-    /// The next message, if it has at most `limit` bytes. A closed peer is `UnexpectedEof`.
-    pub fn receive_bytes(&self, limit: usize) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
+    /// The next message, if it has at most `limit` bytes and `most_descriptors`. A closed peer is
+    /// `UnexpectedEof`.
+    pub fn receive_bytes(
+        &self,
+        limit: usize,
+        most_descriptors: usize,
+    ) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
         let mut length = [0; 4];
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
+        // The kernel opens only as many as there is room for. One more shows an excess.
+        let room = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS.min(most_descriptors + 1)));
+        let mut control = RecvAncillaryBuffer::new(&mut space[..room]);
         let received = retry_on_intr(|| {
             recvmsg(
                 self,
@@ -71,6 +78,10 @@ impl Channel {
             if let RecvAncillaryMessage::ScmRights(rights) = message {
                 descriptors.extend(rights);
             }
+        }
+        if descriptors.len() > most_descriptors {
+            let excess = format!("the message has more than {most_descriptors} descriptors");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, excess));
         }
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(io::Error::other("too many open files to receive descriptors"));
@@ -96,7 +107,7 @@ impl Channel {
 
     /// For peers that are this program's own processes, never a child's.
     pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let (body, descriptors) = self.receive_bytes(usize::MAX)?;
+        let (body, descriptors) = self.receive_bytes(usize::MAX, MAX_DESCRIPTORS)?;
         Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, descriptors))
     }
 }

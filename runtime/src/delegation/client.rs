@@ -47,7 +47,7 @@ pub(crate) fn perform<O: Operation>(operation: &O, out: &mut dyn Write) -> Resul
             }
             Answer::Output => {
                 let (bytes, _) =
-                    channel.receive_bytes(usize::MAX).cannot("hear from the launcher")?;
+                    channel.receive_bytes(usize::MAX, 0).cannot("hear from the launcher")?;
                 out.write_all(&bytes).and_then(|()| out.flush()).cannot("write the output")?;
             }
             _ => return Err(confused()),

@@ -4,6 +4,7 @@
 //! for a launch, orders go out. Closing the connection stops the run that it started.
 
 mod client;
+mod operations;
 mod server;
 
 pub(crate) use client::{perform, start};
@@ -19,6 +20,9 @@ use serde_json::value::RawValue;
 use subjail_shim::Channel;
 
 use crate::{Progress, Request, Result};
+
+/// For one message: the three standard streams.
+const MAX_DESCRIPTORS: usize = 3;
 
 pub(crate) fn is_in_a_jail() -> bool {
     std::path::Path::new(crate::plan::OWN_FOLDER).exists()
@@ -59,6 +63,6 @@ fn answer(channel: &Channel, answer: Result<Answer>) -> io::Result<()> {
 }
 
 fn receive<T: DeserializeOwned>(channel: &Channel, limit: usize) -> io::Result<(T, Vec<OwnedFd>)> {
-    let (body, descriptors) = channel.receive_bytes(limit)?;
+    let (body, descriptors) = channel.receive_bytes(limit, MAX_DESCRIPTORS)?;
     Ok((serde_json::from_slice(&body)?, descriptors))
 }

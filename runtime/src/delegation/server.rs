@@ -1,6 +1,6 @@
 //! The launcher's side of one jail's socket. Whatever arrives is that jail's, whatever it claims.
 
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -10,13 +10,14 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use serde_json::Value;
+use rustix::fs::{FileType, fstat};
 use subjail_shim::Channel;
 
+use super::operations::Desk;
 use super::{Answer, Ask, answer, receive, send};
-use crate::launcher::{self, Local};
+use crate::launcher::Local;
 use crate::supervise::spawn;
-use crate::{Error, Progress, Request, Result, Running, Stdio, codex, review};
+use crate::{Error, Progress, Request, Result, Running, Stdio};
 
 /// Room for a command line and an environment of the kernel's largest size, in JSON.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -31,6 +32,7 @@ pub(crate) struct Server {
     listener: UnixListener,
     local: Local,
     open_bytes: Arc<AtomicUsize>,
+    desk: Arc<Desk>,
     connections: Vec<(Arc<Channel>, JoinHandle<()>)>,
 }
 
@@ -38,7 +40,13 @@ impl Server {
     /// `local` acts for the jail that can reach `listener`.
     pub fn new(listener: UnixListener, local: Local) -> Self {
         let _ = listener.set_nonblocking(true);
-        Self { listener, local, open_bytes: Arc::default(), connections: Vec::new() }
+        Self {
+            listener,
+            local,
+            open_bytes: Arc::default(),
+            desk: Arc::default(),
+            connections: Vec::new(),
+        }
     }
 
     pub fn accept(&mut self) {
@@ -50,10 +58,10 @@ impl Server {
             let _ = answer(&channel, Err(Error::refused(busy, "wait for some to end")));
             return;
         }
-        let (local, theirs) = (self.local.clone(), channel.clone());
+        let (local, desk, theirs) = (self.local.clone(), self.desk.clone(), channel.clone());
         let mut share = Share { open_bytes: self.open_bytes.clone(), bytes: 0 };
         let thread = spawn(move || {
-            if let Err(error) = serve(&local, &theirs, &mut share) {
+            if let Err(error) = serve(&local, &desk, &theirs, &mut share) {
                 let _ = answer(&theirs, Err(error));
             }
             let _ = theirs.socket().shutdown(Shutdown::Both);
@@ -103,7 +111,7 @@ impl Drop for Share {
     }
 }
 
-fn serve(local: &Local, channel: &Arc<Channel>, share: &mut Share) -> Result<()> {
+fn serve(local: &Local, desk: &Desk, channel: &Arc<Channel>, share: &mut Share) -> Result<()> {
     let _ = channel.socket().set_read_timeout(Some(REQUEST_TIME));
     let (ask, descriptors) = share
         .claim(channel)
@@ -117,24 +125,33 @@ fn serve(local: &Local, channel: &Arc<Channel>, share: &mut Share) -> Result<()>
     let _ = channel.socket().set_read_timeout(None);
     match ask {
         Ask::Start { request, present, log } => {
-            launch(local, channel, *request, streams(descriptors, present, log))
+            launch(local, channel, *request, streams(descriptors, present, log)?)
         }
         Ask::Perform { operation, arguments } => {
             drop(descriptors);
             let _ = answer(
                 channel,
-                perform(local, channel, &operation, arguments.get()).map(Answer::Reply),
+                desk.perform(local, channel, &operation, arguments.get()).map(Answer::Reply),
             );
             Ok(())
         }
     }
 }
 
-fn streams(descriptors: Vec<OwnedFd>, present: [bool; 3], log: bool) -> Stdio {
+fn streams(descriptors: Vec<OwnedFd>, present: [bool; 3], log: bool) -> Result<Stdio> {
+    // Reading a signalfd, for one, would take the launcher's own signals.
+    let is_stream =
+        |it| fstat(it).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) != FileType::Unknown);
+    if !descriptors.iter().all(is_stream) {
+        return Err(Error::bad_input(
+            "a standard stream is no file, pipe, socket or terminal",
+            "redirect it, as with `< /dev/null`",
+        ));
+    }
     let mut descriptors = descriptors.into_iter();
     let [stdin, stdout, stderr] =
         present.map(|is_present| is_present.then(|| descriptors.next()).flatten());
-    Stdio { stdin, stdout, stderr, log }
+    Ok(Stdio { stdin, stdout, stderr, log })
 }
 
 fn launch(local: &Local, channel: &Arc<Channel>, request: Request, stdio: Stdio) -> Result<()> {
@@ -164,30 +181,5 @@ fn forward_progress(mut running: Running, channel: &Channel) -> Result<()> {
         if has_ended {
             return Ok(());
         }
-    }
-}
-
-fn perform(local: &Local, channel: &Channel, name: &str, arguments: &str) -> Result<Value> {
-    let mut served =
-        [launcher::OPERATIONS, review::OPERATIONS, codex::OPERATIONS].into_iter().flatten();
-    let operation = served.find(|served| served.name == name).ok_or_else(|| {
-        Error::bad_input(
-            format!("the launcher has no operation `{name}`"),
-            "use `/.subjail/bin/subjail`",
-        )
-    })?;
-    (operation.perform)(arguments, local, &mut BufWriter::with_capacity(64 << 10, Output(channel)))
-}
-
-struct Output<'a>(&'a Channel);
-
-impl Write for Output<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        answer(self.0, Ok(Answer::Output))?;
-        self.0.send_bytes(bytes, &[]).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

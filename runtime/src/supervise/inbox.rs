@@ -3,11 +3,15 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak, mpsc};
+use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
 use subjail_policy::Limit;
 
 use crate::launcher::Order;
+
+/// A jail can send texts for the logs of its children, which wait outside its `--memory`.
+const MAX_WAITING_LOGS: usize = 8;
 
 pub(super) enum Message {
     Signal(i32),
@@ -43,22 +47,34 @@ impl From<Order> for Message {
 
 /// Holds no descriptor once the run has ended.
 #[derive(Clone)]
-pub(super) struct Sender(mpsc::Sender<Message>, Weak<OwnedFd>);
+pub(super) struct Sender {
+    messages: mpsc::Sender<Message>,
+    bell: Weak<OwnedFd>,
+    logs: mpsc::SyncSender<()>,
+}
 
 pub(crate) struct Inbox {
-    pub(super) messages: mpsc::Receiver<Message>,
+    messages: mpsc::Receiver<Message>,
     bell: Arc<OwnedFd>,
+    /// An item for each [`Message::Log`] that is on its way.
+    logs: mpsc::Receiver<()>,
 }
 
 pub(super) fn new() -> io::Result<(Sender, Inbox)> {
     let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
     let (sender, messages) = mpsc::channel();
-    Ok((Sender(sender, Arc::downgrade(&bell)), Inbox { messages, bell }))
+    let (log_sender, logs) = mpsc::sync_channel(MAX_WAITING_LOGS);
+    let sender = Sender { messages: sender, bell: Arc::downgrade(&bell), logs: log_sender };
+    Ok((sender, Inbox { messages, bell, logs }))
 }
 
 impl Sender {
+    /// Only a [`Message::Log`] can block, while the supervisor is behind with those.
     pub fn send(&self, message: Message) {
-        if let (Ok(()), Some(bell)) = (self.0.send(message), self.1.upgrade()) {
+        if matches!(message, Message::Log(_)) {
+            let _ = self.logs.send(());
+        }
+        if let (Ok(()), Some(bell)) = (self.messages.send(message), self.bell.upgrade()) {
             let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
         }
     }
@@ -67,7 +83,19 @@ impl Sender {
 impl Inbox {
     pub(super) fn take_all(&self) -> Vec<Message> {
         let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        self.messages.try_iter().collect()
+        let messages: Vec<_> = self.messages.try_iter().collect();
+        messages.iter().for_each(|message| self.make_room_after(message));
+        messages
+    }
+
+    pub(super) fn take_within(&self, patience: Duration) -> Option<Message> {
+        self.messages.recv_timeout(patience).ok().inspect(|message| self.make_room_after(message))
+    }
+
+    fn make_room_after(&self, taken: &Message) {
+        if matches!(taken, Message::Log(_)) {
+            let _ = self.logs.try_recv();
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 //! descriptor of the caller's would reach past the jail: even a pipe can be opened again through
 //! `/proc`, from its other end.
 
+use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, makedev};
@@ -19,6 +21,10 @@ use super::tree::Node;
 use crate::error::Context;
 use crate::store::LiveRun;
 use crate::{Result, Stdio};
+
+/// How long an ended run waits for the thread that reads its input. A read can block although the
+/// source was ready, as when another reader was quicker.
+const INPUT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The launcher's ends of the streams, before the jail exists.
 #[derive(Default)]
@@ -39,8 +45,8 @@ pub(crate) struct Relays {
     /// How many will still send [`Message::Drained`].
     pub(super) outputs: usize,
     pub(super) meter: Arc<Meter>,
-    /// Closing the pipe stops the thread.
-    input: Option<(PipeWriter, std::thread::JoinHandle<()>)>,
+    /// Closing the pipe stops the thread, and the channel then closes.
+    input: Option<(PipeWriter, mpsc::Receiver<Infallible>)>,
     /// Closing it tells the relay of the terminal that the jail has ended.
     console: Option<PipeWriter>,
 }
@@ -143,7 +149,12 @@ impl Streams {
         }
         if let Some(input) = self.input {
             let (stopped, stop) = io::pipe().cannot("create a pipe")?;
-            relays.input = Some((stop, super::spawn(move || input.carry(&stopped))?));
+            let (alive, ended) = mpsc::channel();
+            super::spawn(move || {
+                input.carry(&stopped);
+                drop(alive);
+            })?;
+            relays.input = Some((stop, ended));
         }
         Ok(relays)
     }
@@ -197,9 +208,9 @@ impl Relays {
     /// For when the jail has ended. What it printed is still passed on.
     pub(super) fn stop(&mut self) {
         self.console = None;
-        if let Some((stop, thread)) = self.input.take() {
+        if let Some((stop, ended)) = self.input.take() {
             drop(stop);
-            let _ = thread.join();
+            let _ = ended.recv_timeout(INPUT_PATIENCE);
         }
     }
 }

@@ -284,10 +284,10 @@ impl Supervisor {
         self.wake_relays(true);
         self.obey_all();
         while self.charge.relays.outputs > 0 {
-            match self.charge.orders.messages.recv_timeout(GRACE) {
-                Ok(message) => self.obey(message),
-                Err(_) if self.ending.is_some() || self.charge.run.is_asked_to_stop() => break,
-                Err(_) => {}
+            match self.charge.orders.take_within(GRACE) {
+                Some(message) => self.obey(message),
+                None if self.ending.is_some() || self.charge.run.is_asked_to_stop() => break,
+                None => {}
             }
         }
     }
