@@ -60,3 +60,8 @@ pub(crate) fn readable(bytes: &[u8]) -> String {
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// A flag with its path, ready to paste into a shell.
+pub(crate) fn path_flag(name: &str, path: &Path) -> Option<String> {
+    Some(format!("{name} {}", shlex::try_quote(path.to_str()?).ok()?))
+}

@@ -74,6 +74,7 @@ fn confine_and_exec(
     privileges::drop_all()?;
     std::env::set_current_dir(&plan.cwd)
         .during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
+    plan.umask.map(|mask| rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask)));
     let open_files =
         Rlimit { current: plan.max_open_files, ..rustix::process::getrlimit(Resource::Nofile) };
     rustix::process::setrlimit(Resource::Nofile, open_files)

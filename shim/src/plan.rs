@@ -33,6 +33,8 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub cwd: OsString,
+    /// With `None`, the launcher's.
+    pub umask: Option<u32>,
     /// Standard input, output and error.
     pub streams: [Stream; 3],
     pub max_processes: Option<u64>,

@@ -151,3 +151,28 @@ fn a_protected_path_that_does_not_exist_is_not_created() {
         assert!(host.exists("other") && !host.exists("deploy"));
     });
 }
+
+#[test]
+fn hide_holds_for_a_path_whose_folder_appears_during_the_run() {
+    as_user(|host| {
+        for (folder, flags) in [("open", &[][..]), ("shut", &["--hide", "shut/keys/key"])] {
+            let script = format!("echo ready; read go; cat {folder}/keys/key; true");
+            let mut run = host.jailed(flags, script).spawn();
+            run.wait_for_stdout("ready");
+            host.write(format!("{folder}/keys/key"), SECRET);
+            run.send("\n");
+            assert_eq!(run.wait().exits(0).stdout.contains(SECRET), flags.is_empty(), "{folder}");
+        }
+    });
+}
+
+#[test]
+fn the_flag_in_a_notice_works_from_where_the_caller_is() {
+    as_user(|host| {
+        host.write("my app/.env", SECRET);
+        let (_, report) = host.jailed(&["-C", "my app"], "cat .env").run_with_report();
+        let flag = report["notices"][0].as_str().unwrap().split('`').nth(3).unwrap();
+        assert_eq!(report["denials"][0]["flag"], flag);
+        host.sh(format!("subjail run -C 'my app' {flag} -- cat .env")).ok().stdout_is(SECRET);
+    });
+}

@@ -1,6 +1,7 @@
 //! The ways in which a program calls subjail, as docs/library.md shows them.
 
-use subjail_tests::{TestHost, as_user};
+use subjail::{Launcher, Request, Stdio};
+use subjail_tests::{TestHost, as_user, wait_until};
 
 fn code_block(host: &TestHost, language: &str) -> String {
     let page = host.read(host.checkout().join("docs/library.md"));
@@ -63,5 +64,35 @@ fn completions_and_man_pages_cover_the_commands() {
             .stdout_has("--task-sandbox-mode");
         host.subjail(["generate", "man", "man"]).ok();
         assert!(host.read("man/subjail-apply.1").contains("allow\\-sensitive"));
+    });
+}
+
+#[test]
+fn a_jail_that_was_made_ahead_has_the_home_as_it_is_at_the_launch() {
+    as_user(|host| {
+        let launcher = Launcher::new().unwrap();
+        let finds = |test: &str| {
+            let mut request = Request::new(["sh", "-c", test]).unwrap();
+            (request.cwd, request.environment) = (host.workspace().into(), host.environment());
+            launcher.run(request, Stdio::default()).unwrap().succeeded()
+        };
+        let has_home = |pid| {
+            let mounts = std::fs::read_to_string(format!("/proc/{pid}/mountinfo"));
+            mounts.is_ok_and(|mounts| mounts.contains("/root/home/tester/.rustup"))
+        };
+        let stock_up = || {
+            wait_until("two jails with homes are waiting", || {
+                assert!(finds("true"));
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                host.processes().iter().filter(|process| has_home(process.pid)).count() == 2
+            })
+        };
+        host.write("~/.rustup/old", "");
+        stock_up();
+        host.sh("mv ~/.rustup ~/.rustup-old && mkdir ~/.rustup && touch ~/.rustup/new").ok();
+        assert!(finds("test -e ~/.rustup/new && ! test -e ~/.rustup/old"));
+        stock_up();
+        host.sh("touch ~/.rustup/credentials ~/.rustup/plain").ok();
+        assert!(finds("test -e ~/.rustup/plain && ! test -e ~/.rustup/credentials"));
     });
 }

@@ -234,3 +234,31 @@ fn a_launch_starts_no_other_program_and_never_walks_the_workspace() {
         assert!(!calls.contains("project/deep") && !calls.contains("epoll"), "{calls}");
     });
 }
+
+#[test]
+fn a_run_has_its_callers_umask_at_any_depth() {
+    as_user(|host| {
+        let script =
+            "umask 027; subjail run -- sh -c 'umask; umask 077; subjail run -- sh -c umask'";
+        host.sh(script).ok().stdout_is("0027\n0077\n");
+    });
+}
+
+#[test]
+fn closed_standard_streams_are_taken_for_empty_ones() {
+    as_user(|host| {
+        host.sh("subjail run -w --apply -- sh -c 'cat && echo a && echo b > made' <&- >&- 2>&-")
+            .ok();
+        assert_eq!(host.read("made"), "b\n");
+    });
+}
+
+#[test]
+fn a_run_that_leaves_nothing_keeps_no_folder_and_its_log_is_empty() {
+    as_user(|host| {
+        host.jailed(&["-w"], "true").ok();
+        let id = host.jailed(&["--detach"], "true").ok().stdout;
+        host.subjail(["logs", "-f", id.trim()]).ok().stdout_is("");
+        assert_eq!(host.store().join("runs").read_dir().unwrap().count(), 0);
+    });
+}

@@ -11,6 +11,7 @@ use subjail_policy::{Mode, PathSet, Policy};
 use super::workspace::Resolver;
 use crate::launcher::Local;
 use crate::repository::Repository;
+use crate::text::path_flag;
 use crate::{Error, Result};
 
 /// Each costs an entry in a mask layer, at every launch.
@@ -119,7 +120,7 @@ fn list(local: &Local, folder: &Path) -> Option<Vec<(PathBuf, FileType)>> {
 /// Hides the store, credentials and untracked `.env` files, except those that `--read` names.
 /// Returns the git configuration files that the jail sees without their credentials.
 pub(super) fn add_defaults(
-    local: &Local,
+    &Resolver { local, base }: &Resolver,
     repository: Option<&Repository>,
     credentials: &PathSet,
     named: &[PathBuf],
@@ -166,13 +167,23 @@ pub(super) fn add_defaults(
     let mut redacted = repository.map(Repository::redacted_configs).unwrap_or_default();
     redacted.retain(|(path, _)| !is_named(path));
 
-    let brief =
-        |path: &Path| path.strip_prefix(&policy.workspace).unwrap_or(path).display().to_string();
+    let brief = |path: &Path| path.strip_prefix(&policy.workspace).unwrap_or(path).to_owned();
+    // A flag's path starts where the caller is.
+    let flag = |path: &Path| {
+        let named = if base == policy.workspace { brief(path) } else { path.to_owned() };
+        path_flag("--read", &named).unwrap_or_default()
+    };
     notices.extend(
-        unshown.iter().map(|path| format!("`{0}` is hidden; `--read {0}` shows it", brief(path))),
+        unshown.iter().map(|path| {
+            format!("`{}` is hidden; `{}` shows it", brief(path).display(), flag(path))
+        }),
     );
     notices.extend(redacted.iter().map(|(path, _)| {
-        format!("credentials in `{0}` are hidden; `--read {0}` shows them", brief(path))
+        format!(
+            "credentials in `{}` are hidden; `{}` shows them",
+            brief(path).display(),
+            flag(path)
+        )
     }));
     policy.hide.extend(unshown);
     redacted

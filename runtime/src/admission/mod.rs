@@ -65,7 +65,7 @@ pub(crate) fn admit(local: &Local, request: &Request) -> Result<Admitted> {
     let project_limits =
         project::narrow(local, request, repository.as_ref(), &mut asked, &mut notices)?;
     let redacted = hidden::add_defaults(
-        local,
+        &caller,
         repository.as_ref(),
         &credentials.all,
         &named_reads,

@@ -13,7 +13,10 @@ use crate::launcher::Operation;
 use crate::supervise::lock;
 use crate::{Control, Error, ErrorKind, Request, Result, Running, Stdio};
 
-pub(crate) fn start(request: Request, stdio: Stdio) -> Result<Running> {
+pub(crate) fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
+    // The call that reads it also sets it, which would disturb other threads.
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    request.umask = status.ok().and_then(|status| status.umask);
     let streams = [&stdio.stdin, &stdio.stdout, &stdio.stderr];
     let descriptors: Vec<_> = streams.into_iter().flatten().map(AsFd::as_fd).collect();
     let start = Ask::Start {

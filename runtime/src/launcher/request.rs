@@ -35,6 +35,9 @@ pub struct Request {
     pub cwd: PathBuf,
     /// The caller's variables. Only the allowed ones reach the jail.
     pub environment: Vec<(OsString, OsString)>,
+    /// A nested caller's own. Any other has the launcher's.
+    #[serde(default)]
+    pub(crate) umask: Option<u32>,
 }
 
 impl Request {
@@ -53,6 +56,7 @@ impl Request {
             ceilings: Vec::new(),
             cwd: std::env::current_dir().cannot("find the current directory")?,
             environment: std::env::vars_os().collect(),
+            umask: None,
         })
     }
 

@@ -162,6 +162,7 @@ impl<'a> Draft<'a> {
             command: furnishing.command.as_ref().unwrap_or(&request.command).clone(),
             environment: environment::build(request, policy, &host.home, added),
             cwd: policy.workspace.clone().into(),
+            umask: request.umask,
             streams,
             max_processes: policy.limits.processes,
             max_open_files: host.max_open_files,

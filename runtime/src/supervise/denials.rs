@@ -10,6 +10,7 @@ use subjail_policy::Mode;
 
 use crate::launcher::{Enclosure, Local};
 use crate::plan::credentials;
+use crate::text::path_flag;
 use crate::{Denial, DenialKind, Report};
 
 const MAX_WORDS: usize = 1000;
@@ -108,11 +109,15 @@ impl Judge<'_> {
     }
 
     fn flag_to_read(&self, path: &Path) -> Option<String> {
-        let policy = &self.jail.policy;
-        let flag = flag("--read", path.strip_prefix(&policy.workspace).unwrap_or(path))?;
-        let is_hidden_by_default =
-            self.report.notices.iter().any(|notice| notice.contains(&format!("`{flag}`")));
-        (is_hidden_by_default || self.can_be_granted(path)).then_some(flag)
+        let relative = path.strip_prefix(&self.jail.policy.workspace).unwrap_or(path);
+        let is_noted = |flag: &String| {
+            self.report.notices.iter().any(|notice| notice.contains(&format!("`{flag}`")))
+        };
+        // A notice names the flag for what is hidden by default.
+        let noted = path_flag("--read", relative).filter(is_noted);
+        noted
+            .or(path_flag("--read", path)
+                .filter(|flag| is_noted(flag) || self.can_be_granted(path)))
     }
 
     fn flag_to_write(&self, path: &Path) -> Option<String> {
@@ -125,7 +130,7 @@ impl Judge<'_> {
         }
         let folder = if self.caller.open_folder(path).is_ok() { path } else { path.parent()? };
         let name = if policy.mode.is_writable() { "--write" } else { "-w --write" };
-        flag(name, folder).filter(|_| self.can_be_granted(folder))
+        path_flag(name, folder).filter(|_| self.can_be_granted(folder))
     }
 
     /// No flag is offered for a credential, so that none is pasted without thought.
@@ -148,9 +153,4 @@ impl Judge<'_> {
             .filter_map(|above| above.symlink_metadata().ok())
             .any(|found| (found.uid(), found.gid()) != (geteuid().as_raw(), getegid().as_raw()))
     }
-}
-
-/// A flag with its path, ready to paste into a shell.
-pub(crate) fn flag(name: &str, path: &Path) -> Option<String> {
-    Some(format!("{name} {}", shlex::try_quote(path.to_str()?).ok()?))
 }

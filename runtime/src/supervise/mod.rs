@@ -12,7 +12,6 @@ mod supervisor;
 mod tree;
 mod watchdog;
 
-pub(crate) use denials::flag as path_flag;
 pub(crate) use inbox::Inbox;
 pub(crate) use streams::Streams;
 pub(crate) use supervisor::Charge;

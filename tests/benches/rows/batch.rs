@@ -15,14 +15,15 @@ pub fn run(bench: &Bench) {
     fixtures::repository(host, 500);
     const ROWS: u32 = 200;
     for parallel in ["1", "4"] {
-        let xargs =
-            host.sh(format!("seq {ROWS} | xargs -n 1 -P {parallel} {} /bin/true", peers::BWRAP));
+        let [bwrap, unshare] = [peers::BWRAP, peers::UNSHARE]
+            .map(|jail| host.sh(format!("seq {ROWS} | xargs -n 1 -P {parallel} {jail} /bin/true")));
         bench.compare(
             &format!("time per row, {parallel} at once"),
             5,
             [
                 side("subjail batch", || time(&command_rows(host, ROWS as usize, parallel)) / ROWS),
-                side("xargs with bubblewrap", || time(&xargs) / ROWS),
+                side("xargs with bubblewrap", || time(&bwrap) / ROWS),
+                side("xargs with namespaces alone", || time(&unshare) / ROWS),
             ],
         );
     }

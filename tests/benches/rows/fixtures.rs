@@ -2,9 +2,13 @@
 
 use subjail_tests::TestHost;
 
+const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
 /// Rust, Node and Python toolchains, their caches and settings, and the usual credentials.
 pub fn developers_home(host: &TestHost) -> TestHost {
-    let host = host.with_path(host.tools().join("peers/bin")).with_codex_installed();
+    // Where `cargo install` puts it, in place of the tests' own folder of programs.
+    host.sh("install -D $(command -v subjail) ~/.cargo/bin/subjail").ok();
+    let host = host.with_env("PATH", SYSTEM_PATH);
     let host = host.with_rustup().with_nvm().with_pyenv().with_uv();
     for cache in
         [".cargo/registry/cache", ".cargo/git/db", ".npm/_cacache", ".cache/pip", ".cache/uv"]
@@ -24,6 +28,20 @@ pub fn developers_home(host: &TestHost) -> TestHost {
     // A collection in the background would disturb whichever side came next.
     host.sh("git config --global gc.auto 0 && git config --global maintenance.auto false").ok();
     host
+}
+
+/// The same host with a home that has nothing in it.
+pub fn empty_home(host: &TestHost) -> TestHost {
+    let programs = host.mkdir("../empty/.local/bin");
+    host.sh("cp $(command -v subjail) \"$0\"").arg(&programs).ok();
+    let host = host.with_env("HOME", programs.join("../..").canonicalize().unwrap());
+    host.with_env("PATH", SYSTEM_PATH).with_path(programs).with_env("NVM_DIR", "")
+}
+
+/// The same host with three more folders of tools on `PATH`, outside the home.
+pub fn scattered_tools(host: &TestHost) -> TestHost {
+    let host = host.with_path(host.tools().join("peers/bin")).with_codex_installed();
+    host.with_path(host.tools().join("venv/bin"))
 }
 
 /// Commits `count` files of 20 lines, 50 to a folder. The first is `src/0/0/0.txt`.

@@ -18,6 +18,7 @@ pub fn run(bench: &Bench) {
             subjail(&[]),
             command("bubblewrap", peers::bwrap(host).arg(TRUE)),
             command("sandlock", peers::sandlock(host).arg(TRUE)),
+            command("namespaces alone", peers::unshare(host).arg(TRUE)),
             command("no jail", host.command(TRUE, [""; 0])),
         ],
     );
@@ -30,6 +31,20 @@ pub fn run(bench: &Bench) {
             command("sandlock --workdir", peers::sandlock_workdir(host).arg(TRUE)),
         ],
     );
+    let homes = [
+        ("an empty home", fixtures::empty_home(host)),
+        ("more tools, outside the home", fixtures::scattered_tools(host)),
+    ];
+    for (title, host) in &homes {
+        bench.compare(
+            &format!("read-only, {title}"),
+            200,
+            [
+                command("subjail", peers::subjail(host, &[]).arg(TRUE)),
+                command("bubblewrap", peers::bwrap(host).arg(TRUE)),
+            ],
+        );
+    }
     // Apart, since these leave the caches cold for whatever follows them.
     for (mode, writable) in [("read-only", &[][..]), ("workspace-write", &["."])] {
         bench.compare(

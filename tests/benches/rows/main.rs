@@ -72,7 +72,10 @@ fn main() -> ExitCode {
 fn print_machine(host: &TestHost) {
     let facts = "uname -sr; echo $(nproc) x $(grep -m 1 'model name' /proc/cpuinfo | cut -d : -f 2)
         bwrap --version; sandlock --version; codex --version";
-    println!("{}", host.sh(facts).ok().stdout.trim().replace('\n', "; "));
+    println!(
+        "{}",
+        fixtures::scattered_tools(host).sh(facts).ok().stdout.trim().replace('\n', "; ")
+    );
 }
 
 /// Each row has a store and a workspace of its own, and starts with nothing left to write back.

@@ -5,12 +5,23 @@ use subjail_tests::{Cmd, TestHost};
 pub const BWRAP: &str = "/usr/bin/bwrap --unshare-all --die-with-parent --new-session \
                          --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run";
 
+/// No jail, but a floor for any: the namespaces, with only `/proc` mounted and no loopback.
+pub const UNSHARE: &str = "/usr/bin/unshare -UrpfnmiuC --mount-proc";
+
 pub fn subjail(host: &TestHost, flags: &[&str]) -> Cmd {
     host.subjail(["run"]).args(flags).arg("--")
 }
 
 pub fn bwrap(host: &TestHost) -> Cmd {
-    let mut words = BWRAP.split(' ');
+    from_line(host, BWRAP)
+}
+
+pub fn unshare(host: &TestHost) -> Cmd {
+    from_line(host, UNSHARE)
+}
+
+fn from_line(host: &TestHost, line: &str) -> Cmd {
+    let mut words = line.split(' ');
     host.command(words.next().unwrap(), words)
 }
 

@@ -11,8 +11,7 @@ use super::trial::{self, Sight};
 use crate::cli::output;
 use crate::error::Context;
 use crate::mount_table::has_mounts_beneath;
-use crate::supervise::path_flag;
-use crate::text::inert;
+use crate::text::{inert, path_flag};
 use crate::{Launcher, Mode, Options, Request, Result, net};
 
 const EXAMPLES: &str = "\
