@@ -96,6 +96,21 @@ fn a_follow_up_keeps_its_role_model_and_hidden_paths() {
 }
 
 #[test]
+fn a_hidden_name_that_is_not_utf8_stays_hidden_from_a_check_and_a_follow_up() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.sh(r#"echo classified > "$(printf 'a [\351].key')""#).ok();
+        let look = "cat *.key 2>/dev/null || echo hidden";
+        host.sh(look).ok().stdout_is("classified\n");
+        let flags = ["-w", "--hide", "./*.key", "--verify", "! cat *.key"];
+        start(&host, "RUN: touch edit", &flags);
+        let session = start(&host, "hello", &flags);
+        let script = format!("RUN: {look}\nSAY: {{output}}");
+        resume(&host, &session, &script).arg("--text").ok().stdout_is("hidden\n");
+    });
+}
+
+#[test]
 fn an_unknown_or_busy_session_is_an_error_and_a_stopped_one_resumes() {
     as_user(|host| {
         let (host, model) = host.with_codex();

@@ -9,7 +9,7 @@ use subjail_policy::Mode;
 
 use super::capture::{self, last_lines};
 use super::{Conclusion, FanOut, Halt, Member, explain};
-use crate::codex::TaskResult;
+use crate::codex::{TaskResult, hide_entries};
 use crate::review::{Apply, HeldBack, Verdict, Verify};
 use crate::{Launcher, Options, Report, Request, Result};
 
@@ -105,7 +105,7 @@ fn options_for_check(member: &Member) -> Options {
         writable: false,
         cd: Some(policy.workspace.clone()),
         write: if policy.mode.is_writable() { asked.write.clone() } else { Vec::new() },
-        hide: policy.hide.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
+        hide: hide_entries(policy).collect(),
         only: Vec::new(),
         publish: Vec::new(),
         ..asked.clone()

@@ -9,7 +9,7 @@ use subjail_policy::{Mode, PathSet, Policy};
 
 use super::lookup::unknown;
 use super::{Find, KEPT, LAST_MESSAGE, RECORD, Record, Stored, Turn};
-use crate::codex::Agent;
+use crate::codex::{Agent, hide_entries};
 use crate::error::Context;
 use crate::launcher::Local;
 use crate::{Error, Request, Result};
@@ -58,8 +58,7 @@ impl Claim {
         // The resolved paths hold from any folder, and the patterns for files made later too.
         let patterns =
             request.options.hide.iter().filter(|it| it.contains('*') && !it.starts_with("./"));
-        let paths = policy.hide.iter().map(|path| path.to_string_lossy().into_owned());
-        record.hide = patterns.cloned().chain(paths).collect();
+        record.hide = patterns.cloned().chain(hide_entries(policy)).collect();
         record.protect = policy.protect.clone();
         record.only = policy.only.clone().or(record.only.take());
         let draft = folder.join("record.new");
