@@ -47,7 +47,7 @@ impl Init {
         };
         launcher.send(&Event::Exited(exit), &[])?;
         // Leaving last makes the unmounting this process's work, and not the launcher's.
-        sys::stop_preempting(None);
+        sys::stop_preempting();
         let mut hang_up = [PollFd::new(launcher, PollFlags::RDHUP)];
         Ok(rustix::io::retry_on_intr(|| poll(&mut hang_up, None)).map(drop)?)
     }

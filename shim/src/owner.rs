@@ -6,7 +6,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::process::{WaitOptions, waitpid};
 
-use crate::setup::Identity;
+use crate::identity::Identity;
 use crate::sys;
 
 const STACK_BYTES: usize = 256 << 10;

@@ -13,29 +13,12 @@ use rustix::process::{self, DumpableBehavior, Signal};
 
 use crate::cgroup::Custody;
 use crate::error::During;
+use crate::identity::Identity;
 use crate::init::Init;
 use crate::jail::{Confirmation, Instruction};
-use crate::own_network::Builder;
+use crate::network::{HOSTNAME, Loopback};
 use crate::root::Root;
 use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges, streams, sys};
-
-/// The caller's ids, which the jail keeps.
-#[derive(Clone, Copy)]
-pub(crate) struct Identity(u32, u32);
-
-impl Identity {
-    pub fn current() -> Self {
-        Self(process::geteuid().as_raw(), process::getegid().as_raw())
-    }
-
-    /// Maps these ids, and no others, into the user namespace that this process has just entered.
-    pub fn map(self) -> io::Result<()> {
-        let Self(user, group) = self;
-        std::fs::write("/proc/self/setgroups", "deny")?;
-        std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"))?;
-        std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"))
-    }
-}
 
 /// All that a jail's first process does.
 pub(crate) fn main(socket: BorrowedFd, identity: Identity, network: Network) -> ! {
@@ -60,7 +43,7 @@ fn set_up(
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
         .during(Stage::Namespaces, "create the jail's namespaces")?;
     privileges::forbid_gaining()?;
-    let own_network = (network == Network::Own).then(Builder::start).transpose()?;
+    let loopback = (network == Network::Own).then(own_network).transpose()?;
 
     let mut root = Root::empty()?;
     let (plan, passed) = build_until_launch(launcher, &mut root)?;
@@ -71,8 +54,8 @@ fn set_up(
     });
     root.build(&plan.steps, &[])?;
     root.resize(plan.tmpfs_bytes)?;
-    let joined = own_network.map(|builder| builder.join(&plan.network));
-    let (sockets, helper) = joined.transpose()?.unwrap_or_default();
+    let furnished = loopback.map(|loopback| loopback.finish(&plan.network));
+    let (sockets, helper) = furnished.transpose()?.unwrap_or_default();
     let root = root.enter()?;
 
     let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
@@ -119,6 +102,12 @@ fn leave_the_launcher() -> io::Result<SignalFd> {
     sys::reap_automatically(false)?;
     SigSet::all().thread_block()?;
     Ok(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC)?)
+}
+
+fn own_network() -> Result<Loopback, SetupError> {
+    unshare(CloneFlags::CLONE_NEWNET).during(Stage::Namespaces, "create a network namespace")?;
+    rustix::system::sethostname(HOSTNAME.as_bytes()).during(Stage::Namespaces, "name the jail")?;
+    Loopback::raise().during(Stage::Process, "raise the jail's loopback")
 }
 
 /// Builds what the launcher sends ahead. Returns the plan, and the descriptors that came with it.

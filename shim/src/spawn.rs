@@ -7,9 +7,10 @@ use std::process::{Child, Command, Stdio};
 
 use nix::sched::CloneFlags;
 use rustix::process::Pid;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::error::During;
+use crate::identity::Identity;
 use crate::{Blank, Channel, Network, SetupError, Stage, setup, sys};
 
 /// PID 1 makes the others itself, while the launcher goes on.
@@ -19,7 +20,7 @@ impl Blank {
     /// Forks this process, which must still have one thread and must not have read a credential.
     pub fn fork(network: Network) -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
-        let identity = setup::Identity::current();
+        let identity = Identity::current();
         match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
             Some((pid, pidfd)) => {
                 start_elsewhere(pid);
@@ -30,18 +31,13 @@ impl Blank {
     }
 }
 
-/// The processors that this thread may use, without the one that it is on. Some schedulers queue a
-/// new task behind its maker, and the two halves of a launch would then run one after the other.
-pub(crate) fn other_processors() -> CpuSet {
-    let mut others = sched_getaffinity(None).unwrap_or_default();
-    others.unset(sched_getcpu());
-    others
-}
-
+/// Some schedulers queue a new process behind its maker, and the two halves of a launch would then
+/// run one after the other.
 fn start_elsewhere(process: Pid) {
-    if let Ok(allowed) = sched_getaffinity(None)
-        && sched_setaffinity(Some(process), &other_processors()).is_ok()
-    {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let mut others = allowed;
+    others.unset(sched_getcpu());
+    if sched_setaffinity(Some(process), &others).is_ok() {
         let _ = sched_setaffinity(Some(process), &allowed);
     }
 }

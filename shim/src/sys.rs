@@ -34,7 +34,7 @@ pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<(Pid, OwnedFd)>>
 }
 
 /// Runs `task` in a fork that is born in `cgroup`, which is the root of its cgroup namespace.
-/// The caller must have joined every thread that it started.
+/// The caller must have one thread.
 pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     // SAFETY: the struct holds only integers, and zero leaves each feature off.
@@ -222,11 +222,10 @@ pub(crate) fn reap_automatically(automatic: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Has a task, or with `None` this one, wait its turn in place of taking a processor from another.
-pub(crate) fn stop_preempting(task: Option<Pid>) {
-    let task = Pid::as_raw(task);
+/// Has this process wait its turn when it wakes, in place of taking the processor from its waker.
+pub(crate) fn stop_preempting() {
     // SAFETY: the kernel only reads the priority, an integer that outlives the call.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, task, libc::SCHED_BATCH, &0i32) };
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_BATCH, &0i32) };
 }
 
 /// Makes writing to a closed pipe an error in place of the program's end.

@@ -31,11 +31,12 @@ pub(super) fn mount(places: &mut Places, overlay: &Overlay, index: usize) -> io:
     let Some((upper, work)) = &overlay.scratch else {
         return mount_fresh(places, "overlay", &overlay.to, INERT | MountFlags::RDONLY, &options);
     };
+    // Otherwise unmounting would sync the whole file system that holds the scratch.
+    let volatile = if matches!(upper, Place::Host(_)) { ",volatile" } else { "" };
     let upper = places.open_or_create(upper, &Kind::Folder(0o755))?;
     let work = places.open_or_create(work, &Kind::Folder(0o700))?;
-    // Without `volatile`, unmounting would sync the whole file system that holds the scratch.
     let options = format!(
-        "{options},volatile,upperdir={},workdir={}",
+        "{options}{volatile},upperdir={},workdir={}",
         by_descriptor(&upper),
         by_descriptor(&work)
     );
