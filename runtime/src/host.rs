@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::launcher::Supply;
 use crate::store::Store;
+use crate::supply::Supply;
 use crate::{Error, Result};
 
 /// The user's side of every jail that one launcher starts. No child has a say in any of it.

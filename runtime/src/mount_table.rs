@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::supervise::lock;
+use crate::threads::lock;
 
 const TABLE: &str = "/proc/self/mountinfo";
 

@@ -9,7 +9,7 @@ use rustix::fs::{Dir, FileType};
 use subjail_policy::{Mode, PathSet, Policy};
 
 use super::workspace::Resolver;
-use crate::launcher::Local;
+use crate::caller::Local;
 use crate::repository::Repository;
 use crate::text::path_flag;
 use crate::{Error, Result};

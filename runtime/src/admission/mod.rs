@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Policy};
 
-use crate::launcher::Local;
-use crate::plan::credentials::Credentials;
+use crate::caller::Local;
+use crate::credentials::Credentials;
 use crate::repository::Repository;
 use crate::settings::UserSettings;
 use crate::{Error, Options, Request, Result, Switch, net};

@@ -9,7 +9,7 @@ use subjail_policy::{Limits, Mode, Network, PathSet, Policy};
 
 use super::workspace::Resolver;
 use super::{hidden, narrowed};
-use crate::launcher::Local;
+use crate::caller::Local;
 use crate::repository::Repository;
 use crate::settings::{PROJECT_FILE, load_project};
 use crate::{Options, Request, Result, Switch};

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use subjail_policy::{Mode, PathSet};
 
-use crate::launcher::Local;
-use crate::plan::credentials::Credentials;
+use crate::caller::Local;
+use crate::credentials::Credentials;
 use crate::repository::Repository;
 use crate::{Error, Result};
 
 /// Every jail has its own of these.
-const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/dev", crate::plan::OWN_FOLDER];
+const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/dev", crate::own_folder::TOP];
 
 pub(super) struct Resolver<'a> {
     pub local: &'a Local,

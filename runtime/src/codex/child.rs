@@ -10,7 +10,7 @@ use super::protocol::read_line;
 use super::task::check_prompt;
 use super::{Event, FOLDER, Schema, Task, TaskResult, failure_of};
 use crate::error::Context;
-use crate::supervise::{lock, spawn};
+use crate::threads::{lock, spawn};
 use crate::{Control, Error, Launcher, Outcome, Report, Request, Result, Running, Stdio};
 
 const MAX_STDERR_BYTES: usize = 16 << 10;

@@ -14,7 +14,7 @@ use std::time::Duration;
 use subjail_policy::Mode;
 
 use super::{Agent, FOLDER};
-use crate::launcher::Local;
+use crate::caller::Local;
 use crate::review::KEPT_FOR;
 use crate::{Options, Outcome, Request, Span, Stdio, Switch};
 

@@ -6,7 +6,7 @@ use subjail_policy::PathSet;
 
 use super::Agent;
 use super::session::Record;
-use crate::launcher::Local;
+use crate::caller::Local;
 use crate::report::State;
 use crate::{Error, Request, Result};
 

@@ -47,7 +47,6 @@ mod settings;
 pub use agent::Agent;
 pub use child::{Child, Handle};
 pub use event::Event;
-pub(crate) use furnishing::Furnishing;
 pub(crate) use hiding::hide_entries;
 pub use inputs::{Image, Schema};
 pub(crate) use install::is_binary_name;
@@ -57,12 +56,10 @@ pub use session::Session;
 pub use task::{Outline, Task, TaskResult};
 
 use crate::launcher::{Served, serve};
+use crate::own_folder::CODEX as FOLDER;
 
 pub(crate) const OPERATIONS: &[Served] =
     &[serve::<preparation::Check>(), serve::<session::Find>(), serve::<session::LastMessage>()];
-
-/// The folder of a jail that holds all that is put there for Codex.
-pub(crate) const FOLDER: &str = "/.subjail/codex";
 
 /// The native binary of the user's Codex.
 pub(crate) fn installed_binary() -> crate::Result<std::path::PathBuf> {

@@ -7,14 +7,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use subjail_policy::{Mode, Policy};
 
-use super::furnishing::Furnishing;
 use super::install::Install;
 use super::role::{Role, needs};
 use super::session::{Claim, Find};
 use super::settings::UserSettings;
 use super::{Outline, databases, follow_up};
-use crate::launcher::{Local, Operation};
+use crate::caller::Local;
+use crate::launcher::Operation;
 use crate::net::Provider;
+use crate::plan::Furnishing;
 use crate::store::LiveRun;
 use crate::{Error, Request, Result, Span};
 

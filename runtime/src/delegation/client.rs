@@ -10,7 +10,7 @@ use subjail_shim::Channel;
 use super::{Answer, Ask, receive, send};
 use crate::error::Context;
 use crate::launcher::Operation;
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Control, Error, ErrorKind, Request, Result, Running, Stdio};
 
 pub(crate) fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
@@ -60,7 +60,7 @@ pub(crate) fn perform<O: Operation>(operation: &O, out: &mut dyn Write) -> Resul
 
 fn ask(ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
     let channel = Channel::from(
-        UnixStream::connect(crate::plan::SOCKET).cannot("reach this jail's launcher")?,
+        UnixStream::connect(crate::own_folder::SOCKET).cannot("reach this jail's launcher")?,
     );
     let body = serde_json::to_vec(ask).cannot("write the request")?;
     // If the launcher refused it part way, its answer says why.

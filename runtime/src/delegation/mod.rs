@@ -24,10 +24,6 @@ use crate::{Progress, Request, Result};
 /// For one message: the three standard streams.
 const MAX_DESCRIPTORS: usize = 3;
 
-pub(crate) fn is_in_a_jail() -> bool {
-    std::path::Path::new(crate::plan::OWN_FOLDER).exists()
-}
-
 #[derive(Serialize, Deserialize)]
 enum Ask {
     /// Comes with a descriptor for each of the three streams that is `present`.

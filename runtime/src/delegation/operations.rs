@@ -9,9 +9,9 @@ use serde_json::Value;
 use subjail_shim::Channel;
 
 use super::{Answer, answer};
-use crate::launcher::{self, Local};
-use crate::supervise::lock;
-use crate::{Error, Result, codex, review};
+use crate::caller::Local;
+use crate::threads::lock;
+use crate::{Error, Result, codex, launcher, review};
 
 const AT_ONCE: usize = 4;
 /// These sleep until a run ends, which may take another operation.

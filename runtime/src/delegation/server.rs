@@ -15,8 +15,8 @@ use subjail_shim::Channel;
 
 use super::operations::Desk;
 use super::{Answer, Ask, answer, receive, send};
-use crate::launcher::Local;
-use crate::supervise::spawn;
+use crate::caller::Local;
+use crate::threads::spawn;
 use crate::{Error, Progress, Request, Result, Running, Stdio};
 
 /// Room for a command line and an environment of the kernel's largest size, in JSON.

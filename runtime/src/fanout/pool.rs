@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::Control;
+use crate::threads::lock;
 
 /// Calls `work` for each item, on up to `parallel` threads. Items are drawn in order, as needed.
 pub(super) fn for_each<T>(
@@ -25,10 +26,6 @@ pub(super) fn for_each<T>(
         }
         worker();
     });
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Ends a fan-out early. Clones share one switch.

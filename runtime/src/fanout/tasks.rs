@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::merge::{self, Verification};
-use super::pool::{self, OUT_OF_QUOTA, lock};
+use super::pool::{self, OUT_OF_QUOTA};
 use super::{DEFAULT_PARALLEL, Halt};
 use crate::codex::{Event, Outline, Task, TaskResult};
+use crate::threads::lock;
 use crate::{Error, Launcher, Result};
 
 /// Tasks that have all been checked, and what to do with their changes.

@@ -1,20 +1,10 @@
 //! The one API that joins plan, jail, store, changes and network.
 
-mod host_errors;
-mod local;
 mod operation;
-mod request;
-mod running;
 mod stage;
 mod start;
-mod supply;
 
-pub(crate) use local::{Enclosure, Local};
 pub(crate) use operation::{Operation, Served, serve};
-pub use request::{Request, Stdio};
-pub(crate) use running::Order;
-pub use running::{Control, Progress, Running};
-pub(crate) use supply::Supply;
 
 use std::io::Write;
 use std::path::Path;
@@ -23,9 +13,14 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 use subjail_policy::Policy;
 
+use crate::caller::Local;
 use crate::error::Context;
 use crate::host::Host;
-use crate::{Report, Result, delegation};
+use crate::running::Leash;
+use crate::supply::Supply;
+use crate::{
+    Report, Request, Result, Running, Stdio, admission, codex, delegation, own_folder, plan,
+};
 
 pub(crate) const OPERATIONS: &[Served] = &[serve::<Preview>()];
 
@@ -49,18 +44,20 @@ impl Launcher {
     /// A launcher for this user, with the store that the environment names. It starts jails with
     /// the `subjail` binary on `PATH`, which must be of this library's version.
     pub fn new() -> Result<Self> {
-        Self::with_supply(OWN_SUPPLY.get().cloned().unwrap_or_default())
+        Self::with_supply(
+            OWN_SUPPLY.get().cloned().unwrap_or_else(|| Supply::new(plan::foundation, None)),
+        )
     }
 
     /// As [`new`](Self::new), with the `subjail` binary at `binary`.
     pub fn with_binary(binary: &Path) -> Result<Self> {
         let binary =
             binary.canonicalize().cannot_with(|| format!("find `{}`", binary.display()))?;
-        Self::with_supply(Supply::of_binary(binary))
+        Self::with_supply(Supply::new(plan::foundation, Some(binary)))
     }
 
     fn with_supply(supply: Supply) -> Result<Self> {
-        if delegation::is_in_a_jail() {
+        if own_folder::is_in_a_jail() {
             return Ok(Self(Side::Nested));
         }
         Ok(Self(Side::Local(Local { host: Arc::new(Host::discover(supply)?), enclosure: None })))
@@ -68,8 +65,9 @@ impl Launcher {
 
     /// Declares this process the `subjail` binary, before it has a second thread or any secret.
     pub(crate) fn adopt_process(will_launch: bool) {
-        OWN_SUPPLY
-            .get_or_init(|| Supply::of_this_process(will_launch && !delegation::is_in_a_jail()));
+        OWN_SUPPLY.get_or_init(|| {
+            Supply::of_this_process(plan::foundation, will_launch && !own_folder::is_in_a_jail())
+        });
     }
 
     /// Admits `request`, builds its jail and starts its command.
@@ -104,7 +102,7 @@ impl Launcher {
     pub async fn run_async(&self, request: Request, stdio: Stdio) -> Result<Report> {
         let launcher = self.clone();
         let running = off_thread(move || launcher.start(request, stdio)).await?;
-        let _stops_when_dropped = running::Leash(running.control());
+        let _stops_when_dropped = Leash(running.control());
         off_thread(move || running.wait()).await
     }
 
@@ -131,11 +129,20 @@ impl Launcher {
     }
 }
 
+impl Local {
+    /// The policy that `request` would get.
+    pub fn preview(&self, request: &Request) -> Result<Policy> {
+        let mut request = request.clone();
+        codex::Preparation::new(self, &mut request)?;
+        Ok(admission::admit(self, &request)?.policy)
+    }
+}
+
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (result, awaited) = tokio::sync::oneshot::channel();
-    crate::supervise::spawn(move || drop(result.send(work())))?;
+    crate::threads::spawn(move || drop(result.send(work())))?;
     awaited.await.cannot("hear from the launcher's thread")?
 }
 

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Local;
 use crate::Result;
+use crate::caller::Local;
 use crate::error::Context;
 
 /// Anything but a launch that needs the store or the user's files, and so cannot be done from

@@ -1,12 +1,12 @@
 //! The layers that a new run works on.
 
-use super::{Local, Request};
-use crate::Result;
 use crate::admission::Admitted;
+use crate::caller::Local;
 use crate::changes::{Purpose, Site, Staging, Wanted};
 use crate::error::Context;
 use crate::selection::inherit::Inheritance;
 use crate::store::LiveRun;
+use crate::{Request, Result};
 
 impl Local {
     /// Marks the run's start, and makes each root's snapshot, `--from` layer and scratch.

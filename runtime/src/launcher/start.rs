@@ -7,14 +7,17 @@ use std::time::Instant;
 use subjail_policy::Mode;
 use subjail_shim::{Blank, Network, Plan, Stage};
 
-use super::host_errors::{explain, explain_exec};
-use super::{Enclosure, Local, Request, Running, Stdio};
+use crate::caller::{Enclosure, Local};
 use crate::changes::Staging;
-use crate::codex::Furnishing;
+use crate::plan::Furnishing;
 use crate::plan::{self, Draft, Layout};
 use crate::store::{LiveRun, now_ms};
 use crate::supervise::{Charge, Inbox, Instruments, Node, Seat, Streams};
-use crate::{Error, LimitMechanism, Report, Result, admission, codex, delegation, net};
+use crate::supply::{explain, explain_exec};
+use crate::{
+    Error, LimitMechanism, Report, Request, Result, Running, Stdio, admission, codex, delegation,
+    net,
+};
 
 /// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
 pub(crate) struct Prepared {

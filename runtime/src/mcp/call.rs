@@ -10,7 +10,7 @@ use super::agents::AgentRecord;
 use super::ceiling::Ceiling;
 use super::records::{Owner, RunRecord};
 use super::{Server, output};
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 const MAX_ACTIVITY_BYTES: usize = 400;

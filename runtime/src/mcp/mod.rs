@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::Context;
 use crate::host::Host;
-use crate::launcher::Supply;
+use crate::supply::Supply;
 use crate::{Launcher, Options, Result};
 
 /// Calls that are under way or queued. One more is refused.
@@ -90,7 +90,7 @@ pub(crate) fn serve(
 impl Server {
     fn new(options: Options) -> Result<Self> {
         let launcher = Launcher::new()?;
-        let host = Host::discover(Supply::default())?;
+        let host = Host::discover(Supply::new(crate::plan::foundation, None))?;
         let flags = Arc::new(ceiling::Flags::new(&launcher, &host, options)?);
         let seats = |count| Arc::new(Semaphore::new(count));
         let shared_seats = flags.max_children().map(|most| seats(most.min(MAX_CALLS as usize)));

@@ -16,7 +16,7 @@ use subjail_policy::Policy;
 use crate::Result;
 use crate::error::Context;
 use crate::review::KEPT_FOR;
-use crate::supervise::lock;
+use crate::threads::lock;
 
 const MAX_ID_BYTES: usize = 64;
 

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use subjail_policy::Host;
 use subjail_shim::network::OWN_ADDRESS;
 
-use crate::supervise::lock;
+use crate::threads::lock;
 
 /// The addresses of 198.18.0.0/15 above the jail's own.
 const MAX_STAND_INS: usize = (1 << 17) - 2;

@@ -81,8 +81,8 @@ pub(super) fn build<'a>(
     variables.insert("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "1".into());
     variables.extend(added.cloned());
     let path = variables.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-    if !std::env::split_paths(path).any(|folder| folder == Path::new(super::PROGRAM_FOLDER)) {
-        path.push(format!(":{}", super::PROGRAM_FOLDER));
+    if !std::env::split_paths(path).any(|folder| folder == Path::new(crate::own_folder::PROGRAMS)) {
+        path.push(format!(":{}", crate::own_folder::PROGRAMS));
     }
     variables.into_iter().collect()
 }

@@ -8,9 +8,9 @@ use subjail_shim::{Access, Grant, Place, Step};
 use super::mounts::Mounts;
 use super::system;
 use crate::admission::Admitted;
+use crate::caller::{Enclosure, Local};
 use crate::changes::{Purpose, Root, Source, Wanted};
 use crate::error::Context;
-use crate::launcher::{Enclosure, Local};
 use crate::{Error, Result};
 
 /// The overlays for `admitted`, outer ones first, and the single files that it may read.

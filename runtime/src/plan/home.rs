@@ -1,7 +1,7 @@
 //! Mounts the private home, with the toolchains showing through.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use subjail_policy::PathSet;
 use subjail_shim::{Access, Grant, Place, Step};
@@ -12,13 +12,7 @@ use super::toolchains::Toolchains;
 use crate::Result;
 use crate::error::Context;
 use crate::mount_table::has_mounts_beneath;
-
-/// The steps that make a jail's home, and what of the host they mount.
-#[derive(Default)]
-pub(crate) struct Home {
-    pub steps: Vec<Step>,
-    pub sources: Vec<PathBuf>,
-}
+use crate::supply::Home;
 
 /// `granted` are the folders that other overlays fill. `spare` is on disk, and goes with the run.
 pub(super) fn plan(

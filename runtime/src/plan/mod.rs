@@ -1,19 +1,18 @@
 //! An admitted policy and this host, turned into a plan for the shim.
 
-pub(crate) mod credentials;
 mod environment;
 mod folders;
+mod furnishing;
 mod git_identity;
 mod home;
 mod known_homes;
 mod mounts;
-mod probe;
 mod programs;
 mod system;
 mod toolchains;
 
 pub(crate) use folders::wanted;
-pub(crate) use home::Home;
+pub(crate) use furnishing::Furnishing;
 pub(crate) use system::foundation;
 
 use std::path::{Path, PathBuf};
@@ -24,22 +23,15 @@ use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
 use crate::admission::Admitted;
+use crate::caller::Local;
 use crate::changes::name::Name;
 use crate::changes::{Root, Wanted};
-use crate::codex::Furnishing;
 use crate::host::Host;
-use crate::launcher::Local;
 use crate::repository::Repository;
-use crate::{Request, Result};
+use crate::supply::Home;
+use crate::{Request, Result, credentials, own_folder};
 use mounts::Mounts;
 use toolchains::Toolchains;
-
-/// subjail's own folder, at the same place in every jail and every mode.
-pub(crate) const OWN_FOLDER: &str = "/.subjail";
-/// Where a jail reaches its launcher.
-pub(crate) const SOCKET: &str = "/.subjail/socket";
-const PROGRAM_FOLDER: &str = "/.subjail/bin";
-const AGENT_FOLDER: &str = "/.subjail/codex";
 
 /// What a jail has of the user's files. Its children are planned from this, and never from the
 /// files themselves, which it may have changed.
@@ -156,7 +148,7 @@ impl<'a> Draft<'a> {
                 .limits
                 .memory_bytes
                 .map_or(0, |limit| (limit.min(1 << 60) / 8 * 9) + (1 << 20)),
-            listener: SOCKET.into(),
+            listener: own_folder::SOCKET.into(),
             network: network.unwrap_or_default(),
             cgroup: cgroup.map(Into::into),
             command: furnishing.command.as_ref().unwrap_or(&request.command).clone(),
@@ -199,18 +191,18 @@ fn add_own_folder(
     furnishing: &Furnishing,
     is_visible: &dyn Fn(&Path) -> bool,
 ) {
-    let program = Path::new(PROGRAM_FOLDER).join("subjail");
-    mounts.add(Step::Folder { at: Place::jail(OWN_FOLDER), mode: 0o755 });
-    mounts.grant(OWN_FOLDER, Grant::Connect);
+    let program = Path::new(own_folder::SUBJAIL);
+    mounts.add(Step::Folder { at: Place::jail(own_folder::TOP), mode: 0o755 });
+    mounts.grant(own_folder::TOP, Grant::Connect);
     // An upgrade may have removed it from under a launcher that lives on.
     if binary.exists() {
-        mounts.bind(Place::host(binary), &program, Access::ReadOnly);
+        mounts.bind(Place::host(binary), program, Access::ReadOnly);
         if !is_visible(binary) {
-            mounts.link(binary, &program);
+            mounts.link(binary, program);
         }
     }
     if !furnishing.files.is_empty() {
-        mounts.private_folder(AGENT_FOLDER.as_ref());
+        mounts.private_folder(own_folder::CODEX.as_ref());
     }
     for (path, content) in &furnishing.files {
         mounts.add(Step::File { at: Place::jail(path), content: content.clone() });

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::probe::names_in;
 use super::toolchains::Finder;
+use crate::probe::names_in;
 
 /// What stands beside an installed `bin` folder, and its programs need.
 const PREFIX_PARTS: &[&str] = &[

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use subjail_policy::PathSet;
-use subjail_shim::{Access, Grant, Place, Step};
+use subjail_shim::{Access, Grant, Network, Place, Step};
 
 use super::mounts::Mounts;
 use crate::mount_table::has_mounts_beneath;
@@ -73,12 +73,11 @@ pub(super) fn is_package_store(path: &Path) -> bool {
 }
 
 /// What every jail of this kind starts from, and the trees of mounts that it refers to.
-pub(crate) fn foundation(is_confined: bool) -> (Vec<Step>, Vec<OwnedFd>) {
+pub(crate) fn foundation(network: Network) -> (Vec<Step>, Vec<OwnedFd>) {
     let mut mounts = Mounts::for_foundation();
-    if is_confined {
-        add_system(&mut mounts)
-    } else {
-        add_whole_host(&mut mounts)
+    match network {
+        Network::Own => add_system(&mut mounts),
+        Network::Hosts => add_whole_host(&mut mounts),
     }
     let trees = std::mem::take(&mut mounts.descriptors);
     (mounts.into_steps(), trees)

@@ -9,11 +9,11 @@ use rustix::fs::FileType;
 use subjail_policy::{Mode, PathSet};
 
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
-use super::probe::Probe;
-use super::{credentials, git_identity, programs, system};
+use super::{git_identity, programs, system};
 use crate::admission::Admitted;
 use crate::host::Host;
-use crate::{Request, text};
+use crate::probe::Probe;
+use crate::{Request, credentials, text};
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;

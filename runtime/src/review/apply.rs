@@ -9,13 +9,14 @@ use subjail_policy::Policy;
 
 use super::landing::Landing;
 use super::{Applied, HeldBack, Side, State, Verdict, Verify, current_folder, diff};
+use crate::caller::Local;
 use crate::changes::entry::{self, Entry};
 use crate::changes::merge::Strategy;
 use crate::changes::name::Name;
 use crate::changes::node::Node;
 use crate::changes::scope::Scope;
 use crate::error::Context;
-use crate::launcher::{Local, Operation};
+use crate::launcher::Operation;
 use crate::selection::{self, Chosen};
 use crate::store::{Catalog, Run};
 use crate::text::count;

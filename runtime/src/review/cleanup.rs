@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Freed, Listing, State};
+use crate::caller::Local;
 use crate::error::Context;
-use crate::launcher::{Local, Operation};
+use crate::launcher::Operation;
 use crate::{Error, Launcher, Result};
 
 /// How long undo data, Codex sessions and runs with nothing to apply are kept by default.

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{current_folder, latest};
+use crate::caller::Local;
 use crate::changes::entry::Entry;
 use crate::changes::merge::{Merger, Strategy};
 use crate::changes::name::Name;
 use crate::changes::patch::Printer;
 use crate::changes::scope::Scope;
 use crate::error::Context;
-use crate::launcher::{Local, Operation};
+use crate::launcher::Operation;
 use crate::selection::{self, Chosen};
 use crate::text::count;
 use crate::{Launcher, Result};

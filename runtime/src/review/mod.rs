@@ -30,9 +30,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::caller::Local;
 use crate::changes::name::Name;
 use crate::error::Context;
-use crate::launcher::{Local, Operation, Served, serve};
+use crate::launcher::{Operation, Served, serve};
 use crate::store::{Catalog, Run};
 use crate::{Error, Launcher, Report, Result};
 

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::State;
+use crate::caller::Local;
 use crate::changes::folder::if_present;
 use crate::error::Context;
-use crate::launcher::{Local, Operation};
+use crate::launcher::Operation;
 use crate::{Error, Launcher, Report, Result};
 
 const POLL: Duration = Duration::from_millis(10);

@@ -8,10 +8,9 @@ use std::sync::Arc;
 use rustix::process::{getegid, geteuid};
 use subjail_policy::Mode;
 
-use crate::launcher::{Enclosure, Local};
-use crate::plan::credentials;
+use crate::caller::{Enclosure, Local};
 use crate::text::path_flag;
-use crate::{Denial, DenialKind, Report};
+use crate::{Denial, DenialKind, Report, credentials};
 
 const MAX_WORDS: usize = 1000;
 const MAX_DENIALS: usize = 5;

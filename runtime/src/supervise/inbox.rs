@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::event::{EventfdFlags, eventfd};
 use subjail_policy::Limit;
 
-use crate::launcher::Order;
+use crate::running::Order;
 
 /// A jail can send texts for the logs of its children, which wait outside its `--memory`.
 const MAX_WAITING_LOGS: usize = 8;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 
-use super::lock;
 use super::screen::Screen;
+use crate::threads::lock;
 
 pub(super) const BUFFER_BYTES: usize = 64 << 10;
 

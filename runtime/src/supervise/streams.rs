@@ -150,7 +150,7 @@ impl Streams {
         if let Some(input) = self.input {
             let (stopped, stop) = io::pipe().cannot("create a pipe")?;
             let (alive, ended) = mpsc::channel();
-            super::spawn(move || {
+            crate::threads::spawn(move || {
                 input.carry(&stopped);
                 drop(alive);
             })?;
@@ -195,7 +195,7 @@ impl Relays {
             meter: self.meter.clone(),
         };
         let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
-        super::spawn(move || {
+        crate::threads::spawn(move || {
             if output.carry(source.into(), most) {
                 inbox.send(Message::End(Ending::Limit(Limit::MaxOutput)));
             }

@@ -16,10 +16,11 @@ use super::inbox::{Ending, Inbox, Message};
 use super::streams::Relays;
 use super::tree::Seat;
 use super::watchdog::{self, Disk, Folders, Instruments, Watchdog};
-use super::{denials, lock, outcome};
+use super::{denials, outcome};
+use crate::caller::Local;
 use crate::changes::Staging;
-use crate::launcher::Local;
 use crate::store::LiveRun;
+use crate::threads::lock;
 use crate::{Control, Progress, Report, Result, Running, delegation, net};
 
 /// How long PID 1 has to end its jail before it is killed, and a reader to take an ended run's output.

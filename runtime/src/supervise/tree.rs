@@ -9,9 +9,9 @@ use subjail_shim::Jail;
 
 use super::cgroup::Cgroup;
 use super::inbox::{self, Ending, Inbox, Message, Sender};
-use super::lock;
 use super::watchdog::Sample;
 use crate::error::Context;
+use crate::threads::lock;
 use crate::{Denial, Error, Result, Tokens, net};
 
 /// A report lists no more different denials than this.

@@ -13,8 +13,8 @@ use super::view::View;
 use crate::cli::{detach, output};
 use crate::codex::{Task, TaskResult};
 use crate::fanout::{Conclusion, FanOut, Halt, Member, News, explain};
-use crate::supervise::lock;
 use crate::text::inert;
+use crate::threads::lock;
 use crate::{Error, Launcher, Result};
 
 #[derive(clap::Args)]

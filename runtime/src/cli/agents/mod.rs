@@ -17,7 +17,7 @@ use signal_hook::iterator::Signals;
 use crate::Result;
 use crate::error::Context;
 use crate::fanout::Halt;
-use crate::supervise::spawn;
+use crate::threads::spawn;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

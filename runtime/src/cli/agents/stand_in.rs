@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use crate::cli::{foreground, output};
 use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, land};
 use crate::error::Context;
-use crate::supervise::spawn;
+use crate::threads::spawn;
 use crate::{Launcher, Result};
 
 pub(super) fn run() -> Result<u8> {

@@ -10,8 +10,8 @@ use super::json::EventLine;
 use crate::cli::output;
 use crate::codex::Event;
 use crate::fanout::{Member, News};
-use crate::supervise::lock;
 use crate::text::inert;
+use crate::threads::lock;
 
 const REDRAW: Duration = Duration::from_millis(100);
 

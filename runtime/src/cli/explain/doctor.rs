@@ -8,7 +8,7 @@ use super::trial;
 use crate::cli::output;
 use crate::error::Context;
 use crate::host::Host;
-use crate::launcher::Supply;
+use crate::supply::Supply;
 use crate::text::inert;
 use crate::{
     Error, ErrorKind, Launcher, LimitMechanism, Options, Report, Request, Result, Switch, codex,
@@ -124,7 +124,7 @@ fn check_all() -> Result<Vec<Check>> {
             return Ok(checks);
         }
     };
-    let host = Host::discover(Supply::default())?;
+    let host = Host::discover(Supply::new(crate::plan::foundation, None))?;
     let workspace = tempfile::tempdir().cannot("create a temporary folder")?;
     let options = Options { cd: Some(workspace.path().to_owned()), ..Options::default() };
     let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? });

@@ -38,7 +38,7 @@ pub(super) struct Sight {
 }
 
 pub(super) fn look(launcher: &Launcher, options: &Options, path: &Path) -> Result<(Sight, Report)> {
-    let program = Path::new(crate::plan::OWN_FOLDER).join("bin/subjail");
+    let program = Path::new(crate::own_folder::SUBJAIL);
     let mut request =
         Request::new([program.as_os_str(), OsStr::new(SUBCOMMAND), path.as_os_str()])?;
     request.options = Options { publish: Vec::new(), ..options.clone() };

@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::error::Context;
-use crate::supervise::{lock, spawn};
+use crate::threads::{lock, spawn};
 use crate::{Control, Launcher, Progress, Report, Request, Result, Stdio};
 use keyboard::Keyboard;
 

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use subjail_policy::Mode;
 
 use super::{LAST_MESSAGE, Record, Stored, is_session_id};
+use crate::caller::Local;
 use crate::error::Context;
-use crate::launcher::{Local, Operation};
+use crate::launcher::Operation;
 use crate::{Error, Launcher, Result, text};
 
 /// A conversation that can be resumed.

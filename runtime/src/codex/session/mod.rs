@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use subjail_policy::{Mode, PathSet};
 
 use super::Agent;
-use crate::launcher::Local;
+use crate::caller::Local;
 
 /// Where a child that is asked for `--output-last-message` writes it, in its kept folder.
 pub(super) const LAST_MESSAGE: &str = "last-message";

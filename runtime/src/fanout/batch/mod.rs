@@ -20,8 +20,9 @@ use sha1::{Digest, Sha1};
 use self::job::Prepared;
 use self::results::{Key, Results};
 use self::table::{Row, Table};
-use super::pool::{self, lock};
+use super::pool;
 use super::{DEFAULT_PARALLEL, Halt};
+use crate::threads::lock;
 use crate::{Error, Launcher, Result};
 
 pub(crate) struct Settings {

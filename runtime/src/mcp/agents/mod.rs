@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::Server;
 use super::records::{Archive, Owner};
 use crate::codex::Handle;
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// How many agents run at once, unless `--max-children` or the user's Codex settings say otherwise.

@@ -12,7 +12,7 @@ use crate::codex::{Child, Handle, Outline, Schema, Session, Task, TaskResult};
 use crate::mcp::call::Call;
 use crate::mcp::records::RunRecord;
 use crate::mcp::{Server, blocking};
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Error, Result, fanout};
 
 /// How long Codex has to end its turn by itself before its jail is stopped.

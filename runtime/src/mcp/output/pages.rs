@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::error::Context;
 use crate::mcp::records::Owner;
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// About 4,000 tokens, which clients pass on to their models whole.

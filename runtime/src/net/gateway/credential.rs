@@ -7,7 +7,7 @@ use super::login::Login;
 use super::token::Token;
 use super::token_command::TokenCommand;
 use crate::Result;
-use crate::supervise::lock;
+use crate::threads::lock;
 
 /// After one renewal, its result stands this long. A provider that rejects every token, or a
 /// login that is gone, then costs one renewal and not one for each retry of each child.

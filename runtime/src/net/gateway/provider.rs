@@ -13,7 +13,7 @@ use super::login::{Login, read_if_present};
 use super::secrets::Secrets;
 use super::token_command::TokenCommand;
 use crate::host::Host;
-use crate::supervise::lock;
+use crate::threads::lock;
 use crate::{Error, Result};
 
 const API_URL: &str = "https://api.openai.com/v1";

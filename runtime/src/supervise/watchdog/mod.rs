@@ -19,7 +19,7 @@ use subjail_shim::Exit;
 use super::cgroup::Cgroup;
 use super::inbox::{Ending, Message};
 use super::tree::Node;
-use crate::launcher::Enclosure;
+use crate::caller::Enclosure;
 pub(super) use disk::{Disk, Folders};
 use memory::{HostMemory, Memory};
 use pace::Pace;

@@ -1,7 +1,11 @@
 //! Fresh jails, with their foundations laid. A launcher that starts many has some made ahead.
 
+mod host_errors;
+
+pub(crate) use host_errors::{explain, explain_exec};
+
 use std::collections::VecDeque;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
@@ -9,11 +13,9 @@ use std::time::Duration;
 
 use subjail_shim::{Blank, Network, Nursery, Step};
 
-use super::host_errors::explain;
 use crate::error::Context;
 use crate::mount_table::mount_points;
-use crate::plan::{self, Home};
-use crate::supervise::{lock, spawn};
+use crate::threads::{lock, spawn};
 use crate::{Error, Result};
 
 /// How many jails are kept ready.
@@ -21,11 +23,21 @@ const STOCK: usize = 2;
 /// A jail that waits holds on to the host's mounts, so it does not wait for long.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Default)]
+/// Gives the steps that every jail starts with, and the trees of mounts that they refer to.
+pub(crate) type Foundation = fn(Network) -> (Vec<Step>, Vec<OwnedFd>);
+
+/// The steps that make a jail's home, and what of the host they mount.
+#[derive(Default)]
+pub(crate) struct Home {
+    pub steps: Vec<Step>,
+    pub sources: Vec<PathBuf>,
+}
+
+#[derive(Clone)]
 pub(crate) struct Supply(Arc<Shared>);
 
-#[derive(Default)]
 struct Shared {
+    foundation: Foundation,
     binary: OnceLock<PathBuf>,
     /// Whether this process is the `subjail` binary.
     is_own_binary: bool,
@@ -47,7 +59,7 @@ struct Stock {
 }
 
 /// A jail that no command has run in.
-pub(super) struct Spare {
+pub(crate) struct Spare {
     blank: Blank,
     home: Option<Arc<StampedHome>>,
 }
@@ -74,25 +86,32 @@ impl From<Blank> for Spare {
     }
 }
 
-fn lay_foundation(blank: Blank, network: Network) -> Blank {
-    let (steps, trees) = plan::foundation(network == Network::Own);
-    blank.build(&steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-    blank
-}
-
 impl Supply {
-    /// For the `subjail` binary, as it starts. With `will_launch`, it forks a jail right away, which
-    /// is then built while the request is still being read.
-    pub fn of_this_process(will_launch: bool) -> Self {
-        // A failure shows again, and is explained, when the launch asks for its jail.
-        let forked = will_launch.then(|| Blank::fork(Network::Own)).and_then(Result::ok);
-        let forked = forked.map(|blank| lay_foundation(blank, Network::Own));
-        let stock = Mutex::new(Stock { forked, ..Stock::default() });
-        Self(Arc::new(Shared { is_own_binary: true, stock, ..Shared::default() }))
+    /// With no `binary`, the one on `PATH` starts the jails.
+    pub fn new(foundation: Foundation, binary: Option<PathBuf>) -> Self {
+        Self::with(foundation, binary.map(OnceLock::from).unwrap_or_default(), false)
     }
 
-    pub fn of_binary(binary: PathBuf) -> Self {
-        Self(Arc::new(Shared { binary: binary.into(), ..Shared::default() }))
+    /// For the `subjail` binary, as it starts. With `will_launch`, it forks a jail right away, which
+    /// is then built while the request is still being read.
+    pub fn of_this_process(foundation: Foundation, will_launch: bool) -> Self {
+        // A failure shows again, and is explained, when the launch asks for its jail.
+        let forked = will_launch.then(|| Blank::fork(Network::Own)).and_then(Result::ok);
+        let supply = Self::with(foundation, OnceLock::new(), true);
+        lock(&supply.0.stock).forked =
+            forked.map(|blank| supply.lay_foundation(blank, Network::Own));
+        supply
+    }
+
+    fn with(foundation: Foundation, binary: OnceLock<PathBuf>, is_own_binary: bool) -> Self {
+        let (nursery, stock, taken_one) = Default::default();
+        Self(Arc::new(Shared { foundation, binary, is_own_binary, nursery, stock, taken_one }))
+    }
+
+    fn lay_foundation(&self, blank: Blank, network: Network) -> Blank {
+        let (steps, trees) = (self.0.foundation)(network);
+        blank.build(&steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        blank
     }
 
     /// The `subjail` binary, which starts the jails and is shown inside them.
@@ -114,7 +133,7 @@ impl Supply {
         Ok(self.0.binary.get_or_init(|| found))
     }
 
-    pub(super) fn take(&self, network: Network) -> Result<Spare> {
+    pub fn take(&self, network: Network) -> Result<Spare> {
         let mut stock = lock(&self.0.stock);
         let forked = stock.forked.take();
         if network == Network::Hosts {
@@ -137,7 +156,7 @@ impl Supply {
     }
 
     /// A jail with `home` in it. That is `spare`, unless it was given another home ahead of time.
-    pub(super) fn house(&self, spare: Spare, home: Home) -> Result<Blank> {
+    pub fn house(&self, spare: Spare, home: Home) -> Result<Blank> {
         if spare.home.is_none() && !lock(&self.0.stock).is_being_filled {
             spare.blank.build(&home.steps, &[]);
             return Ok(spare.blank);
@@ -191,6 +210,6 @@ impl Supply {
         };
         let blank = nursery.fork(network).map_err(|error| explain(&error))?;
         drop(slot);
-        Ok(lay_foundation(blank, network))
+        Ok(self.lay_foundation(blank, network))
     }
 }

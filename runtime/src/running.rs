@@ -1,3 +1,5 @@
+//! A run that has started, as its caller holds it.
+
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
@@ -44,7 +46,7 @@ impl Running {
         let (news, heard) = mpsc::channel();
         let hear = move |_| heard.recv().map_err(|_| Self::no_more_news())?;
         let mut source = std::mem::replace(&mut self.progress, Box::new(hear));
-        crate::supervise::spawn(move || {
+        crate::threads::spawn(move || {
             let mut goes_on = true;
             while goes_on {
                 let progress = source(None);
@@ -100,7 +102,7 @@ impl Drop for Running {
 }
 
 /// Stops a run when dropped, for whoever has handed its [`Running`] to another thread.
-pub(super) struct Leash(pub Control);
+pub(crate) struct Leash(pub Control);
 
 impl Drop for Leash {
     fn drop(&mut self) {

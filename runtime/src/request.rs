@@ -1,3 +1,5 @@
+//! What a caller asks for.
+
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, open, statat};
 
 /// A folder that is missing has nothing in it.
-pub(super) struct Probe(Option<OwnedFd>);
+pub(crate) struct Probe(Option<OwnedFd>);
 
 impl Probe {
     pub fn at(folder: &Path) -> Self {
@@ -32,7 +32,7 @@ impl Probe {
 }
 
 /// The names in `folder` that `wants`, given each name and its kind.
-pub(super) fn names_in(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Vec<OsString> {
+pub(crate) fn names_in(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Vec<OsString> {
     let mut names = Vec::new();
     let Ok(folder) = open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else {
         return names;

@@ -9,7 +9,7 @@ const USE_MCP: &str = "Codex's own sandbox cannot hold a jail; add `subjail mcp`
 const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
 const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
 
-pub(super) fn explain(error: &SetupError) -> Error {
+pub(crate) fn explain(error: &SetupError) -> Error {
     Error::new(ErrorKind::Unsupported, error.to_string()).hint(fix(error))
 }
 
@@ -56,7 +56,7 @@ fn fix(error: &SetupError) -> String {
 }
 
 /// For a launch whose jail stood, but whose `program` did not start.
-pub(super) fn explain_exec(error: &SetupError, program: &std::ffi::OsStr) -> Error {
+pub(crate) fn explain_exec(error: &SetupError, program: &std::ffi::OsStr) -> Error {
     let program = program.display();
     if error.errno == Some(Errno::NOENT.raw_os_error()) {
         Error::new(ErrorKind::CommandNotFound, format!("command `{program}` not found in the jail"))
@@ -76,7 +76,7 @@ impl Error {
         let is_barred = [Errno::ROFS, Errno::ACCESS, Errno::PERM]
             .iter()
             .any(|errno| self.message.ends_with(&errno.to_string()));
-        if is_barred && is_in_codex_sandbox() && !crate::delegation::is_in_a_jail() {
+        if is_barred && is_in_codex_sandbox() && !crate::own_folder::is_in_a_jail() {
             self.hints.retain(|hint| hint != USE_MCP);
             self.hints.insert(0, USE_MCP.into());
         }

@@ -10,12 +10,11 @@ use rustix::fs::{CWD, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use subjail_policy::{Ceiling, Mode, Policy};
 
-use super::Request;
+use crate::Result;
 use crate::host::Host;
 use crate::plan::Layout;
 use crate::store::Catalog;
 use crate::supervise::Node;
-use crate::{Result, admission, codex};
 
 /// The launcher's own side, acting for one caller: the user, or one of its jails.
 #[derive(Clone)]
@@ -63,13 +62,6 @@ impl Local {
     /// The id of the jail that asks, which sees only its descendants. `None` sees every run.
     pub fn viewer(&self) -> Option<&str> {
         self.enclosure.as_ref().map(|jail| jail.node.id())
-    }
-
-    /// The policy that `request` would get.
-    pub fn preview(&self, request: &Request) -> Result<Policy> {
-        let mut request = request.clone();
-        codex::Preparation::new(self, &mut request)?;
-        Ok(admission::admit(self, &request)?.policy)
     }
 
     /// Opens a resolved, absolute path as the caller sees it, following no symlink. For a jail,

@@ -7,8 +7,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use subjail_policy::PathSet;
 
-use super::probe::names_in;
 use crate::host::Host;
+use crate::probe::names_in;
 
 /// Under the home folder. No workspace may lie in one.
 const FOLDERS: &[&str] =
@@ -134,7 +134,7 @@ fn real(path: PathBuf) -> Option<PathBuf> {
 }
 
 /// The credential files at the top of `folder`, and in the versions that it manages.
-pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn inside(folder: &Path) -> Vec<PathBuf> {
     let is_secret = |name: &OsStr| {
         NAMES.iter().any(|secret| name == *secret) || name.as_encoded_bytes().starts_with(b".env.")
     };
@@ -156,7 +156,7 @@ pub(super) fn inside(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The text of the settings file at `path`, without its secrets and without logins in URLs.
-pub(super) fn redact(path: &Path, settings: &str) -> String {
+pub(crate) fn redact(path: &Path, settings: &str) -> String {
     let is_comment = |line: &str| line.trim_start().starts_with(['#', ';']);
     let lines =
         settings.lines().filter(|line| !is_comment(line)).map(|line| without_logins(line) + "\n");
