@@ -15,6 +15,7 @@ mod credentials;
 mod delegation;
 mod error;
 mod fanout;
+mod hiding;
 mod host;
 mod launcher;
 mod mcp;

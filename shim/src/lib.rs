@@ -38,3 +38,4 @@ pub use owner::as_owner;
 pub use plan::*;
 pub use root::as_seen_by_others;
 pub use spawn::{Nursery, nursery_main};
+pub use sys::trim_heap;

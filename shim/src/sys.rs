@@ -233,3 +233,12 @@ pub(crate) fn ignore_broken_pipes() {
     // SAFETY: this disposition runs no code in this process.
     let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
 }
+
+/// Gives the heap's free pages back to the kernel.
+pub fn trim_heap() {
+    // SAFETY: this takes the allocator's own locks, and touches only memory that is free.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -283,3 +283,29 @@ fn an_input_far_over_the_limit_is_refused_unread() {
         capped.exits(125).stderr_has("1 GiB");
     });
 }
+
+#[test]
+fn a_later_row_has_its_own_program_and_not_a_secret_that_came_meanwhile() {
+    as_user(|host| {
+        let slow = host.write_script(
+            "~/one/slow",
+            "until test -e \"$((i += 1)).go\"; do sleep 0.05; done; cat .env; sleep 0.2",
+        );
+        let [quick, other] = ["~/two/quick", "~/three/other"]
+            .map(|program| host.write_script(program, "cat .env || echo hidden"));
+        let rows = [slow, quick, other].map(|program| program.display().to_string()).join("\n");
+        host.write("../rows.csv", format!("program\n{rows}\n"));
+        let batch = host.subjail(["batch", "../rows.csv", "--out", "../out.csv", "-p", "1"]);
+        let batch = batch.args(["--", "{program}"]).spawn();
+        wait_until("the first row runs", || {
+            host.processes().iter().any(|process| process.command.contains("one/slow"))
+        });
+        host.write(".env", "made-up-secret");
+        // An overlay remembers a name that was missing, so the row tries a new one each time.
+        (1..2000).for_each(|attempt| drop(host.write(format!("{attempt}.go"), "")));
+        batch.wait().exits(0);
+        let output = host.read("../out.csv");
+        let counts = ["made-up-secret", "hidden"].map(|text| output.matches(text).count());
+        assert_eq!(counts, [1, 2], "{output}");
+    });
+}

@@ -244,3 +244,13 @@ fn run_apply_exits_125_when_the_changes_are_held_back() {
         assert!(!host.exists(".envrc"));
     });
 }
+
+#[test]
+fn a_check_does_not_see_a_hidden_name_that_is_not_utf8() {
+    as_user(|host| {
+        host.sh(r"echo made-up-secret > $(printf 'k\377.key')").ok();
+        host.sh("cat *.key").ok().stdout_has("made-up-secret");
+        host.jailed(&["-w", "--hide", "./*.key"], "touch f").ok();
+        host.subjail(["apply", "--verify", "cat *.key; test -e f"]).ok().lacks("made-up-secret");
+    });
+}

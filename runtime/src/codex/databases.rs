@@ -67,7 +67,9 @@ fn make(local: &Local) -> io::Result<Vec<Named>> {
     let mut files = Vec::new();
     for _ in 0..MAX_TRIES {
         let report = idle_server(workspace.path(), draft.path())
-            .and_then(|request| user.prepare(request, Stdio::default(), &|| true)?.launch()?.wait())
+            .and_then(|request| {
+                user.prepare(request, Stdio::default(), None, &|| true)?.launch()?.wait()
+            })
             .map_err(io::Error::other)?;
         match (report.outcome, report.exit_code) {
             (Some(Outcome::Exited), Some(0)) => files = read_all(draft.path())?,

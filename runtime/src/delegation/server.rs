@@ -157,7 +157,8 @@ fn streams(descriptors: Vec<OwnedFd>, present: [bool; 3], log: bool) -> Result<S
 fn launch(local: &Local, channel: &Arc<Channel>, request: Request, stdio: Stdio) -> Result<()> {
     let is_connected =
         || poll(&mut [PollFd::new(channel, PollFlags::RDHUP)], Some(&Default::default())) == Ok(0);
-    let mut running = local.prepare(request, stdio, &is_connected)?.launch()?.in_background()?;
+    let mut running =
+        local.prepare(request, stdio, None, &is_connected)?.launch()?.in_background()?;
     let terminal = running.take_terminal();
     let started = Ok::<_, Error>(Answer::Started { id: running.id().to_owned() });
     let _ = send(channel, &started, terminal.as_ref().map(AsFd::as_fd).as_slice());

@@ -9,7 +9,8 @@ use subjail_policy::Mode;
 
 use super::capture::{self, last_lines};
 use super::{Conclusion, FanOut, Halt, Member, explain};
-use crate::codex::{TaskResult, hide_entries};
+use crate::codex::TaskResult;
+use crate::hiding::hide_entries;
 use crate::review::{Apply, HeldBack, Verdict, Verify};
 use crate::{Launcher, Options, Report, Request, Result};
 

@@ -3,8 +3,11 @@
 mod operation;
 mod stage;
 mod start;
+mod survey;
 
 pub(crate) use operation::{Operation, Served, serve};
+
+use survey::Series;
 
 use std::io::Write;
 use std::path::Path;
@@ -32,7 +35,10 @@ static OWN_SUPPLY: OnceLock<Supply> = OnceLock::new();
 /// Inside a jail it asks that jail's own launcher, so the same code works at any depth. Clones are
 /// cheap and share everything. Its methods block. Its jails end when the process does.
 #[derive(Clone)]
-pub struct Launcher(Side);
+pub struct Launcher {
+    side: Side,
+    series: Option<Arc<Series>>,
+}
 
 #[derive(Clone)]
 enum Side {
@@ -57,10 +63,18 @@ impl Launcher {
     }
 
     fn with_supply(supply: Supply) -> Result<Self> {
-        if own_folder::is_in_a_jail() {
-            return Ok(Self(Side::Nested));
-        }
-        Ok(Self(Side::Local(Local { host: Arc::new(Host::discover(supply)?), enclosure: None })))
+        let side = match own_folder::is_in_a_jail() {
+            true => Side::Nested,
+            false => {
+                Side::Local(Local { host: Arc::new(Host::discover(supply)?), enclosure: None })
+            }
+        };
+        Ok(Self { side, series: None })
+    }
+
+    /// This launcher, for requests that differ only in their commands and have no agent.
+    pub(crate) fn for_series(&self) -> Self {
+        Self { side: self.side.clone(), series: Some(Arc::default()) }
     }
 
     /// Declares this process the `subjail` binary, before it has a second thread or any secret.
@@ -83,9 +97,9 @@ impl Launcher {
         stdio: Stdio,
         at_brink: &dyn Fn(),
     ) -> Result<Running> {
-        match &self.0 {
+        match &self.side {
             Side::Local(local) => {
-                let prepared = local.prepare(request, stdio, &|| true)?;
+                let prepared = local.prepare(request, stdio, self.series.as_deref(), &|| true)?;
                 at_brink();
                 prepared.launch()
             }
@@ -113,7 +127,7 @@ impl Launcher {
 
     /// Whether this process is itself in a jail.
     pub fn is_nested(&self) -> bool {
-        matches!(self.0, Side::Nested)
+        matches!(self.side, Side::Nested)
     }
 
     /// Carries out `operation` where the store is.
@@ -122,7 +136,7 @@ impl Launcher {
         operation: O,
         out: &mut dyn Write,
     ) -> Result<O::Reply> {
-        match &self.0 {
+        match &self.side {
             Side::Local(local) => operation.perform(local, out),
             Side::Nested => delegation::perform(&operation, out),
         }

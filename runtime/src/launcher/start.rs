@@ -7,6 +7,7 @@ use std::time::Instant;
 use subjail_policy::Mode;
 use subjail_shim::{Blank, Network, Plan, Stage};
 
+use super::survey::{Series, Survey};
 use crate::caller::{Enclosure, Local};
 use crate::changes::Staging;
 use crate::plan::Furnishing;
@@ -15,8 +16,7 @@ use crate::store::{LiveRun, now_ms};
 use crate::supervise::{Charge, Inbox, Instruments, Node, Seat, Streams};
 use crate::supply::{explain, explain_exec};
 use crate::{
-    Error, LimitMechanism, Report, Request, Result, Running, Stdio, admission, codex, delegation,
-    net,
+    Error, LimitMechanism, Report, Request, Result, Running, Stdio, codex, delegation, net,
 };
 
 /// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
@@ -43,13 +43,18 @@ impl Local {
         &self,
         mut request: Request,
         stdio: Stdio,
+        series: Option<&Series>,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Prepared> {
         let agent = codex::Preparation::new(self, &mut request)?;
         if request.command.is_empty() && request.agent.is_none() {
             return Err(Error::bad_input("there is no command to run", "name one after `--`"));
         }
-        let admitted = admission::admit(self, &request)?;
+        let survey = match series {
+            Some(series) => series.survey(self, &request)?,
+            None => Survey::take(self, &request)?,
+        };
+        let admitted = &survey.admitted;
         let policy = &admitted.policy;
         let parent = self.enclosure.as_ref().map(|jail| &jail.node);
         let (seat, orders) = Node::seat(parent, policy.limits, is_wanted)?;
@@ -64,12 +69,12 @@ impl Local {
         let furnished =
             agent.map(|agent| agent.furnish(self, &request, policy, &run, &network.gateway_url()));
         let furnishing = furnished.transpose()?.unwrap_or_default();
-        let (wanted, files) = plan::wanted(self, &admitted)?;
-        let mut draft = Draft::new(self, &request, &admitted, &furnishing);
+        let (wanted, files) = plan::wanted(self, admitted)?;
+        let mut draft = Draft::new(&self.host, &request, admitted, &survey.toolchains, &furnishing);
         // The jail builds its home while the rest is planned.
         let blank = self.host.supply.house(spare, draft.home(&wanted, run.folder())?)?;
 
-        let staging = self.stage(&run, wanted, &admitted, &request)?;
+        let staging = self.stage(&run, wanted, admitted, &request)?;
         let has_log = stdio.log || request.agent.is_some();
         let (streams, wiring, descriptors) = Streams::prepare(stdio, policy)?;
         let layout = draft.layout(staging.roots.clone(), files);
@@ -84,8 +89,8 @@ impl Local {
             }),
             started_ms: now_ms(),
             direct_writes: !is_confined,
-            policy: admitted.policy,
-            notices: admitted.notices,
+            policy: policy.clone(),
+            notices: admitted.notices.clone(),
             has_log,
             ..Report::default()
         };

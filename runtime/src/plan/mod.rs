@@ -14,6 +14,7 @@ mod toolchains;
 pub(crate) use folders::wanted;
 pub(crate) use furnishing::Furnishing;
 pub(crate) use system::foundation;
+pub(crate) use toolchains::Toolchains;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +24,6 @@ use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
 use crate::admission::Admitted;
-use crate::caller::Local;
 use crate::changes::name::Name;
 use crate::changes::{Root, Wanted};
 use crate::host::Host;
@@ -31,7 +31,6 @@ use crate::repository::Repository;
 use crate::supply::Home;
 use crate::{Request, Result, credentials, own_folder};
 use mounts::Mounts;
-use toolchains::Toolchains;
 
 /// What a jail has of the user's files. Its children are planned from this, and never from the
 /// files themselves, which it may have changed.
@@ -60,26 +59,22 @@ pub(crate) struct Draft<'a> {
     request: &'a Request,
     admitted: &'a Admitted,
     furnishing: &'a Furnishing,
-    toolchains: Arc<Toolchains>,
+    toolchains: &'a Arc<Toolchains>,
     mounts: Mounts,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(
-        local: &'a Local,
+        host: &'a Host,
         request: &'a Request,
         admitted: &'a Admitted,
+        toolchains: &'a Arc<Toolchains>,
         furnishing: &'a Furnishing,
     ) -> Self {
-        let (host, is_confined) = (&*local.host, admitted.policy.mode < Mode::Full);
-        let toolchains = match &local.enclosure {
-            _ if !is_confined => Arc::default(),
-            Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
-            _ => Arc::new(Toolchains::find(host, request, admitted)),
-        };
+        let is_confined = admitted.policy.mode < Mode::Full;
         let mut hidden = admitted.policy.hide.clone();
         if is_confined {
-            hidden.extend(secrets(host, admitted, &toolchains, furnishing));
+            hidden.extend(secrets(host, admitted, toolchains, furnishing));
         }
         let mut mounts = Mounts::new(hidden, admitted.redacted.clone());
         system::stand_on_foundation(&mut mounts, is_confined);
@@ -94,7 +89,7 @@ impl<'a> Draft<'a> {
         }
         let roots: PathSet = wanted.iter().map(|root| &root.path).collect();
         let (filled, spare) = (roots.intersection(&policy.readable()), run.join("private"));
-        home::plan(&mut self.mounts, &self.host.home, &self.toolchains, &filled, &spare)
+        home::plan(&mut self.mounts, &self.host.home, self.toolchains, &filled, &spare)
     }
 
     pub fn layout(&self, roots: Vec<Root>, files: PathSet) -> Layout {

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::FileType;
 use subjail_policy::{Mode, PathSet};
@@ -11,6 +12,7 @@ use subjail_policy::{Mode, PathSet};
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
 use super::{git_identity, programs, system};
 use crate::admission::Admitted;
+use crate::caller::Local;
 use crate::host::Host;
 use crate::probe::Probe;
 use crate::{Request, credentials, text};
@@ -51,7 +53,15 @@ pub(super) struct Finder<'a> {
 }
 
 impl Toolchains {
-    pub fn find(host: &Host, request: &Request, admitted: &Admitted) -> Self {
+    pub fn of(local: &Local, request: &Request, admitted: &Admitted) -> Arc<Self> {
+        match &local.enclosure {
+            _ if admitted.policy.mode == Mode::Full => Arc::default(),
+            Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
+            _ => Arc::new(Self::find(&local.host, request, admitted)),
+        }
+    }
+
+    fn find(host: &Host, request: &Request, admitted: &Admitted) -> Self {
         let (granted, spellings) = (&admitted.policy.readable(), &admitted.spellings);
         let confined = request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full);
         let mut callers = PathSet::default();

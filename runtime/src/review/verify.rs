@@ -103,8 +103,7 @@ impl Launcher {
             let outside: Vec<_> = staged.filter(is_outside).map(Into::into).collect();
             options.write.extend::<Vec<std::path::PathBuf>>(outside);
             options.read.extend(policy.read.iter().filter(|it| it.exists()).map(Into::into));
-            let hidden = policy.hide.iter().filter(|it| it.symlink_metadata().is_ok());
-            options.hide.extend(hidden.map(|it| it.to_string_lossy().into_owned()));
+            options.hide.extend(crate::hiding::hide_entries(policy));
         }
         Ok(options)
     }

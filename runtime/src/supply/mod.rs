@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use subjail_shim::{Blank, Network, Nursery, Step};
 
@@ -22,6 +22,8 @@ use crate::{Error, Result};
 const STOCK: usize = 2;
 /// A jail that waits holds on to the host's mounts, so it does not wait for long.
 const SHELF_LIFE: Duration = Duration::from_secs(10);
+/// How long the steps of one foundation serve for further jails of the stock.
+const FOUNDATION_LIFE: Duration = Duration::from_millis(100);
 
 /// Gives the steps that every jail starts with, and the trees of mounts that they refer to.
 pub(crate) type Foundation = fn(Network) -> (Vec<Step>, Vec<OwnedFd>);
@@ -31,6 +33,11 @@ pub(crate) type Foundation = fn(Network) -> (Vec<Step>, Vec<OwnedFd>);
 pub(crate) struct Home {
     pub steps: Vec<Step>,
     pub sources: Vec<PathBuf>,
+}
+
+fn lay(blank: Blank, (steps, trees): &(Vec<Step>, Vec<OwnedFd>)) -> Blank {
+    blank.build(steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    blank
 }
 
 #[derive(Clone)]
@@ -98,20 +105,13 @@ impl Supply {
         // A failure shows again, and is explained, when the launch asks for its jail.
         let forked = will_launch.then(|| Blank::fork(Network::Own)).and_then(Result::ok);
         let supply = Self::with(foundation, OnceLock::new(), true);
-        lock(&supply.0.stock).forked =
-            forked.map(|blank| supply.lay_foundation(blank, Network::Own));
+        lock(&supply.0.stock).forked = forked.map(|blank| lay(blank, &foundation(Network::Own)));
         supply
     }
 
     fn with(foundation: Foundation, binary: OnceLock<PathBuf>, is_own_binary: bool) -> Self {
         let (nursery, stock, taken_one) = Default::default();
         Self(Arc::new(Shared { foundation, binary, is_own_binary, nursery, stock, taken_one }))
-    }
-
-    fn lay_foundation(&self, blank: Blank, network: Network) -> Blank {
-        let (steps, trees) = (self.0.foundation)(network);
-        blank.build(&steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        blank
     }
 
     /// The `subjail` binary, which starts the jails and is shown inside them.
@@ -176,6 +176,7 @@ impl Supply {
     }
 
     fn keep_stocked(&self) {
+        let mut latest = None;
         loop {
             let is_full = |stock: &mut Stock| stock.ready.len() >= STOCK;
             let waited =
@@ -187,7 +188,13 @@ impl Supply {
                 break;
             }
             let mounts = mount_points();
-            let Ok(blank) = self.make(Network::Own) else { break };
+            let Ok(blank) = self.fork(Network::Own) else { break };
+            // A tree of mounts can be attached only once.
+            latest.take_if(|(at, known, (_, trees)): &mut (Instant, _, (_, Vec<_>))| {
+                at.elapsed() > FOUNDATION_LIFE || !Arc::ptr_eq(known, &mounts) || !trees.is_empty()
+            });
+            let plan = || (Instant::now(), mounts.clone(), (self.0.foundation)(Network::Own));
+            let blank = lay(blank, &latest.get_or_insert_with(plan).2);
             home.iter().for_each(|home| blank.build(&home.steps, &[]));
             lock(&self.0.stock).ready.push_back((Spare { blank, home }, mounts));
         }
@@ -195,6 +202,10 @@ impl Supply {
     }
 
     fn make(&self, network: Network) -> Result<Blank> {
+        Ok(lay(self.fork(network)?, &(self.0.foundation)(network)))
+    }
+
+    fn fork(&self, network: Network) -> Result<Blank> {
         let mut slot = lock(&self.0.nursery);
         slot.take_if(|nursery| !nursery.is_alive());
         let nursery = match &mut *slot {
@@ -208,8 +219,6 @@ impl Supply {
                 )
             }
         };
-        let blank = nursery.fork(network).map_err(|error| explain(&error))?;
-        drop(slot);
-        Ok(self.lay_foundation(blank, network))
+        nursery.fork(network).map_err(|error| explain(&error))
     }
 }

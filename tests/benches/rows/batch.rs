@@ -14,11 +14,13 @@ pub fn run(bench: &Bench) {
     let host = &bench.host;
     fixtures::repository(host, 500);
     const ROWS: u32 = 200;
-    for parallel in ["1", "4"] {
+    let empty = fixtures::empty_home(host);
+    let cases = [("1", host, ""), ("4", host, ""), ("4", &empty, ", with an empty home")];
+    for (parallel, host, home) in cases {
         let [bwrap, unshare] = [peers::BWRAP, peers::UNSHARE]
             .map(|jail| host.sh(format!("seq {ROWS} | xargs -n 1 -P {parallel} {jail} /bin/true")));
         bench.compare(
-            &format!("time per row, {parallel} at once"),
+            &format!("time per row, {parallel} at once{home}"),
             5,
             [
                 side("subjail batch", || time(&command_rows(host, ROWS as usize, parallel)) / ROWS),

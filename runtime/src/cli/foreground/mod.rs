@@ -95,6 +95,8 @@ fn attend(launcher: &Launcher, request: Request, job: &Arc<Shared>) -> Result<Re
         if !matches!(early, Some(Progress::Ended(_))) && !std::mem::replace(&mut is_listening, true)
         {
             listen_for_signals(job)?;
+            // Most of the heap served only the launch.
+            subjail_shim::trim_heap();
         }
         match early.take().map_or_else(|| running.progress(), Ok)? {
             Progress::Ended(report) => return Ok(*report),

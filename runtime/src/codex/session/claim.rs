@@ -10,8 +10,9 @@ use subjail_policy::{Mode, PathSet, Policy};
 use super::lookup::unknown;
 use super::{Find, KEPT, LAST_MESSAGE, RECORD, Record, Stored, Turn};
 use crate::caller::Local;
-use crate::codex::{Agent, hide_entries};
+use crate::codex::Agent;
 use crate::error::Context;
+use crate::hiding::hide_entries;
 use crate::{Error, Request, Result};
 
 /// A session that one run has to itself.

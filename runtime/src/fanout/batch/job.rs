@@ -37,7 +37,7 @@ pub(super) struct Prepared {
 
 enum Action {
     Instruction(Template),
-    Command(Vec<Template>),
+    Command(Vec<Template>, Launcher),
 }
 
 /// What came of a row.
@@ -79,7 +79,7 @@ impl Job {
                 let bound = command::bind(&words, table)?;
                 task.request.command = words.into_iter().map(Into::into).collect();
                 launcher.preview(&task.request)?;
-                (Action::Command(bound), None)
+                (Action::Command(bound, launcher.for_series()), None)
             }
         };
         Ok(Prepared { action, task, fingerprint, max_threads })
@@ -122,7 +122,7 @@ impl Prepared {
 
     fn is_fault_of_row(&self, kind: ErrorKind) -> bool {
         match &self.action {
-            Action::Command(words) if cannot_start(kind) => {
+            Action::Command(words, _) if cannot_start(kind) => {
                 words.first().is_some_and(Template::has_cells)
             }
             _ => matches!(kind, ErrorKind::BadInput | ErrorKind::Failed),
@@ -132,9 +132,9 @@ impl Prepared {
     fn attempt(&self, launcher: &Launcher, row: &Row, halt: &Halt) -> Result<Ended> {
         match &self.action {
             Action::Instruction(template) => self.ask(launcher, template.fill(&row.cells), halt),
-            Action::Command(words) => {
+            Action::Command(words, series) => {
                 let command = words.iter().map(|word| word.fill(&row.cells).into()).collect();
-                self.execute(launcher, Request { command, ..self.task.request.clone() }, halt)
+                self.execute(series, Request { command, ..self.task.request.clone() }, halt)
             }
         }
     }
