@@ -1,6 +1,6 @@
 /* Written by scripts/order-launch. */
 SECTIONS { .text.launch : {
-*crt*.o(.text .text.*) *libgcc_eh.a:unwind-dw2-fde*(.text) *(.text.main) *(.iplt)
+*/crt[1in].o(.text) */Scrt1.o(.text) */crtbegin*.o(.text .text.*) *libgcc_eh.a:unwind-dw2-fde*(.text) *(.text.main) *(.iplt)
 *(.text*._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalEBa_*)
 *(.text*._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECs*_3std*)
 *(.text*._RINvNvMs2_NtCs*_5alloc7raw_vecINtB8_11RawVecInnerpE7reserve21do_reserve_and_handleNtNtBa_5alloc6GlobalECs*_9addr2line*)
@@ -2476,7 +2476,7 @@ SECTIONS { .text.launch : {
 *lib[cm]*.a:thread-freeres.o(.text .text.*)
 } } INSERT BEFORE .text;
 SECTIONS { .rodata.launch : {
-*crt*.o(.rodata .rodata.*) *libc.a:*(.rodata .rodata.*) */subjail-*.o(.rodata .rodata.*)
+*libc.a:*(.rodata .rodata.*) */subjail-*.o(.rodata .rodata.*)
 */libsubjail-*.rlib:*(.rodata .rodata.*)
 */libsubjail_shim-*.rlib:*(.rodata .rodata.*)
 */libsubjail_policy-*.rlib:*(.rodata .rodata.*)
@@ -2500,7 +2500,7 @@ SECTIONS { .rodata.launch : {
 */libencoding_rs_io-*.rlib:*(.rodata .rodata.*)
 } } INSERT BEFORE .rodata;
 SECTIONS { .data.rel.ro : {
-*crt*.o(.data.rel.ro .data.rel.ro.*) *libc.a:*(.data.rel.ro .data.rel.ro.*) */subjail-*.o(.data.rel.ro .data.rel.ro.*)
+*libc.a:*(.data.rel.ro .data.rel.ro.*) */subjail-*.o(.data.rel.ro .data.rel.ro.*)
 */libsubjail-*.rlib:*(.data.rel.ro .data.rel.ro.*)
 */libsubjail_shim-*.rlib:*(.data.rel.ro .data.rel.ro.*)
 */libsubjail_policy-*.rlib:*(.data.rel.ro .data.rel.ro.*)
