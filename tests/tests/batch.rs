@@ -93,7 +93,7 @@ fn arithmetic_takes_whole_numbers_only() {
 }
 
 #[test]
-fn a_cell_that_bash_compares_as_a_number_is_never_code() {
+fn a_cell_that_bash_takes_for_a_number_is_never_code() {
     as_user(|host| {
         host.write("in.csv", "n\n4\na[$(echo ran >&2)]\n");
         host.command("bash", ["-c", "n='a[$(echo ran >&2)]'; [[ $n -lt 1 ]]"])
@@ -103,6 +103,13 @@ fn a_cell_that_bash_compares_as_a_number_is_never_code() {
             batch(host, &["--", "bash", "-c", script]).exits(1);
             assert_eq!(column("status"), ["completed", "failed"]);
             assert!(column("last_error")[1].contains("needs a whole number"));
+        }
+        let roundabout =
+            ["b=(x); echo ${b[{n}]}", "let m={n}", "m={n}; ((m))", "m={n}; [[ $m -gt 1 ]]"];
+        for script in roundabout {
+            batch(host, &["--", "bash", "-c", script]).exits(1);
+            assert_eq!(column("status"), ["completed", "failed"], "{script}");
+            assert!(column("last_error")[1].contains("could run the command"), "{script}");
         }
         let as_text = "[[ $(echo -ne {n}) == {n} && $(wc -c <<< {n}) -gt 1 ]] && echo -ne {n}";
         batch(host, &["--", "bash", "-c", as_text]).ok();

@@ -26,6 +26,7 @@ const MAX_OPEN_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 const MAX_ORDER_BYTES: usize = 1 << 20;
 /// Launches that wait for a place count too.
 const MAX_CONNECTIONS: usize = 256;
+const RETRY: Duration = Duration::from_millis(5);
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Server {
@@ -50,7 +51,8 @@ impl Server {
     }
 
     pub fn accept(&mut self) {
-        let Ok((socket, _)) = self.listener.accept() else { return };
+        // With no descriptor to spare the request stays waiting, and the supervisor would spin.
+        let Ok((socket, _)) = self.listener.accept() else { return std::thread::sleep(RETRY) };
         let channel = Arc::new(Channel::from(socket));
         self.connections.retain(|(_, thread)| !thread.is_finished());
         if self.connections.len() >= MAX_CONNECTIONS {

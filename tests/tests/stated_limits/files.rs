@@ -126,3 +126,18 @@ fn a_batch_row_has_16_mib_and_100_000_cells() {
         batch().exits(125).stderr_has("line 2: the row has more than 100000 cells");
     });
 }
+
+#[test]
+fn a_batch_has_two_million_rows() {
+    as_user(|host| {
+        let batch = |rows: usize| {
+            let numbers: String = (0..rows).map(|number| format!("{number}\n")).collect();
+            host.write("rows.csv", format!("n\n{numbers}"));
+            let last_row = ["-o", "out.csv", "--shard", "2000000/2000000", "--", "echo", "row {n}"];
+            capped(host.subjail(["batch", "rows.csv"]).args(last_row))
+        };
+        batch(2_000_000).ok();
+        assert!(host.read("out.csv").contains("row 1999999"));
+        batch(10_000_000).exits(125).stderr_has("line 2000002: the table has more than");
+    });
+}

@@ -30,7 +30,7 @@ pub(super) fn bind(words: &[String], table: &Table) -> Result<Vec<Template>> {
     let mut bound = bound.collect::<Result<Vec<_>>>()?;
     refuse_cells_in_code(words, &bound)?;
     if let Some(at) = script.filter(|&at| bound[at].has_cells()) {
-        let (script, columns) = pass_by_variables(&bound[at])?;
+        let (script, columns) = pass_by_variables(&bound[at], shell::may_compute(&words[at]))?;
         bound[at] = Template::text(script);
         // The word after the script is its `$0`, and the values go in front of its arguments.
         if at + 1 == bound.len() {
@@ -87,7 +87,7 @@ fn program_name(word: &str) -> &str {
 
 /// The script with a variable for each placeholder, set from its first arguments, and the columns
 /// that those must hold. A shell does not read a variable's value as code.
-fn pass_by_variables(script: &Template) -> Result<(String, Vec<usize>)> {
+fn pass_by_variables(script: &Template, may_compute: bool) -> Result<(String, Vec<usize>)> {
     let (mut settings, mut body, mut columns) = (String::new(), String::new(), Vec::new());
     for (at, piece) in script.0.iter().enumerate() {
         match piece {
@@ -101,6 +101,8 @@ fn pass_by_variables(script: &Template) -> Result<(String, Vec<usize>)> {
                     || shell::is_compared_as_number(&body, &script.text_from(at + 1))
                 {
                     settings.push_str(&insist_on_number(&variable));
+                } else if may_compute {
+                    settings.push_str(&refuse_command_in_index(&variable));
                 }
                 body.push_str(&expansion(&variable, &within)?);
             }
@@ -129,5 +131,13 @@ fn insist_on_number(variable: &str) -> String {
     format!(
         "case ${{{variable}#[-+]}} in ''|*[!0-9]*) \
          printf 'arithmetic needs a whole number, not \"%s\"\\n' \"${variable}\" >&2; exit 2;; esac; "
+    )
+}
+
+/// Arithmetic runs a command only from an index, as in `a[$(command)]`.
+fn refuse_command_in_index(variable: &str) -> String {
+    format!(
+        "case ${variable} in *'['*'$'['({{']*|*'['*'`'*) \
+         printf 'arithmetic could run the command in \"%s\"\\n' \"${variable}\" >&2; exit 2;; esac; "
     )
 }

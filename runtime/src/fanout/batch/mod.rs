@@ -25,6 +25,9 @@ use super::{DEFAULT_PARALLEL, Halt};
 use crate::threads::lock;
 use crate::{Error, Launcher, Result};
 
+/// The launcher holds some bytes for each.
+const MAX_ROWS: usize = 2_000_000;
+
 pub(crate) struct Settings {
     pub input: PathBuf,
     pub output: PathBuf,
@@ -148,6 +151,14 @@ fn index(table: &Table, job: &Prepared, settings: &Settings) -> Result<Vec<Optio
     let (mut lines_of_ids, mut repeats, mut keys) = (HashMap::new(), HashMap::new(), Vec::new());
     for (position, row) in table.rows().enumerate() {
         let row = row?;
+        if position == MAX_ROWS {
+            let excess = format!("the table has more than {MAX_ROWS} rows");
+            return Err(table.fault(
+                row.line,
+                excess,
+                "split the file, and run a batch for each part",
+            ));
+        }
         if let Some(id) = id_column.map(|column| row.cells[column].trim()) {
             let wrong = |what| table.fault(row.line, what, "give each row an id of its own");
             if id.is_empty() {

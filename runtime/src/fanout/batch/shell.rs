@@ -105,3 +105,17 @@ pub(super) fn is_compared_as_number(before: &str, after: &str) -> bool {
         && !is_in_a_command
         && neighbours.into_iter().flatten().any(|word| OPERATORS.contains(&word))
 }
+
+/// Whether a value could reach arithmetic in `script` by some way that [`end_of`] does not follow:
+/// as an array's index, through `let`, or through a variable of the script's own.
+pub(super) fn may_compute(script: &str) -> bool {
+    let follows_a_name = |sign| {
+        let is_in_name = |character: char| character.is_ascii_alphanumeric() || character == '_';
+        script.match_indices(sign).any(|(at, _)| script[..at].ends_with(is_in_name))
+    };
+    let mut words = script.split(|character: char| !character.is_ascii_alphanumeric());
+    ["((", "$["].iter().any(|opening| script.contains(opening))
+        || follows_a_name('[')
+        || script.contains("[[ ") && follows_a_name('=')
+        || words.any(|word| ["let", "declare", "typeset", "local"].contains(&word))
+}
