@@ -2,16 +2,21 @@
 
 use crate::{Options, Result};
 
+pub(super) const ABOUT: &str = "Serve jails and Codex children as MCP tools, on stdio";
+
 const ABOUT_FLAGS: &str = "\
 The flags are the most that a child may get. A Codex caller is also held to its own sandbox, and
 needs no flags. Any other caller is read-only unless you pass `-w`.
 
 Examples:
   codex mcp add subjail -- subjail mcp
-  claude mcp add subjail -- subjail mcp -w --allow-host @npm";
+  claude mcp add subjail -- subjail mcp -w --allow-host @npm
+
+`codex exec` cancels each call that needs approval. To prevent that, add
+`default_tools_approval_mode = \"approve\"` under `[mcp_servers.subjail]` in Codex's config.toml.";
 
 #[derive(clap::Args)]
-#[command(after_help = ABOUT_FLAGS)]
+#[command(about = ABOUT, after_help = ABOUT_FLAGS)]
 pub(super) struct Args {
     #[command(flatten)]
     options: Options,

@@ -32,11 +32,12 @@ struct Cli {
     command: Command,
 }
 
-// Each list of subcommands is deferred, because clap's tree is built for every launch.
+// Each list of subcommands is deferred, because clap's tree is built for every launch. Deferred
+// flags are added last, and `Options` clears the description, so a command with those sets it again.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Run a command in a jail
+    #[command(about = run::ABOUT)]
     Run(Box<run::Args>),
     #[command(flatten)]
     Review(review::Command),
@@ -44,7 +45,7 @@ enum Command {
     Agents(agents::Command),
     #[command(flatten)]
     Explain(explain::Command),
-    /// Serve jails and Codex children as MCP tools, on stdio
+    #[command(about = mcp::ABOUT)]
     Mcp(Box<mcp::Args>),
     /// Print shell completions or a JSON schema, or write the man pages
     #[command(subcommand)]

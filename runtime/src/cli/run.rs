@@ -9,6 +9,8 @@ use super::{FAILED, detach, foreground, output, review};
 use crate::error::Context;
 use crate::{Error, Launcher, Options, Outcome, Report, Request, Result, Stdio};
 
+pub(super) const ABOUT: &str = "Run a command in a jail";
+
 const EXAMPLES: &str = "\
 Examples:
   subjail run -- rg unsafe                           read-only, no network
@@ -17,7 +19,7 @@ Examples:
   subjail run -w --timeout 10m --name try -- bash    a shell whose edits are staged";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(about = ABOUT, after_help = EXAMPLES)]
 pub(super) struct Args {
     #[command(flatten)]
     launch: Launch,

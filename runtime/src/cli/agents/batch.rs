@@ -10,7 +10,16 @@ use crate::cli::output;
 use crate::fanout::batch::{Batch, Job, Settings, Shard, Tally, Work};
 use crate::{Error, Launcher, Result};
 
+pub(super) const ABOUT: &str =
+    "Run an agent or a command for each row of a CSV file, each in a jail of its own";
+
+const EXAMPLES: &str = "\
+Examples:
+  subjail batch files.csv --out audit.csv --instruction 'Audit {path} for unchecked errors'
+  subjail batch files.csv --out sums.csv -- sha256sum '{path}'";
+
 #[derive(clap::Args)]
+#[command(about = ABOUT, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
     /// The table: a header, then a row for each jail
     #[arg(value_name = "FILE.csv")]

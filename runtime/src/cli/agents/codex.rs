@@ -17,8 +17,15 @@ use crate::text::inert;
 use crate::threads::lock;
 use crate::{Error, Launcher, Result};
 
+const EXAMPLES: &str = "\
+Examples:
+  subjail codex run -w -t 'fix the failing test'
+  subjail codex run -w --verify 'cargo test' --apply -t 'fix the parser' -t 'fix the printer'
+  subjail codex run -t 'review src' -T read-only -t 'fix the docs' -T workspace-write
+  subjail codex resume -w -s SESSION -t 'now add a test'";
+
 #[derive(clap::Args)]
-#[command(arg_required_else_help = true)]
+#[command(arg_required_else_help = true, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
     #[command(subcommand)]
     command: Command,
@@ -33,7 +40,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-#[command(mut_arg("sandbox", |arg| arg.short(None)))]
+#[command(mut_arg("sandbox", |arg| arg.short(None)), after_help = EXAMPLES)]
 struct Flags {
     #[command(flatten)]
     list: TaskList,

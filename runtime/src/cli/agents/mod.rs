@@ -24,9 +24,9 @@ use crate::threads::spawn;
 pub(super) enum Command {
     /// Run Codex agents, each in a jail of its own
     Codex(Box<codex::Args>),
-    /// Run an agent or a command for each row of a CSV file, each in a jail of its own
+    #[command(about = batch::ABOUT)]
     Batch(Box<batch::Args>),
-    /// Jail a program that starts Codex, and turn each Codex that it starts into a jailed child
+    #[command(about = wrap::ABOUT)]
     Wrap(Box<wrap::Args>),
 }
 

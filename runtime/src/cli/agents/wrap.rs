@@ -7,7 +7,16 @@ use crate::cli::run::Launch;
 use crate::review::State;
 use crate::{Error, ErrorKind, Launcher, Options, Report, Request, Result};
 
+pub(super) const ABOUT: &str =
+    "Jail a program that starts Codex, and turn each Codex that it starts into a jailed child";
+
+const EXAMPLES: &str = "\
+Examples:
+  subjail wrap -w -- ./fan-out.sh
+  subjail wrap -w --env GITHUB_TOKEN --allow-host api.github.com -- python triage.py";
+
 #[derive(clap::Args)]
+#[command(about = ABOUT, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
     /// The launcher and its arguments
     #[arg(value_name = "LAUNCHER", required = true, trailing_var_arg = true)]

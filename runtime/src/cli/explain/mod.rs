@@ -9,7 +9,7 @@ use crate::Result;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {
-    /// Say what a policy allows for a path or a host, and which flag would change it
+    #[command(about = why::ABOUT)]
     Why(Box<why::Args>),
     /// Check this host, and print the fix for whatever is missing
     Doctor(doctor::Args),

@@ -14,6 +14,9 @@ use crate::mount_table::has_mounts_beneath;
 use crate::text::{inert, path_flag};
 use crate::{Launcher, Mode, Options, Request, Result, net};
 
+pub(super) const ABOUT: &str =
+    "Say what a policy allows for a path or a host, and which flag would change it";
+
 const EXAMPLES: &str = "\
 Examples:
   subjail why ~/.npmrc
@@ -21,7 +24,7 @@ Examples:
   subjail why --net on registry.npmjs.org";
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(about = ABOUT, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
     /// A path, or HOST[:PORT]; start a path that is not there yet with `./`
     #[arg(value_name = "PATH|HOST")]

@@ -9,10 +9,16 @@ use crate::cli::output;
 use crate::review::{Applied, Apply, Side, Verify};
 use crate::{Error, ErrorKind, Launcher, Report, Result};
 
-/// Merge changes into the workspace, all of them or none
+const EXAMPLES: &str = "\
+Examples:
+  subjail apply fix --verify 'cargo test'    only if the tests pass on the result
+  subjail apply api ui                       two runs, merged
+  subjail apply fix -- src/parser            a part; the rest stays pending";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
-    /// [default: the one run of this folder that has changes]
+    /// Names, ids or the starts of ids [default: the one run of this folder that has changes]
     #[arg(value_name = "RUN")]
     runs: Vec<String>,
     /// Print the merged patch, and write nothing

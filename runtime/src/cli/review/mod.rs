@@ -21,6 +21,7 @@ use screen::Screen;
 pub(super) enum Command {
     /// List the runs, nested ones under their parents
     List {
+        /// Print the runs as JSON
         #[arg(long)]
         json: bool,
     },
@@ -34,7 +35,7 @@ pub(super) enum Command {
     },
     /// Print changes as a patch that `git apply` accepts
     Diff {
-        /// [default: this folder's latest run with changes]
+        /// Names, ids or the starts of ids [default: this folder's latest run with changes]
         #[arg(value_name = "RUN")]
         runs: Vec<String>,
         /// A line for each file, in place of the patch
@@ -47,14 +48,16 @@ pub(super) enum Command {
         #[arg(last = true, value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
+    /// Merge changes into the workspace, all of them or none
     Apply(apply::Args),
     /// Take an apply back, unless its files were edited since
     Undo {
-        /// [default: the last one applied in this folder]
+        /// A name, an id or the start of one [default: the last one applied in this folder]
         run: Option<String>,
     },
     /// Delete runs with their changes
     Discard {
+        /// Names, ids or the starts of ids
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
@@ -63,22 +66,25 @@ pub(super) enum Command {
         /// Return when one has ended
         #[arg(long)]
         any: bool,
+        /// Names, ids or the starts of ids
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
-    /// Print the output of a detached run
+    /// Print the output of a detached run, or what an agent did
     Logs {
         /// Go on until the run ends
         #[arg(short, long)]
         follow: bool,
+        /// A name, an id or the start of one
         run: String,
     },
     /// End runs now, keeping their changes
     Stop {
+        /// Names, ids or the starts of ids
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
-    /// Free old undo data, sessions and runs; never unapplied work
+    /// Free old undo data, sessions, and runs that have nothing to apply but ignored paths
     Gc {
         /// What counts as old
         #[arg(long, value_name = "TIME", default_value_t = Span(KEPT_FOR))]
