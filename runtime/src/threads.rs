@@ -3,6 +3,8 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
+use nix::sys::signal::{SigSet, SigmaskHow};
+
 use crate::Result;
 use crate::error::Context;
 
@@ -13,4 +15,13 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     std::thread::Builder::new().spawn(work).cannot("start a thread")
+}
+
+/// For a thread that lingers in the background. It never takes a signal, which the program may
+/// later block in order to handle it.
+pub(crate) fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).cannot("start a thread")?;
+    let thread = spawn(work);
+    let _ = mask.thread_set_mask();
+    thread
 }

@@ -262,3 +262,46 @@ fn a_run_that_leaves_nothing_keeps_no_folder_and_its_log_is_empty() {
         assert_eq!(host.store().join("runs").read_dir().unwrap().count(), 0);
     });
 }
+
+#[test]
+fn a_signal_ends_a_run_whose_reader_has_stalled() {
+    as_user(|host| {
+        for signal in [Signal::SIGINT, Signal::SIGTERM] {
+            let (unread, output) = std::io::pipe().unwrap();
+            let run = host.subjail(["run", "--", "head", "-c", "100000", "/dev/zero"]);
+            let mut run = run.to_std().stdout(output).spawn().unwrap();
+            wait_until("the command has exited", || {
+                rustix::io::ioctl_fionread(&unread).unwrap() > 0
+                    && !host.processes().iter().any(|it| it.command.starts_with("head"))
+            });
+            host.sh(format!("kill -{} {}", signal as i32, run.id())).ok();
+            wait_until("subjail has ended", || run.try_wait().unwrap().is_some());
+            assert!(!run.wait().unwrap().success());
+        }
+    });
+}
+
+#[test]
+fn output_that_cannot_be_written_fails_the_run() {
+    as_user(|host| {
+        host.sh("seq 1000 > /dev/full").exits(1);
+        host.sh("subjail run -- seq 1000 > /dev/full").exits(125).stderr_has("No space left");
+        host.sh("subjail run -- yes | head -n 1").ok().stdout_is("y\n").stderr_is("");
+    });
+}
+
+#[test]
+fn a_run_that_ends_while_a_folder_is_made_movable_has_moved_nothing() {
+    as_user(|host| {
+        host.sh("mkdir d; cd d; seq 20000 | xargs touch").ok();
+        let script = "echo ready; mv d e";
+        let run = host.jailed(&["-w", "--name", "moving"], script).spawn();
+        run.wait_for_stdout("ready");
+        wait_until("copying has begun", || {
+            host.sh("ls -d \"$0\"/runs/*/upper0/d").arg(host.store()).run().code() == 0
+        });
+        host.subjail(["stop", "moving"]).run();
+        run.wait();
+        host.subjail(["diff", "moving", "--stat"]).ok().lacks(".subjail-moving");
+    });
+}

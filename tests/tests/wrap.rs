@@ -313,3 +313,15 @@ fn codex_mcp_server() {
         assert_eq!(changed(&host), json!(["a"]));
     });
 }
+
+#[test]
+fn the_first_wrap_of_a_store_forwards_signals_too() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let script = "trap 'echo trapped; exit 3' TERM; echo ready; while :; do sleep 0.05; done";
+        let run = host.subjail(["wrap", "--", "sh", "-c", script]).spawn();
+        run.wait_for_stdout("ready");
+        run.signal(subjail_tests::Signal::SIGTERM);
+        run.wait().exits(3).stdout_has("trapped");
+    });
+}

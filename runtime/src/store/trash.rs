@@ -43,7 +43,7 @@ impl Store {
             .process_group(0)
             .spawn();
         if let Ok(mut remover) = remover {
-            let _ = std::thread::Builder::new().spawn(move || remover.wait());
+            let _ = crate::threads::spawn_deaf(move || drop(remover.wait()));
         }
     }
 

@@ -7,8 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
+use subjail_policy::Limit;
 
+use super::inbox::Ending;
 use super::screen::Screen;
 use crate::threads::lock;
 
@@ -57,9 +60,9 @@ pub(super) struct Output {
 }
 
 impl Output {
-    /// Returns whether the output went past `most`. If the sink fails, the source is closed, so the
+    /// Returns why the run must end, if it must. If the reader leaves, the source is closed, so the
     /// command sees a broken pipe as it would have.
-    pub fn carry(self, mut source: File, most: Option<u64>) -> bool {
+    pub fn carry(self, mut source: File, most: Option<u64>) -> Option<Ending> {
         let mut buffer = vec![0; BUFFER_BYTES];
         while self.console.as_ref().is_none_or(|console| console.has_more(&source))
             && let Ok(length @ 1..) =
@@ -68,12 +71,24 @@ impl Output {
             let before = self.meter.printed.fetch_add(length as u64, Ordering::Relaxed);
             let allowed =
                 most.map_or(length, |most| most.saturating_sub(before).min(length as u64) as usize);
-            let is_delivered = self.deliver(&buffer[..allowed]).is_ok();
-            if allowed < length || !is_delivered {
-                return allowed < length;
+            match self.deliver(&buffer[..allowed]) {
+                _ if allowed < length => return Some(Ending::Limit(Limit::MaxOutput)),
+                Ok(()) => {}
+                Err(cause) if self.has_reader_left(&cause) => break,
+                Err(cause) => {
+                    return Some(Ending::Failed(format!(
+                        "cannot write the command's output: {cause}"
+                    )));
+                }
             }
         }
-        false
+        None
+    }
+
+    fn has_reader_left(&self, error: &io::Error) -> bool {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        let has_hung_up = self.console.is_some() && Errno::from_io_error(error) == Some(Errno::IO);
+        has_hung_up || matches!(error.kind(), BrokenPipe | ConnectionReset)
     }
 
     fn deliver(&self, bytes: &[u8]) -> io::Result<()> {

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, makedev};
-use subjail_policy::{Limit, Policy};
+use subjail_policy::Policy;
 use subjail_shim::Stream;
 
-use super::inbox::{Ending, Message};
+use super::inbox::Message;
 use super::input::Input;
 use super::relay::{Console, Meter, Output};
 use super::tree::Node;
@@ -196,8 +196,8 @@ impl Relays {
         };
         let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
         crate::threads::spawn(move || {
-            if output.carry(source.into(), most) {
-                inbox.send(Message::End(Ending::Limit(Limit::MaxOutput)));
+            if let Some(ending) = output.carry(source.into(), most) {
+                inbox.send(Message::End(ending));
             }
             inbox.send(Message::Drained);
         })?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use nix::libc::{SIGCONT, SIGSTOP};
+use nix::libc::{SIGCONT, SIGINT, SIGQUIT, SIGSTOP};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use subjail_policy::Limit;
 use subjail_shim::{Event, Exit, Jail};
@@ -53,11 +53,14 @@ struct Supervisor {
     ending: Option<Ending>,
     has_ordered_end: bool,
     is_frozen: bool,
+    is_interrupted: bool,
     /// Whether the caller knows that the command is stopped. It hears no more until it sends a
     /// signal, so that a child cannot forge the answer to `SIGSTOP`.
     has_told_of_stop: bool,
     /// How many stops the caller has yet to be told of.
     untold_stops: usize,
+    /// The end of a command whose output was still under way when the caller had to go on.
+    unconcluded: Option<Option<Exit>>,
     /// For [`Jail::bequeath`].
     remains: Vec<OwnedFd>,
 }
@@ -91,14 +94,20 @@ impl Charge {
             ending: None,
             has_ordered_end: false,
             is_frozen: false,
+            is_interrupted: false,
             has_told_of_stop: false,
             untold_stops: 0,
+            unconcluded: None,
             remains: self.run.tidy_scratch(&self.staging),
             charge: self,
         });
         let progress = move |until| {
             let mut going = supervisor.take().ok_or_else(Running::no_more_news)?;
             let progress = match going.watch(until) {
+                Turn::Over(exit) if until.is_some_and(|until| !going.drains_by(until)) => {
+                    going.unconcluded = Some(exit);
+                    None
+                }
                 Turn::Over(exit) => return going.conclude(exit).map(Some),
                 Turn::Stopped => Some(going.suspension()),
                 Turn::Late => None,
@@ -141,6 +150,9 @@ impl Charge {
 
 impl Supervisor {
     fn watch(&mut self, until: Option<Instant>) -> Turn {
+        if let Some(exit) = self.unconcluded.take() {
+            return Turn::Over(exit);
+        }
         while self.untold_stops == 0 {
             if until.is_some_and(|until| Instant::now() >= until) {
                 return Turn::Late;
@@ -247,6 +259,7 @@ impl Supervisor {
 
     fn obey(&mut self, message: Message) {
         self.has_told_of_stop &= !matches!(message, Message::Signal(_));
+        self.is_interrupted |= matches!(message, Message::Signal(SIGINT | SIGQUIT));
         let Charge { jail, relays, run, .. } = &mut self.charge;
         match message {
             // A launcher that is suspended watches no jail, so the whole tree stops with it.
@@ -280,15 +293,26 @@ impl Supervisor {
         run.is_asked_to_stop().then_some(Ending::Cancelled)
     }
 
-    /// Waits for the last output to be read. A run that was ended does not wait long.
-    fn drain(&mut self) {
+    fn drains_by(&mut self, time: Instant) -> bool {
         self.wake_relays(true);
-        self.obey_all();
         while self.charge.relays.outputs > 0 {
-            match self.charge.orders.take_within(GRACE) {
-                Some(message) => self.obey(message),
-                None if self.ending.is_some() || self.charge.run.is_asked_to_stop() => break,
-                None => {}
+            let left = time.saturating_duration_since(Instant::now());
+            let Some(message) = self.charge.orders.take_within(left) else { return false };
+            self.obey(message);
+        }
+        true
+    }
+
+    /// Waits for the last output to be read. A run that was ended or interrupted does not wait long.
+    fn drain(&mut self) {
+        self.is_interrupted = false;
+        self.obey_all();
+        while !self.drains_by(Instant::now() + GRACE) {
+            if self.is_interrupted {
+                self.ending.get_or_insert(Ending::Cancelled);
+            }
+            if self.ending.is_some() || self.charge.run.is_asked_to_stop() {
+                break;
             }
         }
     }

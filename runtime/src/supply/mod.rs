@@ -15,7 +15,7 @@ use subjail_shim::{Blank, Network, Nursery, Step};
 
 use crate::error::Context;
 use crate::mount_table::mount_points;
-use crate::threads::{lock, spawn};
+use crate::threads::{lock, spawn_deaf};
 use crate::{Error, Result};
 
 /// How many jails are kept ready.
@@ -143,7 +143,7 @@ impl Supply {
         stock.taken += 1;
         if stock.taken > 1 && !stock.is_being_filled {
             let supply = self.clone();
-            stock.is_being_filled = spawn(move || supply.keep_stocked()).is_ok();
+            stock.is_being_filled = spawn_deaf(move || supply.keep_stocked()).is_ok();
         }
         stock.ready.retain(|(spare, mounts)| {
             spare.blank.is_waiting() && Arc::ptr_eq(mounts, &mount_points())
