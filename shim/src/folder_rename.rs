@@ -26,8 +26,11 @@ pub(crate) const CALLS: &[libc::c_long] = &[libc::SYS_renameat2, libc::SYS_renam
 const MAX_DEPTH: usize = 400;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+/// Asked throughout the slow part, during which nothing has moved yet. False calls the rename off.
+type GoesOn<'a> = &'a mut dyn FnMut() -> bool;
+
 /// Answers one waiting rename. An error means that no process is left to ask.
-pub(crate) fn serve(listener: BorrowedFd) -> io::Result<()> {
+pub(crate) fn serve(listener: BorrowedFd, goes_on: GoesOn) -> io::Result<()> {
     let mut waiting = [rustix::event::PollFd::new(&listener, rustix::event::PollFlags::IN)];
     rustix::event::poll(&mut waiting, Some(&Default::default()))?;
     if waiting[0].revents().contains(rustix::event::PollFlags::HUP) {
@@ -36,7 +39,11 @@ pub(crate) fn serve(listener: BorrowedFd) -> io::Result<()> {
     // The caller may be killed at any point, which fails these two calls and harms nothing.
     if let Ok(call) = sys::receive_notification(listener) {
         let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        let flags = if rename_folder(&call).is_ok() { 0 } else { go_on };
+        let flags = if rename_folder(&call, goes_on).is_ok() { 0 } else { go_on };
+        // A caller that heard of the failure would start copying, as `mv` does.
+        if !goes_on() {
+            return Ok(());
+        }
         let _ = sys::answer_notification(
             listener,
             libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags },
@@ -46,7 +53,7 @@ pub(crate) fn serve(listener: BorrowedFd) -> io::Result<()> {
 }
 
 /// Does the rename if it is of a folder on an overlay. On any error the kernel gets the call.
-fn rename_folder(call: &libc::seccomp_notif) -> io::Result<()> {
+fn rename_folder(call: &libc::seccomp_notif, goes_on: GoesOn) -> io::Result<()> {
     let here = libc::AT_FDCWD as u64;
     let [a, b, c, d, e, _] = call.data.args;
     let (from, to, flags) = match call.data.nr.into() {
@@ -66,11 +73,11 @@ fn rename_folder(call: &libc::seccomp_notif) -> io::Result<()> {
     }
     let rename = || fs::renameat_with(&from.parent, &from.name, &to.parent, &to.name, flags);
     match rename() {
-        Err(Errno::XDEV) => from.make_movable(mount)?,
+        Err(Errno::XDEV) => from.make_movable(mount, goes_on)?,
         renamed => return Ok(renamed?),
     }
     if flags.contains(RenameFlags::EXCHANGE) {
-        to.make_movable(mount)?;
+        to.make_movable(mount, goes_on)?;
     }
     Ok(rename()?)
 }
@@ -113,25 +120,40 @@ impl Entry {
     }
 
     /// Replaces the folder with an equal one that lives wholly in the upper layer.
-    fn make_movable(&self, mount: u64) -> io::Result<()> {
+    fn make_movable(&self, mount: u64, goes_on: GoesOn) -> io::Result<()> {
         // Whatever can fail for want of space or ownership fails here, before anything has moved.
-        copy_up(self.parent.as_fd(), &self.name, mount, MAX_DEPTH)?;
+        copy_up(self.parent.as_fd(), &self.name, mount, MAX_DEPTH, goes_on)?;
         let spare = format!(".subjail-moving-{}", describe(&self.parent, &self.name)?.stx_ino);
         move_entry(self.parent.as_fd(), &self.name, self.parent.as_fd(), spare.as_ref())?;
         Ok(fs::renameat(&self.parent, &spare, &self.parent, &self.name)?)
     }
 }
 
-fn copy_up(parent: BorrowedFd, name: &OsStr, mount: u64, depth_left: usize) -> io::Result<()> {
+fn copy_up(
+    parent: BorrowedFd,
+    name: &OsStr,
+    mount: u64,
+    depth_left: usize,
+    goes_on: GoesOn,
+) -> io::Result<()> {
     let entry = describe(parent, name)?;
     if entry.stx_mnt_id != mount || depth_left == 0 {
         return Err(Errno::XDEV.into());
     }
     restore_times(parent, name, &entry)?;
+    if !goes_on() {
+        return Err(Errno::INTR.into());
+    }
     if FileType::from_raw_mode(entry.stx_mode.into()).is_dir() {
         let (folder, names) = unlock_and_list(parent, name, &entry)?;
         let copied = names.iter().try_for_each(|name| {
-            copy_up(folder.as_fd(), OsStr::from_bytes(name.to_bytes()), mount, depth_left - 1)
+            copy_up(
+                folder.as_fd(),
+                OsStr::from_bytes(name.to_bytes()),
+                mount,
+                depth_left - 1,
+                goes_on,
+            )
         });
         fs::fchmod(&folder, Mode::from_raw_mode(entry.stx_mode.into()))?;
         copied?;

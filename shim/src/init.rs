@@ -25,6 +25,7 @@ pub(crate) struct Init {
     pub deadline: Option<Instant>,
     /// Whether every process is stopped, because the launcher is.
     pub is_frozen: bool,
+    pub is_ordered_to_end: bool,
 }
 
 impl Init {
@@ -54,28 +55,44 @@ impl Init {
 
     /// Serves the jail until the command ends, or, with `None`, until it must be ended.
     fn watch(&mut self, launcher: &Channel) -> io::Result<Option<Status>> {
-        while self.time_left() != Some(Duration::ZERO) {
+        while self.goes_on() {
             let [order, signal, rename, request] = self.wait(launcher)?;
             if self.is_frozen {
                 send_signal(-1, libc::SIGSTOP);
             }
             if order {
-                match launcher.receive()?.0 {
-                    Order::Signal(signal) => self.forward(signal),
-                    Order::End => break,
-                }
+                self.obey(launcher)?;
             }
             if signal && let Some(status) = self.take_signal(launcher)? {
                 return Ok(Some(status));
             }
-            if rename {
-                self.renames.take_if(|listener| folder_rename::serve(listener.as_fd()).is_err());
+            if rename && let Some(listener) = self.renames.take() {
+                let served = folder_rename::serve(listener.as_fd(), &mut || self.attend(launcher));
+                self.renames = served.is_ok().then_some(listener);
             }
             if request {
                 self.helper.take_if(|helper| helper.serve().is_err());
             }
         }
         Ok(None)
+    }
+
+    fn obey(&mut self, launcher: &Channel) -> io::Result<()> {
+        match launcher.receive()?.0 {
+            Order::Signal(signal) => self.forward(signal),
+            Order::End => self.is_ordered_to_end = true,
+        }
+        Ok(())
+    }
+
+    /// Takes a waiting order, amid other work. Returns whether the jail goes on.
+    fn attend(&mut self, launcher: &Channel) -> bool {
+        let waiting = poll(&mut [PollFd::new(launcher, PollFlags::IN)], Some(&Timespec::default()));
+        (waiting != Ok(1) || self.obey(launcher).is_ok()) && self.goes_on()
+    }
+
+    fn goes_on(&self) -> bool {
+        !self.is_ordered_to_end && self.time_left() != Some(Duration::ZERO)
     }
 
     fn time_left(&self) -> Option<Duration> {

@@ -89,6 +89,7 @@ fn set_up(
         helper,
         deadline,
         is_frozen: false,
+        is_ordered_to_end: false,
     })
 }
 
