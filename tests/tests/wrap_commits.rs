@@ -116,3 +116,17 @@ fn a_submodules_branch_follows_too() {
         launcher(&host, script).ok().stdout_is("out\nin\n");
     });
 }
+
+#[test]
+fn a_landing_waits_for_the_launchers_own_use_of_the_index() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.git_init();
+        let script = r#"
+            (until git log -1 --format=%s | grep -q one; do sleep 0.05; done; sleep 0.3; rm .git/index.lock) &
+            touch .git/index.lock
+            child 'rm .git/index.lock; touch one; git add one; git commit -qm one'
+            wait; git status --short"#;
+        launcher(&host, script).ok().stdout_is("").lacks("commits are kept");
+    });
+}

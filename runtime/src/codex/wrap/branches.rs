@@ -7,10 +7,12 @@ use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::changes::git::Git;
 use crate::report::{MovedRef, NewCommits};
 
+const INDEX_PATIENCE: Duration = Duration::from_secs(10);
 /// For the reflog.
 const REASON: &str = "subjail: commits of a Codex child";
 
@@ -111,7 +113,17 @@ fn update_index(worktree: &Git, old: Option<String>) -> io::Result<()> {
         old.map_or_else(|| worktree.run(&["hash-object", "-t", "tree", "--stdin"], ""), Ok)?;
     let changes = worktree.run(&["-c", "core.quotePath", "diff-tree", "-r", &old, &new], "")?;
     let entries: String = changes.lines().filter_map(index_entry).collect();
-    worktree.run(&["update-index", "--index-info"], &entries).map(drop)
+    // A `git status` of the launcher's holds the index for a moment, and git does not wait for it.
+    let began = Instant::now();
+    while let Err(cause) = worktree.run(&["update-index", "--index-info"], &entries) {
+        if began.elapsed() > INDEX_PATIENCE {
+            let fix =
+                "the branch has moved but its index has not, so run `git reset` before you commit";
+            return Err(io::Error::other(format!("{fix}: {cause}")));
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
 }
 
 /// `:OLD_MODE MODE OLD_ID ID KIND\tPATH` as `MODE ID\tPATH`, where a mode of zero removes the path.
