@@ -79,11 +79,14 @@ impl Refusal {
     pub fn hint(&self) -> String {
         let Self { excess: Excess { field, requested, allowed }, holder } = self;
         match field {
-            Field::Mode => format!("ask for `{allowed}`, or give {holder} the mode `{requested}`"),
+            Field::Mode => format!("ask for `{allowed}`, or raise {holder} to `{requested}`"),
             Field::Workspace => {
                 format!("work in a subfolder of `{allowed}`, or ask for `read-only`")
             }
             Field::Hide | Field::Protect => format!("leave that path alone: {holder} guards it"),
+            Field::Limit(Limit::MaxDepth) if allowed == "0" => {
+                format!("start {holder} with a higher `{field}`")
+            }
             Field::Limit(_) => {
                 format!("leave `{field}` out to inherit it, or raise it for {holder}")
             }

@@ -139,6 +139,10 @@ fn an_untracked_env_file_and_the_repositorys_credentials_are_hidden() {
         host.write(".env", format!("KEY={SECRET}\n"));
         host.sh(format!("git remote add origin https://me:{SECRET}@example.test/a.git")).ok();
         assert_kept(host, "cat .env");
+        for name in ["prod.env", ".dev.vars"] {
+            host.write(name, SECRET);
+            assert_kept(host, &format!("cat {name}"));
+        }
         assert_kept(host, "cat .git/config; git remote -v");
         assert_kept(&host.with_workspace("part"), "cat ../.env ../.git/config");
         host.jailed(&[], "cat .env.example").ok().stdout_has("fill-me-in");

@@ -64,6 +64,7 @@ fn completions_and_man_pages_cover_the_commands() {
             .stdout_has("--task-sandbox-mode");
         host.subjail(["generate", "man", "man"]).ok();
         assert!(host.read("man/subjail-apply.1").contains("allow\\-sensitive"));
+        assert!(!host.exists("man/subjail-help.1"));
     });
 }
 

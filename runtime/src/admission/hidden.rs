@@ -17,7 +17,7 @@ use crate::{Error, Result};
 /// Each costs an entry in a mask layer, at every launch.
 const MAX_MATCHES: usize = 100_000;
 /// Checked before the index, which is then not read for the usual case.
-const TEMPLATE_ENDINGS: [&str; 4] = [".example", ".sample", ".template", ".dist"];
+const TEMPLATE_WORDS: [&str; 4] = ["example", "sample", "template", "dist"];
 
 fn is_pattern(entry: &str) -> bool {
     entry.starts_with('!') || entry.contains(['*', '?', '['])
@@ -192,9 +192,9 @@ pub(super) fn add_defaults(
 /// A folder named `.env` is a Python environment, and stays.
 fn dotenv_files(local: &Local, top: &Path) -> Vec<PathBuf> {
     let is_dotenv = |name: &str| {
-        name == ".env"
-            || name.starts_with(".env.")
-                && !TEMPLATE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        (name.starts_with(".env.") || name.ends_with(".env") || name == ".dev.vars")
+            && !TEMPLATE_WORDS
+                .contains(&name.trim_end_matches(".env").rsplit('.').next().unwrap_or(name))
     };
     let entries = list(local, top).unwrap_or_default().into_iter();
     let files = entries.filter(|(_, kind)| !kind.is_dir()).map(|(path, _)| path);

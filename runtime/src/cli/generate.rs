@@ -29,7 +29,8 @@ pub(super) enum Output {
 }
 
 pub(super) fn run(command: Command) -> Result<u8> {
-    let mut cli = Cli::command();
+    let is_manual = matches!(command, Command::Man { .. });
+    let mut cli = Cli::command().disable_help_subcommand(is_manual);
     cli.build();
     match command {
         Command::Completions { shell } => {

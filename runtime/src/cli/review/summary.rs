@@ -24,6 +24,8 @@ pub(in crate::cli) fn summary(report: &Report) -> Vec<String> {
     lines.extend(omissions(work));
     if work.state == State::Pending {
         lines.push(format!("review with `subjail diff {label}`, then `subjail apply {label}`"));
+    } else if work.ignored > 0 {
+        lines.push(format!("`subjail apply --ignored {}` would bring those over", report.id));
     }
     lines
 }
