@@ -45,6 +45,8 @@ pub(crate) struct Frozen {
     pub work: Work,
     /// The run's folder holds a change set.
     pub is_stored: bool,
+    /// It holds more than the names of ignored folders, which are themselves never synced.
+    pub is_synced: bool,
     /// The scratch and the layers under it are still needed.
     pub needs_layers: bool,
 }
@@ -89,15 +91,19 @@ pub(crate) fn freeze(
     drop(plain);
     let needs_layers = !ignored.is_empty() || !commits.is_empty();
     let is_stored = needs_layers || !entries.is_empty();
+    let is_synced = !entries.is_empty() || !commits.is_empty();
     if is_stored {
         let names = |paths: Vec<PathBuf>| paths.into_iter().map(Name::new).collect();
         let (ignored, locked) = (names(ignored), names(locked));
         let header = Header { context, ignored, locked, commits, is_sha256 };
         // An earlier attempt may have been cut short after this step.
         if_present(std::fs::remove_dir_all(folder.join(CHANGES)))?;
-        vault::write(&folder.join(CHANGES), &header, &entries)?;
+        let unsynced = vault::draft(&folder.join(CHANGES), &header, &entries)?;
+        if is_synced {
+            super::parallel::sync(&unsynced)?;
+        }
     }
-    Ok(Frozen { work, is_stored, needs_layers })
+    Ok(Frozen { work, is_stored, is_synced, needs_layers })
 }
 
 impl ChangeSet {

@@ -55,6 +55,15 @@ enum Stored {
 /// before this returns. An entry whose `before` is written to meanwhile is stored with its base
 /// unknown.
 pub(crate) fn write(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
+    parallel::sync(&draft(path, header, entries)?).inspect_err(|_| drop(fs::remove_dir_all(path)))
+}
+
+/// As [`write`], but returns the files that are still to be synced.
+pub(super) fn draft(
+    path: &Path,
+    header: &impl Serialize,
+    entries: &[Entry],
+) -> io::Result<Vec<File>> {
     fs::create_dir(path)?;
     fill(path, header, entries).inspect_err(|_| drop(fs::remove_dir_all(path)))
 }
@@ -63,14 +72,14 @@ pub(crate) fn write(path: &Path, header: &impl Serialize, entries: &[Entry]) -> 
 pub(super) fn publish(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
     let (parent, _) = split(path);
     let draft = tempfile::Builder::new().prefix("draft-").tempdir_in(parent)?;
-    fill(draft.path(), header, entries)?;
+    parallel::sync(&fill(draft.path(), header, entries)?)?;
     match fs::rename(draft.path(), path) {
         Err(error) if !path.exists() => Err(error),
         _ => File::open(parent)?.sync_all(),
     }
 }
 
-fn fill(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<()> {
+fn fill(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<Vec<File>> {
     let folder = Folder::open(path)?;
     let mut index = BufWriter::with_capacity(64 << 10, folder.make_file("index")?);
     let pack = BufWriter::with_capacity(64 << 10, folder.make_file("pack")?);
@@ -82,7 +91,7 @@ fn fill(path: &Path, header: &impl Serialize, entries: &[Entry]) -> io::Result<(
     let Writer { pack, mut unsynced, .. } = writer;
     unsynced.extend([pack.into_inner()?, index.into_inner()?]);
     unsynced.extend([File::open(path)?, File::open(split(path).0)?]);
-    parallel::sync(&unsynced)
+    Ok(unsynced)
 }
 
 fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

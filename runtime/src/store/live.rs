@@ -135,7 +135,7 @@ impl Store {
 
         let run = Run::new(report, ancestors, &staging.includes);
         let keeps_folder = frozen.is_stored || folder.join(LOG).exists();
-        self.save(report, &run, keeps_folder, frozen.is_stored).cannot(&action)?;
+        self.save(report, &run, keeps_folder, frozen.is_synced).cannot(&action)?;
         if let Some(replaced) = replaced {
             self.record(&[replaced.with_state(State::Replaced)]).cannot(&action)?;
             self.delete(&self.run_folder(&replaced.listing.id).join("changes"));
