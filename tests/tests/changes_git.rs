@@ -252,3 +252,15 @@ fn a_workspace_of_another_group_is_copied() {
         },
     );
 }
+
+#[test]
+fn a_branch_that_moved_with_no_new_commit_is_named_and_left_out() {
+    as_user(|host| {
+        host.write("f", "one\n");
+        host.git_init();
+        host.jailed(&["-w"], "git status; git log").ok().stderr_is("");
+        host.jailed(&["-w", "--apply"], "git branch aside").ok();
+        host.jailed(&["-w"], "git branch aside").ok().stderr_has("the move of `refs/heads/aside`");
+        host.sh("git branch --list aside").ok().stdout_is("");
+    });
+}

@@ -130,3 +130,19 @@ fn a_landing_waits_for_the_launchers_own_use_of_the_index() {
         launcher(&host, script).ok().stdout_is("").lacks("commits are kept");
     });
 }
+
+#[test]
+fn a_branch_follows_a_child_that_moves_it_without_committing() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.git_init();
+        let script = r#"
+            state() { echo $(git branch --show-current) $(git log -1 --format=%s) $(git status -s); }
+            git checkout -qb base; git commit -q --allow-empty -m start
+            git checkout -qb feat; touch z; git add z; git commit -qm feature; git checkout -q base
+            child 'git merge feat'; state
+            child 'git reset --hard HEAD~'; state
+            child 'git checkout -b fresh'; state"#;
+        launcher(&host, script).ok().stdout_is("base feature\nbase start\nfresh start\n");
+    });
+}

@@ -78,7 +78,7 @@ pub(crate) fn freeze(
     let scene = Scene::open(&context)?;
     let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } =
         scene.survey()?;
-    let commits = commits::collect(&scene, git_dirs, folder, &mut left_out.commits)?;
+    let commits = commits::collect(&scene, git_dirs, folder, &mut left_out)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
     let work = Work {

@@ -101,6 +101,16 @@ pub struct LeftOut {
     pub too_long: usize,
     /// Why the commits in a repository could not be taken.
     pub commits: Vec<String>,
+    /// Branches and `HEAD`s that the run moved without making a commit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Moves>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Moves {
+    /// The repository's git folder.
+    pub repository: String,
+    pub moved: Vec<MovedRef>,
 }
 
 impl std::fmt::Display for State {

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::scene::{Scene, Stack};
-use super::summary::{MovedRef, NewCommits};
+use super::summary::{LeftOut, MovedRef, Moves, NewCommits};
 use super::view::Disk;
 use tips::Tip;
 use workshop::Workshop;
@@ -61,12 +61,13 @@ struct Disks {
     above_host: Disk,
 }
 
-/// Packs the new commits of each repository into `folder`. Those that git rejects go to `rejected`.
+/// Packs the new commits of each repository into `folder`. `left_out` gets those that git rejects,
+/// and the refs that moved in a repository with none.
 pub(super) fn collect(
     scene: &Scene,
     git_dirs: Vec<PathBuf>,
     folder: &Path,
-    rejected: &mut Vec<String>,
+    left_out: &mut LeftOut,
 ) -> io::Result<Vec<Commits>> {
     let disks = Disks {
         before: scene.disk(|stack| stack.base.clone()),
@@ -96,7 +97,7 @@ pub(super) fn collect(
         let mut refs = shared.into_iter().chain(["HEAD", "reftable"].map(|name| own.join(name)));
         let is_off_limits =
             scene.context.hides(&objects) || scene.context.policy.protect.covers(&objects);
-        if is_off_limits || !was_written(objects) || !refs.any(was_written) {
+        if is_off_limits || !refs.any(was_written) {
             continue;
         }
         let is_private =
@@ -104,12 +105,21 @@ pub(super) fn collect(
         let workshop = Workshop::new(folder, &disks.before, &common)?;
         let job = Job { disks: &disks, common: &common, own: &own, workshop };
         match job.pack(folder, !is_private) {
-            Ok(commits) => all.extend(commits),
+            Ok(Found::Commits(commits)) => all.push(commits),
+            Ok(Found::Moves(moved)) if moved.is_empty() => {}
+            Ok(Found::Moves(moved)) => {
+                left_out.moves.push(Moves { repository: common.to_string_lossy().into(), moved })
+            }
             Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
-            Err(error) => rejected.push(format!("`{}`: {error}", common.display())),
+            Err(error) => left_out.commits.push(format!("`{}`: {error}", common.display())),
         }
     }
     Ok(all)
+}
+
+enum Found {
+    Commits(Commits),
+    Moves(Vec<MovedRef>),
 }
 
 struct Job<'a> {
@@ -121,7 +131,7 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn pack(&self, folder: &Path, is_on_host: bool) -> io::Result<Option<Commits>> {
+    fn pack(&self, folder: &Path, is_on_host: bool) -> io::Result<Found> {
         self.workshop.gather_objects(&self.disks.above_host, is_on_host)?;
         let before = self.workshop.git("before", &self.disks.before, self.own)?;
         let after = self.workshop.git("after", &self.disks.after, self.own)?;
@@ -132,8 +142,10 @@ impl Job<'_> {
         let mut new: HashSet<_> = log.lines().filter_map(|line| line.split(' ').next()).collect();
         let count = new.len();
         tips.retain(|tip| new.remove(&*tip.id));
+        let mut moved = tips::moved_branches(&before, &after)?;
+        moved.extend(tips::moved_heads(&self.disks.before, &self.disks.after, self.common)?);
         if tips.is_empty() {
-            return Ok(None);
+            return Ok(Found::Moves(moved));
         }
         tips[0].take_plain_name();
 
@@ -157,8 +169,6 @@ impl Job<'_> {
         }
         let log = log.lines().take(MAX_LISTED).map(|line| line.chars().take(200).collect());
         let (repository, log) = (self.common.into(), log.collect());
-        let mut moved = tips::moved_branches(&before, &after)?;
-        moved.extend(tips::moved_heads(&self.disks.before, &self.disks.after, self.common)?);
-        Ok(Some(Commits { repository, pack, tips, count, log, moved }))
+        Ok(Found::Commits(Commits { repository, pack, tips, count, log, moved }))
     }
 }

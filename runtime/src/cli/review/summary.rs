@@ -109,6 +109,8 @@ pub(super) fn omissions(work: &Work) -> impl Iterator<Item = String> {
     let counted = counted.into_iter().filter(|(number, ..)| *number > 0);
     let counted = counted.map(|(number, noun, more)| count(number as u64, noun) + more);
     let commits = left_out.commits.iter().map(|cause| format!("the commits in {cause}"));
+    let moved = left_out.moves.iter().flat_map(|moves| &moves.moved).take(MAX_LISTED);
+    let moved = moved.map(|it| format!("the move of `{}`, which has no new commit", it.name));
     let torn = work.torn.then(|| "subjail: a crash may have left files half written".to_owned());
-    counted.chain(commits).map(|what| format!("subjail: left out {what}")).chain(torn)
+    counted.chain(commits).chain(moved).map(|what| format!("subjail: left out {what}")).chain(torn)
 }

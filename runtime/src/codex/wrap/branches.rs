@@ -10,23 +10,27 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::changes::git::Git;
-use crate::report::{MovedRef, NewCommits};
+use crate::report::MovedRef;
 
 const INDEX_PATIENCE: Duration = Duration::from_secs(10);
 /// For the reflog.
 const REASON: &str = "subjail: commits of a Codex child";
 
-/// Moves the branches. Returns the refs under `refs/subjail` whose commits no branch has taken.
-pub(super) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
-    let repository = Path::new(&commits.repository);
+/// Moves the branches. Returns those of `kept`, refs under `refs/subjail`, whose commits no branch
+/// has taken. With none kept, it returns the branches that could not move.
+pub(super) fn follow(
+    repository: &str,
+    moved: &[MovedRef],
+    kept: &[&String],
+) -> io::Result<Vec<String>> {
+    let repository = Path::new(repository);
     let open = |folder: &Path| Git::with_objects(folder, &repository.join("objects"));
     let linked = fs::read_dir(repository.join("worktrees")).into_iter().flatten().flatten();
     let worktrees = linked.map(|entry| open(&entry.path())).chain([open(repository)]);
     let worktrees: Vec<_> = worktrees.map(|git| (git.resolve("HEAD"), git)).collect();
 
     let git = open(repository);
-    let (branches, heads): (Vec<_>, Vec<_>) =
-        commits.moved.iter().partition(|it| is_branch(&it.name));
+    let (branches, heads): (Vec<_>, Vec<_>) = moved.iter().partition(|it| is_branch(&it.name));
     let (taken, stuck): (Vec<_>, Vec<_>) =
         branches.into_iter().partition(|it| update(&git, it).is_ok());
     let mut reached: HashSet<_> = taken.iter().map(|branch| &branch.to).collect();
@@ -40,8 +44,9 @@ pub(super) fn follow(commits: &NewCommits) -> io::Result<Vec<String>> {
         update_index(&worktree, old)?;
     }
 
-    let mut left = Vec::new();
-    for name in [&commits.reference].into_iter().chain(&commits.others) {
+    let mut left: Vec<_> =
+        stuck.iter().filter(|_| kept.is_empty()).map(|it| it.name.clone()).collect();
+    for &name in kept {
         match git.resolve(name) {
             Some(id) if !reached.contains(&id) => left.push(name.clone()),
             _ => drop(git.run(&["update-ref", "-d", name], "")?),

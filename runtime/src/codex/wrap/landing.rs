@@ -6,28 +6,44 @@ use std::io::sink;
 use super::branches;
 use crate::codex::FOLDER;
 use crate::error::Context;
-use crate::report::NewCommits;
+use crate::report::{Moves, NewCommits};
 use crate::review::Apply;
 use crate::{Launcher, Report, Result};
 
 /// Everything lands, and the user reviews it with the launcher's diff. Returns a note for each
 /// repository whose branches could not follow the child's commits.
 pub(crate) fn land(launcher: &Launcher, child: &Report) -> Result<Vec<String>> {
-    if !child.work.has_changes() && child.work.ignored == 0 {
-        return Ok(Vec::new());
+    let (work, mut notes) = (&child.work, Vec::new());
+    let has_files = work.has_changes() || work.ignored > 0;
+    if !has_files && work.left_out.moves.is_empty() {
+        return Ok(notes);
     }
     // Children that end together take turns, so that no branch moves under another's landing.
     let turn = File::open(FOLDER).and_then(|folder| folder.lock().map(|()| folder));
     let _turn = turn.cannot("wait for the other children's changes")?;
-    let runs = vec![child.id.clone()];
-    let apply = Apply { runs, ignored: true, allow_sensitive: true, ..Apply::default() };
-    let applied = launcher.apply(&apply, &mut sink())?.applied()?;
-    Ok(applied.commits.iter().filter_map(follow).collect())
+    if has_files {
+        let runs = vec![child.id.clone()];
+        let apply = Apply { runs, ignored: true, allow_sensitive: true, ..Apply::default() };
+        let applied = launcher.apply(&apply, &mut sink())?.applied()?;
+        notes.extend(applied.commits.iter().filter_map(follow));
+    }
+    notes.extend(work.left_out.moves.iter().filter_map(repeat));
+    Ok(notes)
+}
+
+fn repeat(moves: &Moves) -> Option<String> {
+    let cause = match branches::follow(&moves.repository, &moves.moved, &[]) {
+        Ok(stuck) if stuck.is_empty() => return None,
+        Ok(stuck) => format!("`{}` changed meanwhile", stuck.join("`, `")),
+        Err(error) => error.to_string(),
+    };
+    Some(format!("subjail: a branch that Codex moved has not followed: {cause}"))
 }
 
 /// The edits have landed, so a branch that cannot follow is no reason to fail.
 fn follow(commits: &NewCommits) -> Option<String> {
-    let (references, cause) = match branches::follow(commits) {
+    let kept: Vec<_> = [&commits.reference].into_iter().chain(&commits.others).collect();
+    let (references, cause) = match branches::follow(&commits.repository, &commits.moved, &kept) {
         Ok(left) if left.is_empty() => return None,
         Ok(left) => (left.join("`, `"), "they no longer fit their branch, or are on none".into()),
         Err(error) => (commits.reference.clone(), error.to_string()),
