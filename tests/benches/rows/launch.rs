@@ -44,6 +44,14 @@ pub fn run(bench: &Bench) {
                 command("bubblewrap", peers::bwrap(host).arg(TRUE)),
             ],
         );
+        bench.compare(
+            &format!("writable, {title}"),
+            200,
+            [
+                command("subjail", peers::subjail(host, &["-w"]).arg(TRUE)),
+                side("bubblewrap --overlay", || time(&peers::bwrap_overlay(host).arg(TRUE))),
+            ],
+        );
     }
     // Apart, since these leave the caches cold for whatever follows them.
     for (mode, writable) in [("read-only", &[][..]), ("workspace-write", &["."])] {
