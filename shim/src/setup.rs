@@ -58,6 +58,9 @@ fn set_up(
     let (sockets, helper) = furnished.transpose()?.unwrap_or_default();
     let root = root.enter()?;
 
+    // Before the command starts, since it could shut the way to these and so blind the watchdog.
+    let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
+    let segments = File::open("/proc/sysvipc/shm").ok().map(OwnedFd::from);
     let listener =
         UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
     let terminal =
@@ -67,8 +70,6 @@ fn set_up(
         command::start(&plan, network, streams::Sources { passed: &passed, slave }, leaf)?;
     privileges::drop_all()?;
 
-    let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
-    let segments = File::open("/proc/sysvipc/shm").ok().map(OwnedFd::from);
     let confirmation = Confirmation {
         landlock_abi: started.landlock_abi,
         is_in_cgroup: started.is_in_cgroup,
