@@ -5,44 +5,45 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
-mod admission;
-mod caller;
-mod changes;
 #[doc(hidden)]
 pub mod cli;
-pub mod codex;
-mod credentials;
-mod delegation;
-mod error;
 mod fanout;
-mod hiding;
-mod host;
 mod launcher;
 mod mcp;
-mod mount_table;
-mod net;
-mod options;
-mod own_folder;
-mod plan;
-mod probe;
-mod report;
-mod repository;
-mod request;
-pub mod review;
-mod running;
-mod selection;
-mod settings;
-mod store;
-mod supervise;
-mod supply;
-mod text;
-mod threads;
 
-pub use error::{Error, ErrorKind, Result};
 pub use launcher::Launcher;
-pub use options::{Options, Size, Span, Switch};
-pub use report::*;
-pub use request::{Request, Stdio};
-pub use running::{Control, Progress, Running};
+pub use subjail_base::report::*;
+pub use subjail_base::{Error, ErrorKind, Result};
+pub use subjail_launcher::{
+    AgentRequest, Control, Options, Progress, Request, Running, Size, Span, Stdio, Switch, review,
+};
 pub use subjail_policy as policy;
 pub use subjail_policy::Mode;
+
+/// Codex as a jailed child.
+///
+/// A [`Task`](codex::Task) is one turn of one agent in one jail. Its run ends with the turn, so that
+/// its changes can be reviewed; a follow-up is a new task that names the [`Session`](codex::Session).
+///
+/// ```no_run
+/// use subjail::codex::Task;
+///
+/// let launcher = subjail::Launcher::new()?;
+/// let mut task = Task::new("fix the failing test")?;
+/// task.request.options.writable = true;
+/// let child = task.start(&launcher)?;
+/// let handle = child.handle();
+/// std::thread::spawn(move || handle.steer("leave the public API as it is"));
+/// let result = child.wait(|event| eprintln!("{event}"));
+///
+/// let mut follow_up = Task::new("now add a changelog entry")?;
+/// follow_up.agent.session = result.session;
+/// follow_up.request.options.writable = true;
+/// follow_up.start(&launcher)?.wait(|_| ());
+/// # Ok::<(), subjail::Error>(())
+/// ```
+pub mod codex {
+    pub use subjail_agents::codex::{
+        Agent, Child, Event, Handle, Image, Outline, Schema, Session, Task, TaskResult,
+    };
+}

@@ -48,13 +48,13 @@ fn find_delegated() -> Option<PathBuf> {
 }
 
 /// PID 1's hold on a run's cgroup. Dropping it ends the jail and removes the cgroup.
-pub(crate) struct Custody {
+pub(crate) struct CgroupGuard {
     /// A mount of its own, so that `..` leads nowhere.
     above: OwnedFd,
     name: CString,
 }
 
-impl Custody {
+impl CgroupGuard {
     /// `leaf` is for the processes, and the folder above it is the run's. Also returns the open leaf.
     pub fn take(leaf: &Path) -> io::Result<(Self, OwnedFd)> {
         let run = leaf.parent().ok_or(Errno::INVAL)?;
@@ -68,7 +68,7 @@ impl Custody {
     }
 }
 
-impl Drop for Custody {
+impl Drop for CgroupGuard {
     fn drop(&mut self) {
         crate::init::kill_and_reap(|_, _| {});
         for _ in 0..REMOVAL_TRIES {

@@ -13,13 +13,13 @@ use crate::error::During;
 use crate::{Channel, Plan, SetupError, Stage, Step};
 
 /// Fresh namespaces that wait for a plan. Dropping it ends them.
-pub struct Blank {
+pub struct EmptyJail {
     pub(crate) channel: Channel,
     pub(crate) pidfd: OwnedFd,
 }
 
 /// A jail whose command has started. Dropping it ends every process in it.
-pub struct Jail(Blank);
+pub struct Jail(EmptyJail);
 
 /// What the launcher gets from a jail once its command runs.
 pub struct Started {
@@ -88,7 +88,7 @@ pub enum Status {
     Signal(i32),
 }
 
-impl Blank {
+impl EmptyJail {
     /// False if it has ended, or has already failed.
     pub fn is_waiting(&self) -> bool {
         poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(&Default::default())) == Ok(0)
@@ -163,7 +163,7 @@ impl Jail {
 
     /// For a jail that has ended: has PID 1 be the last to close `remains`, since freeing a deleted
     /// folder can wait for the disk. They lie unread in its socket until it leaves.
-    pub fn bequeath(&self, remains: Vec<OwnedFd>) {
+    pub fn close_in_pid1(&self, remains: Vec<OwnedFd>) {
         if !remains.is_empty() {
             self.tell_with(&Order::End, &remains.iter().map(AsFd::as_fd).collect::<Vec<_>>());
         }

@@ -78,7 +78,7 @@ impl Place {
         Self::Host(path.as_ref().into())
     }
 
-    pub fn backstage(path: impl AsRef<Path>) -> Self {
+    pub fn staging_tmpfs(path: impl AsRef<Path>) -> Self {
         Self::Backstage(path.as_ref().into())
     }
 

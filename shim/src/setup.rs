@@ -11,7 +11,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::process::{self, DumpableBehavior, Signal};
 
-use crate::cgroup::Custody;
+use crate::cgroup::CgroupGuard;
 use crate::error::During;
 use crate::identity::Identity;
 use crate::init::Init;
@@ -23,12 +23,12 @@ use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges
 /// All that a jail's first process does.
 pub(crate) fn main(socket: BorrowedFd, identity: Identity, network: Network) -> ! {
     let Ok(launcher) = sys::close_all_except(socket).map(Channel::from) else { sys::exit(1) };
-    let mut custody = None;
-    let _ = match set_up(&launcher, identity, network, &mut custody) {
+    let mut cgroup_guard = None;
+    let _ = match set_up(&launcher, identity, network, &mut cgroup_guard) {
         Ok(init) => init.serve(&launcher),
         Err(error) => launcher.send(&Err::<Confirmation, _>(error), &[]),
     };
-    drop(custody);
+    drop(cgroup_guard);
     sys::exit(0)
 }
 
@@ -36,7 +36,7 @@ fn set_up(
     launcher: &Channel,
     identity: Identity,
     network: Network,
-    custody: &mut Option<Custody>,
+    cgroup_guard: &mut Option<CgroupGuard>,
 ) -> Result<Init, SetupError> {
     identity.map().during(Stage::Namespaces, "map the user into its namespace")?;
     let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
@@ -47,9 +47,9 @@ fn set_up(
 
     let mut root = Root::empty()?;
     let (plan, passed) = build_until_launch(launcher, &mut root)?;
-    let cgroup = plan.cgroup.as_ref().and_then(|leaf| Custody::take(leaf.as_ref()).ok());
+    let cgroup = plan.cgroup.as_ref().and_then(|leaf| CgroupGuard::take(leaf.as_ref()).ok());
     let leaf = cgroup.map(|(taken, leaf)| {
-        *custody = Some(taken);
+        *cgroup_guard = Some(taken);
         leaf
     });
     root.build(&plan.steps, &[])?;

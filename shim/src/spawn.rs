@@ -11,12 +11,12 @@ use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::error::During;
 use crate::identity::Identity;
-use crate::{Blank, Channel, Network, SetupError, Stage, setup, sys};
+use crate::{Channel, EmptyJail, Network, SetupError, Stage, setup, sys};
 
 /// PID 1 makes the others itself, while the launcher goes on.
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);
 
-impl Blank {
+impl EmptyJail {
     /// Forks this process, which must still have one thread and must not have read a credential.
     pub fn fork(network: Network) -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
@@ -43,13 +43,13 @@ fn start_elsewhere(process: Pid) {
 }
 
 /// A helper process that forks jails for a launcher that has threads. It ends with the launcher.
-pub struct Nursery {
+pub struct ForkServer {
     channel: Channel,
     process: Child,
 }
 
-impl Nursery {
-    /// The only argument of a nursery. A binary that sees it must call [`nursery_main`].
+impl ForkServer {
+    /// The only argument of a nursery. A binary that sees it must call [`fork_server_main`].
     pub const ARGUMENT: &str = concat!("--nursery-", env!("CARGO_PKG_VERSION"));
 
     pub fn start(binary: &Path) -> io::Result<Self> {
@@ -64,32 +64,32 @@ impl Nursery {
         matches!(self.process.try_wait(), Ok(None))
     }
 
-    pub fn fork(&mut self, network: Network) -> Result<Blank, SetupError> {
+    pub fn fork(&mut self, network: Network) -> Result<EmptyJail, SetupError> {
         self.channel.send(&network, &[]).during(Stage::Process, "ask for a jail")?;
         let (forked, descriptors): (Result<(), SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;
         forked?;
         let [socket, pidfd] = crate::jail::exactly(descriptors)?;
-        Ok(Blank { channel: socket.into(), pidfd })
+        Ok(EmptyJail { channel: socket.into(), pidfd })
     }
 }
 
-impl Drop for Nursery {
+impl Drop for ForkServer {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
 }
 
-/// Serves a [`Nursery`] on standard input, until the launcher closes it.
-pub fn nursery_main() -> io::Result<()> {
+/// Serves a [`ForkServer`] on standard input, until the launcher closes it.
+pub fn fork_server_main() -> io::Result<()> {
     // A session of its own keeps Ctrl-C and Ctrl-Z, which are the launcher's to handle, away.
     rustix::process::setsid()?;
     std::env::set_current_dir("/")?;
     sys::reap_automatically(true)?;
     let launcher = Channel::from(sys::close_all_except(io::stdin().as_fd())?);
     loop {
-        match Blank::fork(launcher.receive()?.0) {
+        match EmptyJail::fork(launcher.receive()?.0) {
             Ok(blank) => launcher
                 .send(&Ok::<_, SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
             Err(error) => launcher.send(&Err::<(), _>(error), &[])?,

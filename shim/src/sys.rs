@@ -228,12 +228,6 @@ pub(crate) fn stop_preempting() {
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_BATCH, &0i32) };
 }
 
-/// Makes writing to a closed pipe an error in place of the program's end.
-pub(crate) fn ignore_broken_pipes() {
-    // SAFETY: this disposition runs no code in this process.
-    let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
-}
-
 /// Gives the heap's free pages back to the kernel.
 pub fn trim_heap() {
     // SAFETY: this takes the allocator's own locks, and touches only memory that is free.

@@ -95,6 +95,8 @@ fn run_in_namespaces(call: &str) {
     let mut unshare = unshare_as_root();
     let mut init = unshare
         .args(["--net", "--mount", "--ipc", "--uts", "--pid", "--mount-proc", "--kill-child"])
+        // Under `nohup` or `&` some signals are ignored, and every child would inherit that.
+        .args(["env", "--default-signal"])
         .arg(env::current_exe().unwrap())
         .args(only_this_test())
         .envs([(STAGE, "init"), (CALL, call)])

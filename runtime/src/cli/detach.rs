@@ -5,9 +5,10 @@ use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
+use subjail_base::Result;
+use subjail_base::error::Context;
+
 use super::{FAILED, output};
-use crate::Result;
-use crate::error::Context;
 
 /// The background copy's `argv[0]`. A variable would be inherited by a `full` jail.
 const BACKGROUND: &str = "subjail (detached)";

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::CommandFactory;
+use subjail_base::error::Context;
+use subjail_base::{Report, Result};
 
 use super::{Cli, agents, output};
-use crate::error::Context;
-use crate::{Report, Result};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

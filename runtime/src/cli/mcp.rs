@@ -1,6 +1,7 @@
 //! `subjail mcp`.
 
-use crate::{Options, Result};
+use subjail_base::Result;
+use subjail_launcher::Options;
 
 pub(super) const ABOUT: &str = "Serve jails and Codex children as MCP tools, on stdio";
 

@@ -10,9 +10,10 @@ mod output;
 mod review;
 mod run;
 
-use clap::Parser;
+use std::io::Write;
 
-use crate::{ErrorKind, Launcher, Result};
+use clap::Parser;
+use subjail_base::{ErrorKind, Result, text};
 
 /// The status for a refusal, or a failure of `subjail` itself.
 const FAILED: u8 = 125;
@@ -55,15 +56,16 @@ enum Command {
 /// Returns the exit status.
 pub fn main() -> u8 {
     let first = std::env::args_os().nth(1).unwrap_or_default();
-    if first == subjail_shim::Nursery::ARGUMENT {
-        return subjail_shim::nursery_main().is_err().into();
+    if first == subjail_shim::ForkServer::ARGUMENT {
+        return subjail_shim::fork_server_main().is_err().into();
     }
-    Launcher::adopt_process(first == "run");
+    subjail_launcher::Launcher::adopt_process(first == "run");
+    start_debug_log();
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),
     });
-    result.map_err(crate::Error::minding_codex_sandbox).unwrap_or_else(|error| {
+    result.map_err(subjail_launcher::pool::minding_codex_sandbox).unwrap_or_else(|error| {
         output::error(&error);
         match error.kind {
             ErrorKind::HeldBack => 1,
@@ -72,6 +74,19 @@ pub fn main() -> u8 {
             _ => FAILED,
         }
     })
+}
+
+/// `SUBJAIL_LOG=debug` tells on stderr why each fall-back was taken.
+fn start_debug_log() {
+    let Ok(filter) = std::env::var("SUBJAIL_LOG") else { return };
+    env_logger::Builder::new()
+        .parse_filters(&filter)
+        .format(|out, record| {
+            // A message may quote a child.
+            let message = record.args().to_string();
+            writeln!(out, "subjail: [{}] {}", record.target(), text::inert(&message))
+        })
+        .init();
 }
 
 fn dispatch(command: Command) -> Result<u8> {

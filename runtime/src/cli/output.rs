@@ -4,10 +4,9 @@ use std::io::{self, Write};
 
 use clap::error::{ContextKind, ErrorKind as Usage};
 use serde::Serialize;
-
-use crate::error::Context;
-use crate::text::inert;
-use crate::{Error, Result};
+use subjail_base::error::Context;
+use subjail_base::text::inert;
+use subjail_base::{Error, Result};
 
 /// Prints one line on stderr, inert. A closed stderr is no reason to stop.
 pub(super) fn note(line: &str) {
@@ -36,7 +35,7 @@ pub(super) fn json(value: &impl Serialize) -> Result<String> {
     let plain = serde_json::to_string_pretty(value).cannot("write JSON")?;
     let mut safe = String::with_capacity(plain.len() + 1);
     for character in plain.chars().chain(['\n']) {
-        if character != '\n' && crate::text::is_deceptive(character) {
+        if character != '\n' && subjail_base::text::is_deceptive(character) {
             let mut units = [0; 2];
             safe.extend(
                 character.encode_utf16(&mut units).iter().map(|unit| format!("\\u{unit:04x}")),

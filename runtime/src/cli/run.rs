@@ -5,9 +5,12 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use subjail_base::error::Context;
+use subjail_base::{Error, Outcome, Report, Result};
+use subjail_launcher::{Options, Request, Stdio};
+
 use super::{FAILED, detach, foreground, output, review};
-use crate::error::Context;
-use crate::{Error, Launcher, Options, Outcome, Report, Request, Result, Stdio};
+use crate::Launcher;
 
 pub(super) const ABOUT: &str = "Run a command in a jail";
 
@@ -58,8 +61,10 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn request(&self, command: Vec<OsString>, options: Options) -> Result<Request> {
-        let (name, from) = (self.name.clone(), self.from.clone());
-        Ok(Request { options, name, from, snapshot: self.snapshot, ..Request::new(command)? })
+        let mut request = Request::new(command)?;
+        (request.name, request.from) = (self.name.clone(), self.from.clone());
+        (request.options, request.snapshot) = (options, self.snapshot);
+        Ok(request)
     }
 
     pub fn report_file(&self) -> Result<Option<ReportFile<'_>>> {

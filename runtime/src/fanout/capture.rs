@@ -3,10 +3,12 @@
 use std::io::{PipeReader, Read, pipe};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use subjail_base::error::Context;
+use subjail_base::{Report, Result};
+use subjail_launcher::{Request, Stdio};
 
 use super::Halt;
-use crate::error::Context;
-use crate::{Launcher, Report, Request, Result, Stdio};
+use crate::Launcher;
 
 /// How much is kept of the end of each stream.
 pub(super) const MAX_KEPT_BYTES: usize = 1 << 20;

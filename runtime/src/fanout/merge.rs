@@ -5,14 +5,16 @@ use std::io::sink;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use subjail_agents::codex::TaskResult;
+use subjail_base::{Report, Result};
+use subjail_launcher::Options;
+use subjail_launcher::patterns::hide_entries;
+use subjail_launcher::review::{Apply, HeldBack, Verdict, Verify};
 use subjail_policy::Mode;
 
 use super::capture::{self, last_lines};
 use super::{Conclusion, FanOut, Halt, Member, explain};
-use crate::codex::TaskResult;
-use crate::hiding::hide_entries;
-use crate::review::{Apply, HeldBack, Verdict, Verify};
-use crate::{Launcher, Options, Report, Request, Result};
+use crate::Launcher;
 
 /// What `--verify` found.
 #[derive(Serialize, JsonSchema)]
@@ -65,14 +67,13 @@ fn check(
             verdict => verdict.applied().map(|_| (0, String::new())),
         };
     }
-    let request = Request {
-        command: ["sh", "-c", &format!("exec 2>&1; {command}")].map(Into::into).into(),
-        options: options_for_check(member),
-        name: None,
-        from: vec![run.id.clone()],
-        throwaway: true,
-        ..member.task.request.clone()
-    };
+    let mut request = member
+        .task
+        .request
+        .clone()
+        .with_command(["sh", "-c", &format!("exec 2>&1; {command}")])
+        .with_options(options_for_check(member));
+    (request.name, request.from, request.throwaway) = (None, vec![run.id.clone()], true);
     let captured = capture::run(launcher, request, halt)?;
     Ok((captured.report.exit_status(), captured.stdout.text()))
 }

@@ -5,8 +5,8 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::Control;
-use crate::threads::lock;
+use subjail_base::threads::lock;
+use subjail_launcher::Control;
 
 /// Calls `work` for each item, on up to `parallel` threads. Items are drawn in order, as needed.
 pub(super) fn for_each<T>(

@@ -5,13 +5,14 @@ use std::sync::Mutex;
 
 use schemars::JsonSchema;
 use serde::Serialize;
+use subjail_agents::codex::{Event, Outline, Task, TaskResult};
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 
 use super::merge::{self, Verification};
 use super::pool::{self, OUT_OF_QUOTA};
 use super::{DEFAULT_PARALLEL, Halt};
-use crate::codex::{Event, Outline, Task, TaskResult};
-use crate::threads::lock;
-use crate::{Error, Launcher, Result};
+use crate::Launcher;
 
 /// Tasks that have all been checked, and what to do with their changes.
 pub(crate) struct FanOut {
@@ -171,7 +172,7 @@ pub(super) fn run_task(
 
 /// An error and its hints as one line, for a result.
 pub(crate) fn explain(error: &Error) -> String {
-    let error = error.clone().minding_codex_sandbox();
+    let error = subjail_launcher::pool::minding_codex_sandbox(error.clone());
     let parts: Vec<_> =
         [&error.message].into_iter().chain(&error.hints).map(String::as_str).collect();
     parts.join("; ")

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 use subjail_policy::Policy;
 use tokio_util::sync::CancellationToken;
 
@@ -10,8 +12,6 @@ use super::agents::AgentRecord;
 use super::ceiling::Ceiling;
 use super::records::{Owner, RunRecord};
 use super::{Server, output};
-use crate::threads::lock;
-use crate::{Error, Result};
 
 const MAX_ACTIVITY_BYTES: usize = 400;
 

@@ -11,11 +11,11 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler};
 use serde_json::Value;
+use subjail_base::{Error, Result};
 
 use super::call::Call;
 use super::ceiling::STATE_KEYS;
 use super::{MAX_CALLS, Server, output, tools};
-use crate::{Error, Result};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_ERROR_BYTES: usize = 8000;

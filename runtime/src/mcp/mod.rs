@@ -16,15 +16,16 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_launcher::Options;
+use subjail_launcher::host::Host;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::error::Context;
-use crate::host::Host;
-use crate::supply::Supply;
-use crate::{Launcher, Options, Result};
+use crate::Launcher;
 
 /// Calls that are under way or queued. One more is refused.
 const MAX_CALLS: u32 = 1024;
@@ -90,7 +91,7 @@ pub(crate) fn serve(
 impl Server {
     fn new(options: Options) -> Result<Self> {
         let launcher = Launcher::new()?;
-        let host = Host::discover(Supply::new(crate::plan::foundation, None))?;
+        let host = Host::discover()?;
         let flags = Arc::new(ceiling::Flags::new(&launcher, &host, options)?);
         let seats = |count| Arc::new(Semaphore::new(count));
         let shared_seats = flags.max_children().map(|most| seats(most.min(MAX_CALLS as usize)));

@@ -11,12 +11,11 @@ use procfs::process::Process;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::threads::lock;
+use subjail_launcher::review::KEPT_FOR;
 use subjail_policy::Policy;
-
-use crate::Result;
-use crate::error::Context;
-use crate::review::KEPT_FOR;
-use crate::threads::lock;
 
 const MAX_ID_BYTES: usize = 64;
 

@@ -10,11 +10,10 @@ use rmcp::model::{
 use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::json;
+use subjail_base::Result;
+use subjail_base::error::Context;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio_util::sync::CancellationToken;
-
-use crate::Result;
-use crate::error::Context;
 
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// How much of a longer message is searched for its id, which some clients write last.

@@ -116,7 +116,7 @@ fn shadow(source: &OwnedFd, found: &OwnedFd) -> io::Result<()> {
 
 fn cover(places: &mut Places, found: &OwnedFd) -> io::Result<()> {
     let is_folder = is_folder(found)?;
-    let lid = Place::backstage(if is_folder { "folder-lid" } else { "file-lid" });
+    let lid = Place::staging_tmpfs(if is_folder { "folder-lid" } else { "file-lid" });
     shadow(&places.open_or_create(&lid, &Kind::empty(is_folder, 0))?, found)
 }
 
@@ -128,7 +128,7 @@ fn mount_backstage() -> io::Result<Places> {
     mount::mount("tmpfs", BACKSTAGE, "tmpfs", INERT, c"mode=0700")?;
     fs::mkdir(&jail, Mode::from_raw_mode(0o755))?;
     mount::mount_bind(&jail, &jail)?;
-    Ok(Places { host: open("/")?, backstage: open(BACKSTAGE)?, jail: open(&jail)? })
+    Ok(Places { host: open("/")?, staging_tmpfs: open(BACKSTAGE)?, jail: open(&jail)? })
 }
 
 fn clone_tree(source: &OwnedFd, access: Access) -> io::Result<OwnedFd> {

@@ -19,7 +19,7 @@ pub(super) fn mount(places: &mut Places, overlay: &Overlay, index: usize) -> io:
     // With no upper layer, the kernel wants two lower ones.
     if !overlay.masks.is_empty() || overlay.scratch.is_none() && lower.len() == 1 {
         let mode = folder_mode(&lower, Path::new("")).unwrap_or(0o755);
-        let place = Place::backstage(match overlay.masks.is_empty() {
+        let place = Place::staging_tmpfs(match overlay.masks.is_empty() {
             true => format!("empty{mode:o}"),
             false => format!("mask{index}"),
         });

@@ -14,7 +14,7 @@ use crate::Place;
 
 pub(super) struct Places {
     pub host: Tree,
-    pub backstage: Tree,
+    pub staging_tmpfs: Tree,
     pub jail: Tree,
 }
 
@@ -75,7 +75,7 @@ impl Places {
     fn tree(&mut self, place: &Place) -> &mut Tree {
         match place {
             Place::Host(_) => &mut self.host,
-            Place::Backstage(_) => &mut self.backstage,
+            Place::Backstage(_) => &mut self.staging_tmpfs,
             Place::Jail(_) => &mut self.jail,
         }
     }

@@ -2,9 +2,8 @@
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use subjail_tests::mcp::{Client, is_running, sandbox, text, writable_sandbox};
 use subjail_tests::{as_user, wait_until};
-
-use crate::client::{Client, is_running, sandbox, text, writable_sandbox};
 
 fn writer(task: &str) -> Value {
     json!({"task": task, "sandbox": "workspace-write"})

@@ -4,8 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 use subjail_tests::as_user;
-
-use crate::client::{Client, entry, no_sandbox, sandbox, sh, text, writable_sandbox};
+use subjail_tests::mcp::{Client, entry, no_sandbox, sandbox, sh, text, writable_sandbox};
 
 const READ: &str = "read-only";
 const WRITE: &str = "workspace-write";

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 use subjail_tests::as_user;
-
-use crate::client::{Client, sh, text};
+use subjail_tests::mcp::{Client, sh, text};
 
 const WRITE: &str = "workspace-write";
 

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io;
 
 use serde_json::json;
+use subjail_tests::mcp::{Client, sh, text};
 use subjail_tests::{TestHost, as_user, as_user_with};
-
-use crate::client::{Client, sh, text};
 
 fn with_small_store(body: impl FnOnce(&TestHost)) {
     as_user_with(

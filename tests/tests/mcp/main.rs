@@ -2,7 +2,6 @@
 
 mod agents;
 mod ceiling;
-mod client;
 mod commands;
 mod full_store;
 mod protocol;

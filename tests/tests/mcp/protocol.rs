@@ -2,9 +2,8 @@
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
+use subjail_tests::mcp::{Client, is_running, sh, text};
 use subjail_tests::{as_user, wait_until};
-
-use crate::client::{Client, is_running, sh, text};
 
 fn tools_marked(client: &mut Client, hint: &str) -> Vec<String> {
     let id = client.request("tools/list", json!({}));

@@ -4,11 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use subjail_base::{Error, Result};
 
 use super::flags::Shared;
+use crate::Launcher;
 use crate::cli::output;
 use crate::fanout::batch::{Batch, Job, Settings, Shard, Tally, Work};
-use crate::{Error, Launcher, Result};
 
 pub(super) const ABOUT: &str =
     "Run an agent or a command for each row of a CSV file, each in a jail of its own";

@@ -6,16 +6,18 @@ use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use subjail_agents::codex::{Task, TaskResult};
+use subjail_base::text::inert;
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
+
 use super::flags::Shared;
 use super::json::{EventLine, Results};
 use super::task_list::TaskList;
 use super::view::View;
+use crate::Launcher;
 use crate::cli::{detach, output};
-use crate::codex::{Task, TaskResult};
 use crate::fanout::{Conclusion, FanOut, Halt, Member, News, explain};
-use crate::text::inert;
-use crate::threads::lock;
-use crate::{Error, Launcher, Result};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
-use crate::codex::{Image, Schema, Task};
-use crate::{Options, Result};
+use subjail_agents::codex::{Image, Schema, Task};
+use subjail_base::Result;
+use subjail_launcher::Options;
 
 // The flags that `codex` and `batch` share, which hold for every task or row.
 #[derive(clap::Args)]

@@ -3,8 +3,8 @@
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
+use subjail_base::Result;
 
-use crate::Result;
 use crate::cli::output;
 use crate::fanout::{Conclusion, News};
 

@@ -13,11 +13,11 @@ pub(super) use json::{event_schema, results_schema};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::threads::spawn;
 
-use crate::Result;
-use crate::error::Context;
 use crate::fanout::Halt;
-use crate::threads::spawn;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -40,7 +40,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
 
 /// If this binary was started in place of Codex, under `wrap`, acts as Codex.
 pub(super) fn stand_in() -> Option<Result<u8>> {
-    crate::codex::is_binary_name(&std::env::current_exe().ok()?).then(stand_in::run)
+    subjail_agents::codex::is_binary_name(&std::env::current_exe().ok()?).then(stand_in::run)
 }
 
 /// A switch that Ctrl-C or a request to terminate throws, so that the results are still reported.

@@ -4,11 +4,13 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
+use subjail_agents::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, land};
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::threads::spawn;
+
+use crate::Launcher;
 use crate::cli::{foreground, output};
-use crate::codex::wrap::{Call, Delegated, Screen, Surroundings, Verdict, land};
-use crate::error::Context;
-use crate::threads::spawn;
-use crate::{Launcher, Result};
 
 pub(super) fn run() -> Result<u8> {
     let line: Vec<_> = std::env::args_os().skip(1).collect();
@@ -30,7 +32,7 @@ fn delegate(child: &Delegated) -> Result<u8> {
     let report = foreground::run(&launcher, child.request.clone())?;
     let landed = land(&launcher, &report);
     child.deliver_last_message(&launcher, &report.id)?;
-    if let Some(failure) = crate::codex::failure_of(&report).filter(|_| report.limit.is_some()) {
+    if let Some(failure) = report.failure().filter(|_| report.limit.is_some()) {
         output::note(&format!("subjail: Codex {failure}"));
     }
     let kept = format!("this Codex's changes are kept as run `{}`", report.id);

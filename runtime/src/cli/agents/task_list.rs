@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches};
-
-use crate::codex::Task;
-use crate::{Error, Mode, Result, text};
+use subjail_agents::codex::Task;
+use subjail_base::{Error, Result, text};
+use subjail_policy::Mode;
 
 #[derive(clap::Args)]
 pub(super) struct TaskList {

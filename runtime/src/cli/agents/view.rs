@@ -5,13 +5,13 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use subjail_agents::codex::Event;
+use subjail_base::text::inert;
+use subjail_base::threads::lock;
 
 use super::json::EventLine;
 use crate::cli::output;
-use crate::codex::Event;
 use crate::fanout::{Member, News};
-use crate::text::inert;
-use crate::threads::lock;
 
 const REDRAW: Duration = Duration::from_millis(100);
 

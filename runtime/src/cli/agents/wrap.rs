@@ -2,10 +2,13 @@
 
 use std::ffi::OsString;
 
+use subjail_base::{Error, ErrorKind, Report, Result};
+use subjail_launcher::Options;
+use subjail_launcher::review::State;
+
+use crate::Launcher;
 use crate::cli::foreground;
 use crate::cli::run::Launch;
-use crate::review::State;
-use crate::{Error, ErrorKind, Launcher, Options, Report, Request, Result};
 
 pub(super) const ABOUT: &str =
     "Jail a program that starts Codex, and turn each Codex that it starts into a jailed child";
@@ -29,7 +32,8 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let report_file = args.launch.report_file()?;
-    let request = Request { wrap: true, ..args.launch.request(args.command, args.options)? };
+    let mut request = args.launch.request(args.command, args.options)?;
+    request.wrap = true;
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
     crate::cli::run::summarize(&report);

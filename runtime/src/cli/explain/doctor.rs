@@ -3,17 +3,16 @@
 use std::path::Path;
 
 use serde::Serialize;
+use subjail_agents::codex;
+use subjail_base::error::Context;
+use subjail_base::text::inert;
+use subjail_base::{Error, ErrorKind, LimitMechanism, Report, Result};
+use subjail_launcher::host::Host;
+use subjail_launcher::{Options, Request, Switch};
 
 use super::trial;
+use crate::Launcher;
 use crate::cli::output;
-use crate::error::Context;
-use crate::host::Host;
-use crate::supply::Supply;
-use crate::text::inert;
-use crate::{
-    Error, ErrorKind, Launcher, LimitMechanism, Options, Report, Request, Result, Switch, codex,
-    net,
-};
 
 const PROFILE: &str = include_str!("apparmor-profile");
 const PROFILES_BINARY: &str = "/usr/{,local/}bin/subjail";
@@ -124,10 +123,10 @@ fn check_all() -> Result<Vec<Check>> {
             return Ok(checks);
         }
     };
-    let host = Host::discover(Supply::new(crate::plan::foundation, None))?;
+    let host = Host::discover()?;
     let workspace = tempfile::tempdir().cannot("create a temporary folder")?;
     let options = Options { cd: Some(workspace.path().to_owned()), ..Options::default() };
-    let policy = launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? });
+    let policy = launcher.preview(&Request::new(["true"])?.with_options(options.clone()));
     let is_valid = policy.is_ok();
     checks.push(Check::of(
         "settings",
@@ -160,8 +159,11 @@ fn check_jails(
     store: &Path,
 ) -> Vec<Check> {
     let look = |options| trial::look(launcher, &options, workspace);
-    let read_only =
-        Options { sandbox: Some(crate::Mode::ReadOnly), net: Some(Switch::Off), ..options.clone() };
+    let read_only = Options {
+        sandbox: Some(subjail_policy::Mode::ReadOnly),
+        net: Some(Switch::Off),
+        ..options.clone()
+    };
     let report = match look(read_only.clone()) {
         Ok((_, report)) => report,
         Err(error) => {
@@ -225,7 +227,7 @@ fn check_codex(host: &Host) -> Vec<Check> {
     let version = version.cannot_with(|| format!("run `{}`", binary.display())).map(|output| {
         format!("{} at `{}`", String::from_utf8_lossy(&output.stdout).trim(), binary.display())
     });
-    let provider = net::Provider::load(host, &binary)
+    let provider = subjail_net::Provider::load(host.folder("CODEX_HOME", ".codex"), &binary)
         .map(|_| "a provider and its credential are configured".into());
     vec![Check::of("codex", version, Status::Warn), Check::of("model", provider, Status::Warn)]
 }

@@ -4,7 +4,7 @@ mod doctor;
 mod trial;
 mod why;
 
-use crate::Result;
+use subjail_base::Result;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

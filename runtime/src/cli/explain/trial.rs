@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use subjail_base::error::Context;
+use subjail_base::{Report, Result};
+use subjail_launcher::{Options, Request, Stdio};
+use subjail_policy::Mode;
 
+use crate::Launcher;
 use crate::cli::output;
-use crate::error::Context;
-use crate::{Launcher, Mode, Options, Report, Request, Result, Stdio};
 
 pub(super) const SUBCOMMAND: &str = "inspect-path";
 
@@ -38,7 +41,7 @@ pub(super) struct Sight {
 }
 
 pub(super) fn look(launcher: &Launcher, options: &Options, path: &Path) -> Result<(Sight, Report)> {
-    let program = Path::new(crate::own_folder::SUBJAIL);
+    let program = Path::new(subjail_launcher::own_folder::SUBJAIL);
     let mut request =
         Request::new([program.as_os_str(), OsStr::new(SUBCOMMAND), path.as_os_str()])?;
     request.options = Options { publish: Vec::new(), ..options.clone() };

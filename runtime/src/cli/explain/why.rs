@@ -5,14 +5,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 use serde::Serialize;
-use subjail_policy::{Policy, Reach};
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::mount_table::has_mounts_beneath;
+use subjail_base::text::{inert, path_flag};
+use subjail_launcher::{Options, Request};
+use subjail_policy::{Mode, Policy, Reach};
 
 use super::trial::{self, Sight};
+use crate::Launcher;
 use crate::cli::output;
-use crate::error::Context;
-use crate::mount_table::has_mounts_beneath;
-use crate::text::{inert, path_flag};
-use crate::{Launcher, Mode, Options, Request, Result, net};
 
 pub(super) const ABOUT: &str =
     "Say what a policy allows for a path or a host, and which flag would change it";
@@ -49,8 +51,7 @@ struct Answer {
 
 pub(super) fn run(Args { target, json, options }: Args) -> Result<u8> {
     let launcher = Launcher::new()?;
-    let policy =
-        launcher.preview(&Request { options: options.clone(), ..Request::new(["true"])? })?;
+    let policy = launcher.preview(&Request::new(["true"])?.with_options(options.clone()))?;
     let answer = match as_host(&target) {
         Some(host) => about_host(&policy, &host)?,
         None => Question { launcher, options, policy, path: resolved(&target)? }.answer()?,
@@ -78,7 +79,7 @@ fn as_host(target: &Path) -> Option<String> {
 }
 
 fn about_host(policy: &Policy, host: &str) -> Result<Answer> {
-    let explained = net::explain(policy, host)?;
+    let explained = subjail_net::explain(policy, host)?;
     let (verdict, reason, effect) = match explained.reach {
         Reach::Anywhere if policy.mode == Mode::Full => {
             ("allowed", "the mode `full` has your network", "")

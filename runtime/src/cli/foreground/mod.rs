@@ -12,10 +12,12 @@ use nix::sys::signal::{SigSet, kill, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use rustix::event::{PollFd, PollFlags, poll};
+use subjail_base::error::Context;
+use subjail_base::threads::{lock, spawn};
+use subjail_base::{Report, Result};
+use subjail_launcher::{Control, Progress, Request, Stdio};
 
-use crate::error::Context;
-use crate::threads::{lock, spawn};
-use crate::{Control, Launcher, Progress, Report, Request, Result, Stdio};
+use crate::Launcher;
 use keyboard::Keyboard;
 
 const FORWARDED: [Signal; 8] =

@@ -32,7 +32,7 @@ impl Terminal {
     }
 
     pub fn is_in_background(&self) -> bool {
-        crate::supervise::is_in_background(&self.file)
+        subjail_launcher::supervise::is_in_background(&self.file)
     }
 
     pub fn is_raw(&self) -> bool {

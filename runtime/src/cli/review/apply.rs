@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use subjail_base::{ErrorKind, Report, Result};
+use subjail_launcher::review::{Applied, Apply, Side, Verify};
+
 use super::screen::Screen;
 use super::summary;
+use crate::Launcher;
 use crate::cli::output;
-use crate::review::{Applied, Apply, Side, Verify};
-use crate::{Error, ErrorKind, Launcher, Report, Result};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,7 +87,10 @@ pub(in crate::cli) fn apply_finished(launcher: &Launcher, report: &Report) -> Re
     let apply = Apply { runs: vec![report.id.clone()], ..Apply::default() };
     let verdict = launcher.apply(&apply, &mut io::sink())?;
     // The status 1 could be the command's own.
-    tell(&verdict.applied().map_err(|held| Error { kind: ErrorKind::Failed, ..held })?);
+    tell(&verdict.applied().map_err(|mut error| {
+        error.kind = ErrorKind::Failed;
+        error
+    })?);
     Ok(())
 }
 

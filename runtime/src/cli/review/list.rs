@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
+use subjail_base::text::inert;
+use subjail_launcher::review::Listing;
+
 use super::summary::ending;
-use crate::review::Listing;
-use crate::text::inert;
 
 const HEADINGS: [&str; 8] =
     ["RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "STARTED", "FOLDER", "COMMAND"];
@@ -63,7 +64,7 @@ fn tree(runs: &[Listing]) -> Vec<(String, &Listing)> {
 }
 
 pub(super) fn age(time_ms: u64) -> String {
-    match crate::store::now_ms().saturating_sub(time_ms) / 1000 {
+    match subjail_launcher::store::now_ms().saturating_sub(time_ms) / 1000 {
         seconds @ ..60 => format!("{seconds}s ago"),
         seconds @ ..3600 => format!("{}m ago", seconds / 60),
         seconds @ ..86_400 => format!("{}h ago", seconds / 3600),

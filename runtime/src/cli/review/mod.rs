@@ -10,10 +10,13 @@ pub(super) use summary::summary;
 
 use std::path::PathBuf;
 
+use subjail_base::text::count;
+use subjail_base::{Report, Result};
+use subjail_launcher::Span;
+use subjail_launcher::review::{Diff, KEPT_FOR, Wait};
+
 use super::output;
-use crate::review::{Diff, KEPT_FOR, Wait};
-use crate::text::count;
-use crate::{Launcher, Report, Result, Span};
+use crate::Launcher;
 use screen::Screen;
 
 #[derive(clap::Subcommand)]

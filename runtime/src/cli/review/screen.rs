@@ -5,8 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
-
-use crate::text::readable;
+use subjail_base::text::readable;
 
 /// A longer line is shown in pieces.
 const MAX_LINE_BYTES: usize = 64 << 10;

@@ -1,8 +1,8 @@
 //! A run's report in words.
 
-use crate::Report;
-use crate::report::{Change, NewCommits, Outcome, State, Work};
-use crate::text::{count, inert};
+use subjail_base::Report;
+use subjail_base::report::{Change, NewCommits, Outcome, State, Work};
+use subjail_base::text::{count, inert};
 
 /// How many changes the lines after a run list.
 const MAX_LISTED: usize = 10;

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use subjail_base::{Error, Result};
+
 use super::shell::{self, Within};
 use super::table::Table;
 use super::template::{Piece, Template};
-use crate::{Error, Result};
 
 const SHELLS: &[&str] = &["sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"];
 

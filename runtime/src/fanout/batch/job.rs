@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use subjail_agents::codex::{Schema, Task};
+use subjail_base::{ErrorKind, Report, Result};
+use subjail_launcher::Request;
 
 use super::command;
 use super::table::{Row, Table};
 use super::template::{self, Template};
-use crate::codex::{Schema, Task, failure_of};
+use crate::Launcher;
 use crate::fanout::capture::{self, last_lines};
 use crate::fanout::tasks::run_task;
 use crate::fanout::{Halt, explain};
-use crate::{ErrorKind, Launcher, Report, Request, Result};
 
 pub(crate) struct Job {
     pub work: Work,
@@ -79,7 +81,7 @@ impl Job {
                 let bound = command::bind(&words, table)?;
                 task.request.command = words.into_iter().map(Into::into).collect();
                 launcher.preview(&task.request)?;
-                (Action::Command(bound, launcher.for_series()), None)
+                (Action::Command(bound, launcher.clone()), None)
             }
         };
         Ok(Prepared { action, task, fingerprint, max_threads })
@@ -132,15 +134,17 @@ impl Prepared {
     fn attempt(&self, launcher: &Launcher, row: &Row, halt: &Halt) -> Result<Ended> {
         match &self.action {
             Action::Instruction(template) => self.ask(launcher, template.fill(&row.cells), halt),
-            Action::Command(words, series) => {
-                let command = words.iter().map(|word| word.fill(&row.cells).into()).collect();
-                self.execute(series, Request { command, ..self.task.request.clone() }, halt)
+            Action::Command(words, launcher) => {
+                let command = words.iter().map(|word| word.fill(&row.cells));
+                self.execute(launcher, self.task.request.clone().with_command(command), halt)
             }
         }
     }
 
     fn ask(&self, launcher: &Launcher, prompt: String, halt: &Halt) -> Result<Ended> {
-        let result = run_task(launcher, Task { prompt, ..self.task.clone() }, halt, &|_| ())?;
+        let mut task = self.task.clone();
+        task.prompt = prompt;
+        let result = run_task(launcher, task, halt, &|_| ())?;
         Ok(Ended {
             result: as_json(&result.final_message),
             error: result.error,
@@ -154,7 +158,7 @@ impl Prepared {
     fn execute(&self, launcher: &Launcher, request: Request, halt: &Halt) -> Result<Ended> {
         let capture::Captured { report, stdout, stderr } = capture::run(launcher, request, halt)?;
         let printed = if stdout.is_cut { String::new() } else { stdout.text() };
-        let failure = failure_of(&report).map(|failure| match last_lines(&stderr.text()) {
+        let failure = report.failure().map(|failure| match last_lines(&stderr.text()) {
             "" => format!("the command {failure}"),
             complaint => format!("the command {failure}: {complaint}"),
         });

@@ -16,14 +16,15 @@ use std::str::FromStr;
 use std::sync::Mutex;
 
 use sha1::{Digest, Sha1};
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 
 use self::job::Prepared;
 use self::results::{Key, Results};
 use self::table::{Row, Table};
 use super::pool;
 use super::{DEFAULT_PARALLEL, Halt};
-use crate::threads::lock;
-use crate::{Error, Launcher, Result};
+use crate::Launcher;
 
 /// The launcher holds some bytes for each.
 const MAX_ROWS: usize = 2_000_000;

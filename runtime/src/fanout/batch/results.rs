@@ -10,13 +10,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use csv::ByteRecord;
+use subjail_base::error::Context;
+use subjail_base::text::inert;
+use subjail_base::{Error, Result};
 
 use super::job::Ended;
 use super::table::Row;
 use super::{Settings, Tally};
-use crate::error::Context;
-use crate::text::inert;
-use crate::{Error, Result};
 
 const ADDED: [&str; 7] =
     ["status", "result_json", "last_error", "run_id", "tokens", "duration_ms", "row_key"];

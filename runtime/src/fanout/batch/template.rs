@@ -3,8 +3,9 @@
 //! Braces around anything but a name stay as they are, so JSON and `find` need no escapes.
 //! `{{name}}` is the text `{name}`.
 
+use subjail_base::Result;
+
 use super::table::Table;
-use crate::Result;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Piece {

@@ -3,21 +3,21 @@
 mod record;
 mod turns;
 
-pub(super) use record::{AgentRecord, Brief, Status};
+pub(super) use record::{AgentRecord, AgentSpec, Status};
 pub(super) use turns::Turn;
 
 use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use subjail_agents::codex::Handle;
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
 use super::records::{Archive, Owner};
-use crate::codex::Handle;
-use crate::threads::lock;
-use crate::{Error, Result};
 
 /// How many agents run at once, unless `--max-children` or the user's Codex settings say otherwise.
 const AT_ONCE: usize = 6;

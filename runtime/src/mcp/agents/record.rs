@@ -5,13 +5,13 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use subjail_agents::codex::{Event, Outline, TaskResult};
+use subjail_base::{Error, Outcome, Result, Tokens};
 use subjail_policy::Policy;
 
-use crate::codex::{Event, Outline, TaskResult};
-use crate::mcp::ceiling::Wish;
+use crate::mcp::ceiling::JailArgs;
 use crate::mcp::output::{Redactor, clip};
 use crate::mcp::records::Record;
-use crate::{Error, Outcome, Result, Tokens};
 
 const MAX_TIMELINE_ENTRIES: usize = 20;
 const MAX_LINE_BYTES: usize = 200;
@@ -38,7 +38,7 @@ pub(crate) enum Status {
 pub(crate) struct AgentRecord {
     pub id: String,
     pub nickname: String,
-    pub brief: Brief,
+    pub brief: AgentSpec,
     /// The jail of the latest turn.
     pub policy: Policy,
     pub status: Status,
@@ -59,7 +59,7 @@ pub(crate) struct AgentRecord {
 
 /// What an agent was spawned with.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Brief {
+pub(crate) struct AgentSpec {
     pub task: String,
     pub role: Option<String>,
     pub model: Option<String>,
@@ -67,7 +67,7 @@ pub(crate) struct Brief {
     pub output_schema: Option<Value>,
     /// Runs that the first turn starts on top of.
     pub from: Vec<String>,
-    pub wish: Wish,
+    pub wish: JailArgs,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ impl Record for AgentRecord {
 
 impl AgentRecord {
     /// `taken` are the nicknames of other agents at work.
-    pub fn new(mut brief: Brief, outline: Outline, taken: &[String]) -> Self {
+    pub fn new(mut brief: AgentSpec, outline: Outline, taken: &[String]) -> Self {
         let mut spare = NICKNAMES;
         fastrand::shuffle(&mut spare);
         let mut candidates = outline.nicknames.iter().map(String::as_str).chain(spare);

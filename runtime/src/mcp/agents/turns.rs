@@ -4,16 +4,17 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+use subjail_agents::codex::{Child, Handle, Outline, Schema, Session, Task, TaskResult};
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 use subjail_policy::Policy;
 use tokio_util::sync::CancellationToken;
 
-use super::{AgentRecord, Brief, Places, Status};
-use crate::codex::{Child, Handle, Outline, Schema, Session, Task, TaskResult};
+use super::{AgentRecord, AgentSpec, Places, Status};
+use crate::fanout;
 use crate::mcp::call::Call;
 use crate::mcp::records::RunRecord;
 use crate::mcp::{Server, blocking};
-use crate::threads::lock;
-use crate::{Error, Result, fanout};
 
 /// How long Codex has to end its turn by itself before its jail is stopped.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(5);
@@ -27,7 +28,7 @@ pub(crate) struct Turn {
 
 impl Turn {
     /// Refuses now what would be refused at the start of the turn.
-    pub fn check(call: &Call, brief: &Brief, message: &str) -> Result<(Self, Outline)> {
+    pub fn check(call: &Call, brief: &AgentSpec, message: &str) -> Result<(Self, Outline)> {
         let launcher = &call.server.launcher;
         let mut task = Task::new(message)?;
         task.request = call.ceiling.request(launcher, &brief.wish)?;
@@ -80,10 +81,12 @@ pub(super) async fn drive(server: Arc<Server>, id: String, max_at_once: Option<N
             Some(_) => take(&server, &id, turn, &interruption)
                 .await
                 .unwrap_or_else(|error| TaskResult::not_started("", fanout::explain(&error))),
-            None => TaskResult {
-                interrupted: true,
-                ..TaskResult::not_started("", "it was interrupted before its turn began")
-            },
+            None => {
+                let mut result =
+                    TaskResult::not_started("", "it was interrupted before its turn began");
+                result.interrupted = true;
+                result
+            }
         };
         let concluded = server.agents.update(&id, |agent| {
             agent.handle = None;

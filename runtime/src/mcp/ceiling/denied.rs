@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use subjail_base::Result;
+use subjail_base::error::Context;
 use subjail_policy::PathSet;
-
-use crate::Result;
-use crate::error::Context;
 
 /// `path` with the symlinks resolved in as much of it as exists.
 pub(super) fn resolve(path: &Path) -> PathBuf {

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use subjail_base::Result;
+use subjail_changes::repository::Repository;
+use subjail_launcher::host::Host;
+use subjail_launcher::settings::UserSettings;
+use subjail_launcher::{Options, Request, Switch};
 use subjail_policy::{Mode, Network, PathSet, Policy};
 
-use crate::host::Host;
-use crate::repository::Repository;
-use crate::settings::UserSettings;
-use crate::{Launcher, Options, Request, Result, Switch};
+use crate::Launcher;
 
 pub(crate) struct Flags {
     /// The flags as given, with the server's folder and variables.
@@ -39,15 +41,14 @@ impl Flags {
         let given = request(Options { sandbox, writable: false, ..options.clone() })?;
 
         let without_hides = Options { hide: Vec::new(), ..given.options.clone() };
-        let mut granted =
-            match launcher.preview(&Request { options: without_hides, ..given.clone() }) {
-                Ok(policy) => policy,
-                // No flag is at fault, and a call may name a folder that will do.
-                Err(_) if is_bare(&options) => {
-                    Policy { workspace: given.cwd.clone(), ..Policy::default() }
-                }
-                Err(error) => return Err(error),
-            };
+        let mut granted = match launcher.preview(&given.clone().with_options(without_hides)) {
+            Ok(policy) => policy,
+            // No flag is at fault, and a call may name a folder that will do.
+            Err(_) if is_bare(&options) => {
+                Policy { workspace: given.cwd.clone(), ..Policy::default() }
+            }
+            Err(error) => return Err(error),
+        };
         let git = Repository::discover(&granted.workspace).map(|found| found.common_dir);
         let git = git.filter(|git| granted.can_read(git) && granted.only.is_none());
         granted.write.extend(git);
@@ -115,7 +116,7 @@ impl Flags {
             protect: Vec::new(),
             ..self.given.options.clone()
         };
-        Request { options, ..self.given.clone() }
+        self.given.clone().with_options(options)
     }
 }
 
@@ -129,7 +130,9 @@ fn highest_mode(options: &Options) -> Mode {
 fn request(options: Options) -> Result<Request> {
     // Under any ceiling, the user's saved defaults restrict and do not grant.
     let unbounded = (String::new(), Policy { mode: Mode::Full, ..Policy::default() });
-    Ok(Request { options, ceilings: vec![unbounded], ..Request::new(["true"])? })
+    let mut request = Request::new(["true"])?.with_options(options);
+    request.ceilings.push(unbounded);
+    Ok(request)
 }
 
 fn resolve_all(host: &Host, paths: &[PathBuf]) -> Vec<PathBuf> {

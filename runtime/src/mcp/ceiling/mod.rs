@@ -14,9 +14,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use subjail_base::{Error, Result};
+use subjail_launcher::{Options, Request, Span, Switch};
 use subjail_policy::{Excess, Field, Mode, Network, PathSet, Policy, Refusal};
 
-use crate::{Error, Launcher, Options, Request, Result, Span, Switch};
+use crate::Launcher;
 use denied::Globs;
 use sandbox_state::Sandbox;
 
@@ -31,7 +33,7 @@ pub(super) struct Ceiling {
 
 /// The jail that a call asks for.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Wish {
+pub(super) struct JailArgs {
     pub sandbox: Mode,
     pub cwd: Option<PathBuf>,
     pub network: Option<bool>,
@@ -77,7 +79,7 @@ impl Ceiling {
     }
 
     /// A request for `wish` under this ceiling, with the command still to be set.
-    pub fn request(&self, launcher: &Launcher, wish: &Wish) -> Result<Request> {
+    pub fn request(&self, launcher: &Launcher, wish: &JailArgs) -> Result<Request> {
         self.require(wish.sandbox)?;
         let mut request = self.flags.request(self.resolve_cwd(wish)?, wish.sandbox);
         self.grant_paths(&mut request.options, wish.sandbox);
@@ -159,7 +161,7 @@ impl Ceiling {
     }
 
     /// The answer is the same for a folder that is missing and for one that is out of bounds.
-    fn resolve_cwd(&self, wish: &Wish) -> Result<PathBuf> {
+    fn resolve_cwd(&self, wish: &JailArgs) -> Result<PathBuf> {
         let own = self.folder();
         let Some(named) = &wish.cwd else { return Ok(own.to_owned()) };
         let is_allowed = |real: &PathBuf| {
@@ -185,7 +187,7 @@ impl Ceiling {
         options.read.retain(|path| self.caller().is_none_or(|caller| caller.can_read(path)));
     }
 
-    fn grant_network(&self, options: Options, wish: &Wish) -> Result<Options> {
+    fn grant_network(&self, options: Options, wish: &JailArgs) -> Result<Options> {
         let is_offline = self.caller().is_some_and(|caller| !caller.network.on);
         let refused = |holder, fix| {
             let hint = format!("leave `network` out, or ask the user to {fix}");

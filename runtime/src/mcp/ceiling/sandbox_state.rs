@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
+use subjail_base::{Error, Result};
 use subjail_policy::{Mode, PathSet, Policy};
 use url::Url;
 
 use super::denied::{self, Globs};
-use crate::{Error, Result};
 
 /// The keys of `_meta` that hold the state. The first is also the capability that asks for it.
 pub(crate) const STATE_KEYS: [&str; 2] = ["codex/sandbox-state-meta", "codex/sandbox-state"];

@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use serde::Serialize;
+use subjail_base::error::Context;
+use subjail_base::threads::lock;
+use subjail_base::{Error, Result};
 
-use crate::error::Context;
 use crate::mcp::records::Owner;
-use crate::threads::lock;
-use crate::{Error, Result};
 
 /// About 4,000 tokens, which clients pass on to their models whole.
 pub(crate) const PAGE_BYTES: usize = 16_000;

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
+use subjail_launcher::Span;
+use subjail_policy::Mode;
 
-use crate::mcp::ceiling::Wish;
-use crate::{Mode, Span};
+use crate::mcp::ceiling::JailArgs;
 
 pub(super) fn mode_schema(_: &mut schemars::SchemaGenerator) -> Schema {
     schemars::json_schema!({"type": "string", "enum": ["read-only", "workspace-write", "full"]})
@@ -34,9 +35,9 @@ pub(super) struct Jail {
 }
 
 impl Jail {
-    pub fn wish(&self) -> Wish {
+    pub fn wish(&self) -> JailArgs {
         let Self { sandbox, cwd, network, timeout, .. } = self.clone();
-        Wish { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
+        JailArgs { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
     }
 
     /// These arguments, with the missing ones taken from `common`.

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use subjail_base::error::Context;
+use subjail_base::{Error, Report, Result};
+use subjail_launcher::{Running, Stdio};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
 use super::arguments::Jail;
 use super::results::describe_run;
 use super::{Effect, Tool};
-use crate::error::Context;
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
 use crate::mcp::output::{Clipped, PAGE_BYTES};
-use crate::{Error, Report, Result, Running, Stdio};
 
 /// Runs one command in a jail and waits for its end. Use it for anything whose effects you want to
 /// see before they land, and to test an agent's work (`from`). The jail has the project and the
@@ -102,8 +103,8 @@ fn result(call: &Call, report: Report, stdout: String, stderr: String) -> Result
         "exit_code": report.exit_status(),
         "outcome": report.outcome,
     });
-    if report.outcome != Some(crate::Outcome::Exited) {
-        let failure = crate::codex::failure_of(&report).unwrap_or_default();
+    if report.outcome != Some(subjail_base::Outcome::Exited) {
+        let failure = report.failure().unwrap_or_default();
         result["error"] = format!("the command {failure}").into();
     }
     let room_beside = |other: usize| PAGE_BYTES - other.min(PAGE_BYTES / 2);

@@ -6,6 +6,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use subjail_base::{Error, Result};
+use subjail_policy::Mode;
 
 use super::arguments::mode_schema;
 use super::results::describe_result;
@@ -15,7 +17,6 @@ use crate::mcp::blocking;
 use crate::mcp::call::Call;
 use crate::mcp::ceiling::Ceiling;
 use crate::mcp::output::PAGE_BYTES;
-use crate::{Error, Mode, Result};
 
 /// How long a message for the running turn waits for one to start, before it is queued.
 const START_PATIENCE: Duration = Duration::from_secs(2);

@@ -16,10 +16,10 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use subjail_base::{Error, Result};
 
 use super::call::Call;
 use super::ceiling::Flags;
-use crate::{Error, Result};
 
 pub(super) const ALL: &[Entry] = &[
     entry::<spawn::SpawnAgent>(),

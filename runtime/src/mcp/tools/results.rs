@@ -1,10 +1,10 @@
 //! What several tools say of a run or an agent.
 
 use serde_json::{Value, json};
+use subjail_base::{Change, LeftOut, Report};
 
 use crate::mcp::agents::{AgentRecord, Status};
 use crate::mcp::call::Call;
-use crate::{Change, LeftOut, Report};
 
 /// How many changes, denials or notices a result lists.
 const MAX_LISTED: usize = 50;

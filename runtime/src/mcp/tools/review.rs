@@ -6,14 +6,16 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use subjail_base::{Error, Result};
+use subjail_launcher::review::{Applied, Apply, Diff, HeldBack, Verdict};
+use subjail_policy::Mode;
 
 use super::arguments::Ids;
 use super::results::{describe_changes, first};
 use super::{Effect, Tool};
+use crate::Launcher;
 use crate::mcp::call::Call;
 use crate::mcp::output::{Clipped, PAGE_BYTES};
-use crate::review::{Applied, Apply, Diff, HeldBack, Verdict};
-use crate::{Error, Launcher, Mode, Result};
 
 #[derive(Deserialize, JsonSchema)]
 struct Selection {

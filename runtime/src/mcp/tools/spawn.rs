@@ -6,12 +6,12 @@ use rmcp::model::JsonObject;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use subjail_base::{Error, Result};
 
 use super::arguments::{Ids, Jail};
 use super::{Effect, Tool};
-use crate::mcp::agents::{self, AgentRecord, Brief, Turn};
+use crate::mcp::agents::{self, AgentRecord, AgentSpec, Turn};
 use crate::mcp::call::Call;
-use crate::{Error, Result};
 
 /// Starts a Codex agent in a jail of its own, and returns its `id` at once; call wait_agent for its
 /// answer. Give `task` for one agent, or `tasks` for a group that works in parallel. An agent sees
@@ -108,7 +108,7 @@ impl Member {
     fn check(self, call: &Call, nicknames: &[String]) -> Result<(AgentRecord, Turn)> {
         let (Assignment { task, role, model, effort, output_schema }, Ids(from)) =
             (self.assignment, &self.jail.from);
-        let brief = Brief {
+        let brief = AgentSpec {
             task: task.unwrap_or_default(),
             output_schema: output_schema.map(Value::Object),
             from: call.runs(from)?,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use subjail_base::{Error, Result};
 
 use super::arguments::Ids;
 use super::results::describe_result;
@@ -13,7 +14,6 @@ use super::{Effect, Tool};
 use crate::mcp::agents::MAX_TURNS;
 use crate::mcp::call::Call;
 use crate::mcp::output::PAGE_BYTES;
-use crate::{Error, Result};
 
 /// Below the minute after which many clients give a call up.
 const DEFAULT_WAIT: Duration = Duration::from_secs(50);

@@ -6,8 +6,9 @@ pub(super) use records::Row;
 
 use std::path::Path;
 
+use subjail_base::{Error, Result};
+
 use self::records::Records;
-use crate::{Error, Result};
 
 /// The likeliest first.
 const SEPARATORS: &[u8] = b",;\t|";

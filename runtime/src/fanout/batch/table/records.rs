@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-
-use crate::error::Context;
-use crate::{Error, Result};
+use subjail_base::error::Context;
+use subjail_base::{Error, Result};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;
 /// A row is held in memory, and a stray quote makes one of all that follows it.

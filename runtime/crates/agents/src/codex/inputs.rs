@@ -1,0 +1,99 @@
+//! What a task may carry besides its text.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use base64::Engine;
+use serde_json::Value;
+use subjail_base::{Error, Result, text};
+
+use super::protocol;
+
+const MAX_IMAGE_BYTES: u64 = 50 << 20;
+
+/// A JSON Schema that a task's final answer must fit. Codex only passes it on to the model.
+#[derive(Clone, Debug)]
+pub struct Schema(Arc<(Value, jsonschema::Validator)>);
+
+impl Schema {
+    pub fn new(schema: Value) -> Result<Self> {
+        let invalid = |cause: String| {
+            Error::bad_input(
+                format!("the output schema is not a JSON Schema: {cause}"),
+                r#"write one such as `{"type": "object", "properties": {...}}`, with no outside `$ref`"#,
+            )
+        };
+        if !schema.is_object() {
+            return Err(invalid("it is not an object".into()));
+        }
+        let validator = jsonschema::validator_for(&schema).map_err(|e| invalid(e.to_string()))?;
+        Ok(Self(Arc::new((schema, validator))))
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let unusable = |cause: String, fix| {
+            Error::bad_input(format!("output schema `{}`: {cause}", path.display()), fix)
+        };
+        let text = text::read_file(path)
+            .map_err(|error| unusable(error.to_string(), "name a readable JSON file in UTF-8"))?;
+        let schema = serde_json::from_str(&text).map_err(|error| {
+            unusable(error.to_string(), "write strict JSON, with no comments or trailing commas")
+        })?;
+        Self::new(schema)
+    }
+
+    pub fn as_json(&self) -> &Value {
+        &self.0.0
+    }
+
+    /// `answer` as JSON, or why it does not fit.
+    pub fn check(&self, answer: &str) -> Result<Value, String> {
+        let value = serde_json::from_str(answer).map_err(|error| {
+            format!("the answer is not the JSON that the schema asks for: {error}")
+        })?;
+        if let Err(error) = self.0.1.validate(&value) {
+            let place = Some(error.instance_path().as_str()).filter(|path| !path.is_empty());
+            let cause = format!("at `{}`: {error}", place.unwrap_or("/"));
+            return Err(format!("the answer does not fit the schema {}", protocol::end(&cause)));
+        }
+        Ok(value)
+    }
+}
+
+/// A picture for the model. It travels with the task, so the jail need not see its file.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub(super) url: Arc<str>,
+}
+
+impl Image {
+    pub fn read(path: &Path) -> Result<Self> {
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::bad_input(
+                format!("image `{}`: {cause}", path.display()),
+                "name a PNG, JPEG, GIF or WebP file of at most 50 MiB",
+            )
+        };
+        let bytes = read_bytes(path).map_err(|error| unusable(&error))?;
+        let format = match bytes.as_slice() {
+            [0x89, b'P', b'N', b'G', ..] => "png",
+            [0xff, 0xd8, 0xff, ..] => "jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "webp",
+            _ => return Err(unusable(&"it is in no format that models read")),
+        };
+        let encoded = base64::engine::general_purpose::STANDARD.encode(bytes);
+        Ok(Self { url: format!("data:image/{format};base64,{encoded}").into() })
+    }
+}
+
+pub(super) fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(MAX_IMAGE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_IMAGE_BYTES
+    {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 50 MiB"));
+    }
+    Ok(bytes)
+}

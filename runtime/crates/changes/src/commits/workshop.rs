@@ -1,0 +1,127 @@
+//! A stand-in for a repository that a child could write to, for the host's git to work in.
+//!
+//! It gets the child's refs and objects as plain files, and none of its configuration, hooks or
+//! alternates.
+
+use std::fs;
+use std::io::{self, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::PACK_EXTENSIONS;
+use crate::copy::{Copier, place_leaf};
+use crate::folder::{Folder, if_present, split};
+use crate::git::Git;
+use crate::node::Node;
+use crate::repository::Config;
+use crate::view::MergedFs;
+
+pub(super) struct Workshop {
+    folder: TempDir,
+    /// The git folder that holds the real repository's objects and refs.
+    pub repository: PathBuf,
+    /// The formats of its objects and refs, and nothing else.
+    config: String,
+}
+
+impl Workshop {
+    /// An empty one in the folder `run`, for `repository` as `disk` shows it.
+    pub fn new(run: &Path, disk: &MergedFs, repository: &Path) -> io::Result<Self> {
+        let theirs = Config::parse(&disk.read(&repository.join("config")));
+        let mut config =
+            "[core]\nbare = true\nrepositoryformatversion = 1\n[extensions]\n".to_owned();
+        for (key, value) in [("objectformat", "sha256"), ("refstorage", "reftable")] {
+            if theirs.is(&format!("extensions.{key}"), value) {
+                config += &format!("{key} = {value}\n");
+            }
+        }
+        let folder = tempfile::Builder::new().prefix("draft-").tempdir_in(run)?;
+        fs::create_dir(folder.path().join("objects"))?;
+        Ok(Self { folder, repository: repository.to_owned(), config })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Copies the objects that `disk` shows, and borrows the host's if the repository is there.
+    pub fn gather_objects(&self, disk: &MergedFs, is_on_host: bool) -> io::Result<()> {
+        let (source, target) = (self.repository.join("objects"), self.path().join("objects"));
+        let is_object = |path: &Path| {
+            path.extension().is_some_and(|own| PACK_EXTENSIONS.iter().any(|it| own == *it))
+                || split(path).1.as_bytes().iter().all(u8::is_ascii_hexdigit)
+        };
+        copy_files(disk, &source, &target, &is_object)?;
+        fs::create_dir_all(target.join("info"))?;
+        let name = source.as_os_str().as_bytes();
+        if is_on_host && Folder::open(&source).is_ok() && !name.contains(&b'\n') {
+            fs::write(target.join("info/alternates"), name)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the git folder `name`, with the refs that `disk` shows to the worktree whose `HEAD` is
+    /// in `own`.
+    pub fn git(&self, name: &str, disk: &MergedFs, own: &Path) -> io::Result<Git> {
+        let (source, common) = (&self.repository, self.path().join(name));
+        copy_files(disk, &source.join("refs"), &common.join("refs"), &|_| true)?;
+        copy_tables(disk, source, &common)?;
+        copy_named(disk, source, &common, &["packed-refs", "shallow", "logs/refs/stash"])?;
+        fs::write(common.join("config"), &self.config)?;
+        let worktree = if own == source { common } else { common.join("linked") };
+        if own != source {
+            copy_tables(disk, own, &worktree)?;
+            fs::write(worktree.join("commondir"), "..")?;
+        }
+        copy_named(disk, own, &worktree, &["HEAD", "logs/HEAD"])?;
+        Ok(Git::with_objects(&worktree, &self.path().join("objects")))
+    }
+}
+
+/// Copies the refs of a git folder that keeps them in the reftable format.
+fn copy_tables(disk: &MergedFs, source: &Path, target: &Path) -> io::Result<()> {
+    let (source, target) = (source.join("reftable"), target.join("reftable"));
+    copy_files(disk, &source, &target, &|path| path.extension().is_none_or(|it| it != "lock"))?;
+    // Git opens whatever the list names, and deletes it once it has merged the tables.
+    let list = if_present(fs::File::open(target.join("tables.list")))?;
+    for byte in list.into_iter().flat_map(|list| BufReader::new(list).bytes()) {
+        if matches!(byte?, b'/' | 0) {
+            return Err(io::Error::other("`reftable/tables.list` names a file in another folder"));
+        }
+    }
+    Ok(())
+}
+
+fn copy_named(disk: &MergedFs, source: &Path, target: &Path, names: &[&str]) -> io::Result<()> {
+    for name in names {
+        if let Node::File(_, content) = disk.node(&source.join(name))? {
+            let path = target.join(name);
+            let (folder, name) = split(&path);
+            fs::create_dir_all(folder)?;
+            place_leaf(&Node::File(0o600, content), &Folder::open(folder)?, name)?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_files(
+    disk: &MergedFs,
+    source: &Path,
+    target: &Path,
+    is_wanted: &dyn Fn(&Path) -> bool,
+) -> io::Result<()> {
+    fs::create_dir_all(target)?;
+    let Some(view) = disk.view(source) else { return Ok(()) };
+    if !disk.node(source)?.is_folder() {
+        return Ok(());
+    }
+    let wants = |path: &Path, node: &Node| match node {
+        Node::Folder(_) => !path.ends_with("objects/info"),
+        Node::File(..) => is_wanted(path),
+        _ => false,
+    };
+    let mut copier = Copier { keeps_marks: false, wants: &wants, room: u64::MAX };
+    copier.copy(view, source, Some(&Folder::open(target)?))
+}

@@ -1,0 +1,38 @@
+//! From a jail's scratch to a change set, a patch and an apply.
+//!
+//! `staging` builds the layers, `survey` compares them, `set` freezes the result in a `set_file`,
+//! `patch` prints it, `merge` fits it to the files of today and `transaction` writes it. Nothing
+//! here knows of the store's history or of the launcher.
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
+pub mod commits;
+mod copy;
+pub mod entry;
+pub mod folder;
+pub mod git;
+mod host_edits;
+mod ignore;
+pub mod layers;
+pub mod merge;
+pub mod name;
+pub mod node;
+pub mod parallel;
+pub mod patch;
+mod renames;
+pub mod repository;
+mod run_layers;
+mod scan;
+pub mod scope;
+mod sensitive;
+pub mod set;
+pub mod set_file;
+mod staging;
+mod survey;
+pub mod transaction;
+pub mod view;
+
+pub use staging::{Purpose, Root, RootSpec, Source, Staging, StagingParams};
+
+/// A longer path is left out of a change set.
+const MAX_PATH_BYTES: usize = 16 << 10;

@@ -1,0 +1,68 @@
+//! The paths in a git index, read one at a time so that a search can stop early.
+
+use std::io::{BufRead, BufReader, Read};
+
+/// Times, device, inode, mode, owner and size.
+const STATUS_BYTES: usize = 40;
+const EXTENDED_FLAG: u8 = 0x40;
+
+/// The paths in the order of their bytes. A damaged index ends early.
+pub fn paths(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Vec<u8>> {
+    let mut source = BufReader::new(source);
+    let (version, count) = header(&mut source).unwrap_or_default();
+    let mut path = Vec::new();
+    (0..count).map_while(move |_| {
+        next_path(&mut source, version, hash_bytes, &mut path)?;
+        Some(path.clone())
+    })
+}
+
+fn header(source: &mut impl Read) -> Option<(u32, u32)> {
+    let (b"DIRC", version, count) = (&bytes(source)?, bytes(source)?, bytes(source)?) else {
+        return None;
+    };
+    Some((u32::from_be_bytes(version), u32::from_be_bytes(count)))
+}
+
+/// Turns the previous entry's `path` into the next one's.
+fn next_path(
+    source: &mut impl BufRead,
+    version: u32,
+    hash_bytes: usize,
+    path: &mut Vec<u8>,
+) -> Option<()> {
+    let mut length = STATUS_BYTES + hash_bytes;
+    skip(source, length)?;
+    let [flags, _] = bytes(source)?;
+    length += 2;
+    if flags & EXTENDED_FLAG != 0 {
+        skip(source, 2)?;
+        length += 2;
+    }
+    let shared = if version == 4 { path.len().checked_sub(varint(source)?)? } else { 0 };
+    path.truncate(shared);
+    length += source.take(4096).read_until(0, path).ok()?;
+    path.pop().filter(|&end| end == 0 && path.len() < 4096)?;
+    skip(source, if version == 4 { 0 } else { length.next_multiple_of(8) - length })
+}
+
+fn varint(source: &mut impl Read) -> Option<usize> {
+    let mut value = 0usize;
+    loop {
+        let [byte] = bytes(source)?;
+        value = value.checked_add(usize::from(byte & 0x7f))?;
+        if byte & 0x80 == 0 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?.checked_mul(128)?;
+    }
+}
+
+fn bytes<const N: usize>(source: &mut impl Read) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    source.read_exact(&mut bytes).ok().map(|()| bytes)
+}
+
+fn skip(source: &mut impl Read, length: usize) -> Option<()> {
+    source.read_exact([0; 80].get_mut(..length)?).ok()
+}

@@ -1,0 +1,136 @@
+//! What a launch needs to know of the git repository around a workspace, without running git.
+
+mod config;
+pub mod index;
+
+pub use config::{Config, redact_config};
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+/// Git follows `alternates` this many levels deep.
+const MAX_BORROWING_DEPTH: usize = 5;
+
+/// All paths are absolute and resolved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Repository {
+    /// The top of the working tree.
+    pub top: PathBuf,
+    /// The folder that holds `HEAD` and the index.
+    pub git_dir: PathBuf,
+    /// The folder that holds objects and refs. It contains `git_dir`, or is it.
+    pub common_dir: PathBuf,
+}
+
+impl Repository {
+    /// The repository of the host that contains `folder`.
+    ///
+    /// The answer widens what a jail sees, so a `.git` that points elsewhere counts only if the
+    /// folder there points back, and another user's `.git` further up does not count.
+    pub fn discover(folder: &Path) -> Option<Self> {
+        let (top, marker) = folder.ancestors().find_map(|top| {
+            let marker = top.join(".git").symlink_metadata().ok()?;
+            (!marker.is_dir() || top.join(".git/HEAD").exists()).then_some((top, marker))
+        })?;
+        if marker.uid() != rustix::process::geteuid().as_raw()
+            && marker.uid() != folder.metadata().ok()?.uid()
+        {
+            return None;
+        }
+        let (top, pointer) = (top.to_owned(), top.join(".git"));
+        if marker.is_dir() {
+            return Some(Self { top, git_dir: pointer.clone(), common_dir: pointer });
+        }
+        let git_dir = resolve(&top, read(&pointer).strip_prefix(b"gitdir:")?)?;
+        let common_dir = resolve(&git_dir, &read(&git_dir.join("commondir")))?;
+        let points_back = if common_dir == git_dir {
+            let worktree = Config::parse(&read(&git_dir.join("config"))).get("core.worktree");
+            git_dir.starts_with(&top) || resolve(&git_dir, &worktree?)? == top
+        } else {
+            git_dir.parent()? == common_dir.join("worktrees")
+                && resolve(&git_dir, &read(&git_dir.join("gitdir")))? == pointer
+        };
+        (points_back && git_dir.join("HEAD").exists()).then_some(Self { top, git_dir, common_dir })
+    }
+
+    /// Other folders that git must read: the object stores named in `alternates`.
+    pub fn borrowed_folders(&self) -> Vec<PathBuf> {
+        let is_object_store =
+            |path: &PathBuf| path.ends_with("objects") && path.join("pack").is_dir();
+        let (mut borrowed, mut level) = (Vec::new(), vec![self.common_dir.join("objects")]);
+        for _ in 0..MAX_BORROWING_DEPTH {
+            for store in std::mem::take(&mut level) {
+                let text = read(&store.join("info/alternates"));
+                let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.is_empty());
+                for path in lines.filter_map(|line| resolve(&store, line)).filter(is_object_store) {
+                    if !borrowed.contains(&path) {
+                        borrowed.push(path.clone());
+                        level.push(path);
+                    }
+                }
+            }
+        }
+        borrowed
+    }
+
+    /// Whether the index lists `path`, which is absolute. It reads only the entries before it.
+    pub fn tracks(&self, path: &Path) -> bool {
+        let (Ok(wanted), Some(file)) =
+            (path.strip_prefix(&self.top), open(&self.git_dir.join("index")))
+        else {
+            return false;
+        };
+        let wanted = wanted.as_os_str().as_bytes();
+        let config = Config::parse(&read(&self.common_dir.join("config")));
+        let mut paths = index::paths(file, config.hash_bytes());
+        paths.find(|listed| listed.as_slice() >= wanted).is_some_and(|listed| listed == wanted)
+    }
+
+    /// Each configuration file of the repository that holds a credential, and its text without.
+    pub fn redacted_configs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut files = vec![self.common_dir.join("config"), self.git_dir.join("config.worktree")];
+        let mut folders = vec![self.common_dir.join("modules"), self.common_dir.join("worktrees")];
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                let path = entry.path();
+                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    continue;
+                }
+                if path.join("HEAD").exists() {
+                    files.extend([path.join("config"), path.join("config.worktree")]);
+                    folders.push(path.join("modules"));
+                } else {
+                    // A submodule's name may have slashes.
+                    folders.push(path);
+                }
+            }
+        }
+        files.sort();
+        files.dedup();
+        let redacted = |path: PathBuf| redact_config(&read(&path)).map(|text| (path, text));
+        files.into_iter().filter_map(redacted).collect()
+    }
+}
+
+fn open(path: &Path) -> Option<File> {
+    File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()
+}
+
+/// A small file's bytes, or none.
+fn read(path: &Path) -> Vec<u8> {
+    let Some(file) = open(path) else { return Vec::new() };
+    let mut text = Vec::with_capacity(4096);
+    let _ = file.take(subjail_base::text::MAX_FILE_BYTES).read_to_end(&mut text);
+    text
+}
+
+/// The path that a line in one of git's files names.
+fn resolve(base: &Path, line: &[u8]) -> Option<PathBuf> {
+    base.join(OsStr::from_bytes(line.trim_ascii())).canonicalize().ok()
+}

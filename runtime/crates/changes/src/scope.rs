@@ -1,0 +1,76 @@
+//! The part of a change set that a command is about.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::Entry;
+use super::folder::normalize;
+use super::name::Name;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scope {
+    /// Absolute. If there are none, every path.
+    pub paths: Vec<Name>,
+    pub ignored: bool,
+}
+
+impl Scope {
+    /// `paths` start from `cwd`.
+    pub fn new(cwd: &Path, paths: &[PathBuf], ignored: bool) -> Self {
+        let absolute = |path| Name::new(normalize(&cwd.join(path)));
+        Self { paths: paths.iter().map(absolute).collect(), ignored }
+    }
+
+    pub fn covers(&self, entry: &Entry) -> bool {
+        let is_named = |path: &Name| entry.path.starts_with(path.as_path());
+        (self.ignored || !entry.ignored)
+            && (self.paths.is_empty() || self.paths.iter().any(is_named))
+    }
+
+    /// Keeps the sorted `entries` that are in scope and not applied yet. Returns whether that
+    /// leaves no change over, besides ignored ones.
+    pub fn narrow(&self, entries: &mut Vec<Entry>, is_applied: impl Fn(&Entry) -> bool) -> bool {
+        let is_done = with_whole_renames(entries, is_applied);
+        let mut is_kept = with_whole_renames(entries, |it| self.covers(it));
+        is_kept.iter_mut().zip(&is_done).for_each(|(is_kept, is_done)| *is_kept &= !is_done);
+        let (needed, entered) =
+            (folders_above(entries, &is_kept), folders_above(entries, &is_done));
+        let mut is_whole = true;
+        for ((it, is_kept), is_done) in entries.iter().zip(&mut is_kept).zip(is_done) {
+            // The folders that come or go around a chosen path belong to it.
+            let is_passing = it.before.is_folder() != it.after.is_folder() && !it.after.is_leaf();
+            *is_kept |= is_passing && needed.contains(&*it.path);
+            let is_done = is_done || is_passing && entered.contains(&*it.path);
+            is_whole &= *is_kept || is_done || it.ignored || it.reverted;
+        }
+        let mut is_kept = is_kept.into_iter();
+        entries.retain(|_| is_kept.next().unwrap_or(false));
+        is_whole
+    }
+}
+
+/// For each of the sorted `entries`, whether `is_named` holds for it or for the other half of its
+/// rename.
+fn with_whole_renames(entries: &[Entry], is_named: impl Fn(&Entry) -> bool) -> Vec<bool> {
+    let mut chosen: Vec<_> = entries.iter().map(is_named).collect();
+    for (target, from) in
+        entries.iter().enumerate().filter_map(|(i, it)| Some((i, it.from.as_ref()?)))
+    {
+        if let Ok(source) = entries.binary_search_by(|entry| entry.path.cmp(from)) {
+            let either = chosen[source] || chosen[target];
+            (chosen[source], chosen[target]) = (either, either);
+        }
+    }
+    chosen
+}
+
+/// The folders above the entries that are `chosen`.
+fn folders_above<'e>(entries: &'e [Entry], chosen: &[bool]) -> HashSet<&'e Path> {
+    let mut above = HashSet::new();
+    for (entry, _) in entries.iter().zip(chosen).filter(|&(_, &is_chosen)| is_chosen) {
+        entry.path.ancestors().skip(1).take_while(|&it| above.insert(it)).for_each(drop);
+    }
+    above
+}

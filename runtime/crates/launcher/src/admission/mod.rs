@@ -1,0 +1,240 @@
+//! From a request as people write it to an admitted policy: saved settings, resolved paths, the
+//! default restrictions, and then the lattice.
+
+mod hidden;
+mod project;
+mod workspace;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use subjail_base::{Error, Result};
+use subjail_changes::repository::Repository;
+use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Policy};
+
+use crate::caller::Caller;
+use crate::credentials::Credentials;
+use crate::settings::UserSettings;
+use crate::{Options, Request, Switch};
+use workspace::Resolver;
+
+const AGENT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
+
+/// A policy that the lattice has granted, and what else was learnt on the way.
+pub struct Admitted {
+    pub policy: Policy,
+    /// What the jail may change, staged: the policy's paths, and the git folder that serves them.
+    pub writable: PathSet,
+    /// The repository around the workspace, if the jail may see it.
+    pub repository: Option<Repository>,
+    /// Files of the repository, and what the jail sees in their place.
+    pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    /// Granted paths as the caller wrote them. The symlinks on the way must work in the jail too.
+    pub spellings: Vec<PathBuf>,
+    /// The user's, wherever they are.
+    pub credentials: PathSet,
+    /// What `--env` adds.
+    pub variables: Vec<(OsString, OsString)>,
+    pub notices: Vec<String>,
+}
+
+pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
+    let (options, saved_limits) = with_saved_settings(caller, request)?;
+    let resolver = Resolver { caller, base: &request.cwd };
+    let credentials = Credentials::find(&caller.host);
+    let workspace = resolver.workspace(options.cd.as_deref(), &credentials)?;
+    let mut notices = Vec::new();
+    let repository = workspace::repository_of(caller, &workspace, &credentials, &mut notices);
+    let named_reads = resolver.granted("--read", &options.read)?;
+    let (env, variables) = variables(caller, request, &options)?;
+
+    let mode = options.mode().unwrap_or_default();
+    let mut asked = Policy {
+        mode,
+        read: named_reads.iter().collect(),
+        write: resolver.staged(mode, &options.write, &request.options.write)?,
+        only: resolver.only(&workspace, &options.only)?,
+        protect: resolver.restricted_from_either(&workspace, &options.protect),
+        hide: hidden::expand(&resolver, &workspace, &options.hide)?,
+        env,
+        network: network(&options, &request.options)?,
+        limits: options.limits(),
+        workspace,
+    };
+    notices.extend(hidden::unmatched(&resolver, &asked.workspace, &request.options.hide));
+    let project_limits =
+        project::narrow(caller, request, repository.as_ref(), &mut asked, &mut notices)?;
+    let redacted = hidden::add_defaults(
+        &resolver,
+        repository.as_ref(),
+        &credentials.all,
+        &named_reads,
+        &mut asked,
+        &mut notices,
+    );
+
+    let mut ceilings = caller.parent.iter().map(|jail| jail.ceiling()).collect::<Vec<_>>();
+    ceilings.extend(
+        request.ceilings.iter().map(|(holder, policy)| Ceiling::policy(holder, policy.clone())),
+    );
+    for &mode in &options.parent {
+        ceilings.push(Ceiling::volunteered(
+            mode,
+            &resolver.existing("the current directory", ".".as_ref())?,
+        ));
+    }
+    let default_limits = saved_limits.or(default_limits(caller, request));
+    let (mut policy, repository) =
+        admit_with_repository(lattice::Request { asked, default_limits }, repository, &ceilings)?;
+    policy.limits = policy.limits.min(project_limits);
+
+    let spelt = options.read.iter().chain(&options.write).chain(&options.cd);
+    let spellings = spelt.map(|path| resolver.absolute(path)).collect();
+    let mut writable = policy.writable();
+    if policy.mode.is_writable() && policy.only.is_none() {
+        let git = repository.iter().map(|repository| &repository.common_dir);
+        writable.extend(git.filter(|git| may_commit_to(caller, request, git)));
+    }
+    Ok(Admitted {
+        policy,
+        writable,
+        repository,
+        redacted,
+        spellings,
+        credentials: credentials.all,
+        variables,
+        notices,
+    })
+}
+
+fn may_commit_to(caller: &Caller, request: &Request, git: &Path) -> bool {
+    request.every_ceiling(|ceiling| ceiling.can_write(git))
+        && caller
+            .parent
+            .as_ref()
+            .is_none_or(|jail| jail.sees_the_hosts(git) || jail.layout.writable.covers(git))
+}
+
+/// The repository comes with the workspace, unless a ceiling leaves it out.
+fn admit_with_repository(
+    request: lattice::Request,
+    repository: Option<Repository>,
+    ceilings: &[Ceiling],
+) -> Result<(Policy, Option<Repository>)> {
+    if let Some(repository) = repository {
+        let mut wider = request.clone();
+        let folders = [repository.top.clone(), repository.common_dir.clone()]
+            .into_iter()
+            .chain(repository.borrowed_folders());
+        wider
+            .asked
+            .read
+            .extend(folders.filter(|folder| !folder.starts_with(&request.asked.workspace)));
+        if let Ok(policy) = lattice::admit(&wider, ceilings) {
+            return Ok((policy, Some(repository)));
+        }
+    }
+    Ok((lattice::admit(&request, ceilings)?, None))
+}
+
+/// The request's options over its profile and the user's defaults, and the defaults' limits.
+fn with_saved_settings(caller: &Caller, request: &Request) -> Result<(Options, Limits)> {
+    let settings = UserSettings::load(&caller.host)?;
+    let mut options = request.options.clone();
+    if let Some(name) = &request.options.profile {
+        let mut profile = settings.profile(name)?.clone();
+        if caller.parent.is_some() {
+            // A saved value may be a secret that the enclosing jail was never given.
+            profile
+                .env
+                .iter_mut()
+                .for_each(|entry| entry.truncate(entry.find('=').unwrap_or(entry.len())));
+        }
+        options = options.over(profile);
+    }
+    let defaults = settings.defaults;
+    let limits = defaults.limits();
+    // Under a ceiling, a grant that nobody asked for could only get the request refused.
+    let is_confined =
+        caller.parent.is_some() || !request.ceilings.is_empty() || !options.parent.is_empty();
+    let Options { hide, protect, only, parent, .. } = defaults.clone();
+    let restrictions = Options { hide, protect, only, parent, ..Options::default() };
+    let defaults = match (caller.parent.is_some(), is_confined) {
+        (true, _) => Options::default(),
+        (_, true) => restrictions,
+        _ => defaults,
+    };
+    Ok((options.over(defaults), limits))
+}
+
+fn default_limits(caller: &Caller, request: &Request) -> Limits {
+    let machine = rustix::system::sysinfo();
+    let disk = rustix::fs::statvfs(caller.host.store.root()).ok();
+    let is_agent = request.agent.is_some();
+    Limits {
+        timeout_ms: is_agent.then_some(AGENT_TIMEOUT_MS),
+        memory_bytes: Some(machine.totalram * u64::from(machine.mem_unit) / 4 * 3),
+        processes: Some(4096),
+        disk_bytes: disk.map(|disk| disk.f_bavail * disk.f_frsize / 4 * 3),
+        max_depth: Some(u64::from(!is_agent)),
+        max_children: Some(6),
+        ..Limits::default()
+    }
+}
+
+fn network(options: &Options, flags: &Options) -> Result<Network> {
+    if options.mode() == Some(Mode::Full) && flags.net == Some(Switch::Off) {
+        return Err(Error::bad_input(
+            "`--net off` cannot hold in the mode `full`, which has your network",
+            "use `-w` for a jail with no network",
+        ));
+    }
+    let mut network = Network {
+        on: options.net == Some(Switch::On),
+        hosts: BTreeSet::new(),
+        host_ports: options.host_port.iter().map(|port| port.get()).collect(),
+        publish: options.publish.iter().map(|port| port.get()).collect(),
+        web_search: options.web_search,
+    };
+    for grant in &options.allow_host {
+        network.hosts.extend(subjail_net::parse_grant(grant)?);
+    }
+    Ok(network)
+}
+
+type Variables = (BTreeSet<String>, Vec<(OsString, OsString)>);
+
+/// The names that count as grants, and the values. What a jail supplies itself is no grant.
+fn variables(caller: &Caller, request: &Request, options: &Options) -> Result<Variables> {
+    let (mut granted, mut values) = Variables::default();
+    for entry in &options.env {
+        let (name, given) =
+            entry.split_once('=').map_or((&**entry, None), |(name, value)| (name, Some(value)));
+        if name.is_empty() || entry.contains('\0') || name.contains(char::is_whitespace) {
+            return Err(Error::bad_input(
+                format!("`--env {name}` does not name a variable"),
+                "write `--env NAME` or `--env NAME=VALUE`",
+            ));
+        }
+        let value =
+            given.map(OsString::from).or_else(|| request.variable(name).map(OsString::from));
+        if caller.parent.is_none() || value.is_none() {
+            granted.insert(name.to_owned());
+        }
+        values.extend(value.map(|value| (name.into(), value)));
+    }
+    Ok((granted, values))
+}
+
+/// What is left of `only` within `bound`.
+fn narrowed(only: Option<PathSet>, bound: PathSet) -> Option<PathSet> {
+    Some(only.map_or_else(|| bound.clone(), |only| only.intersection(&bound)))
+}
+
+impl Caller {
+    /// The policy that `request` would get as it stands, before any agent has narrowed it.
+    pub fn policy_for(&self, request: &Request) -> Result<Policy> {
+        Ok(admit(self, request)?.policy)
+    }
+}

@@ -1,0 +1,72 @@
+//! Narrows a request by the `.subjail.toml` files from the repository's top down to the workspace.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use subjail_base::Result;
+use subjail_changes::repository::Repository;
+use subjail_policy::{Limits, Mode, Network, PathSet, Policy};
+
+use super::workspace::Resolver;
+use super::{hidden, narrowed};
+use crate::caller::Caller;
+use crate::settings::{PROJECT_FILE, load_project};
+use crate::{Options, Request, Switch};
+
+/// Returns the files' limits. Those lower the admitted ones, so that they never raise a default.
+pub(super) fn narrow(
+    caller: &Caller,
+    request: &Request,
+    repository: Option<&Repository>,
+    policy: &mut Policy,
+    notices: &mut Vec<String>,
+) -> Result<Limits> {
+    let workspace = policy.workspace.clone();
+    let top = repository.map_or(&workspace, |repository| &repository.top);
+    let mut limits = Limits::default();
+    for folder in workspace.ancestors().take_while(|folder| folder.starts_with(top)) {
+        let path = folder.join(PROJECT_FILE);
+        if let Some(project) = load_project(&path, open(caller, request, &path))? {
+            let mut lowered = |what| notices.push(format!("`{}` {what}", path.display()));
+            apply(&Resolver { caller, base: folder }, &project, policy, &mut lowered)?;
+            limits = limits.min(project.limits());
+        }
+    }
+    Ok(limits)
+}
+
+/// An error quotes the file, so a symlink must not lead to one that the caller may not read.
+fn open(caller: &Caller, request: &Request, path: &Path) -> io::Result<File> {
+    let file = caller.open_file(path)?;
+    let real = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let is_readable = request.every_ceiling(|ceiling| ceiling.can_read(&real));
+    if is_readable { Ok(file) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}
+
+fn apply(
+    folder: &Resolver,
+    project: &Options,
+    policy: &mut Policy,
+    lowered: &mut dyn FnMut(String),
+) -> Result<()> {
+    let is_offline = project.net == Some(Switch::Off);
+    let highest = if is_offline { Mode::WorkspaceWrite } else { Mode::Full };
+    let highest = project.sandbox.map_or(highest, |mode| mode.min(highest));
+    if policy.mode > highest {
+        lowered(format!("lowers the mode from `{}` to `{highest}`", policy.mode));
+        policy.mode = highest;
+    }
+    if is_offline && std::mem::take(&mut policy.network) != Network::default() {
+        lowered("turns the network off".into());
+    }
+    policy.hide.extend(hidden::expand(folder, folder.base, &project.hide)?.iter());
+    policy.protect.extend(folder.restricted(&project.protect));
+    if !project.only.is_empty() {
+        let workspace: PathSet = [Path::new(&policy.workspace)].into_iter().collect();
+        let listed: PathSet = folder.restricted(&project.only).collect();
+        policy.only = narrowed(policy.only.take(), listed.intersection(&workspace));
+    }
+    Ok(())
+}

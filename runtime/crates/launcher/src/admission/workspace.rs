@@ -1,0 +1,182 @@
+//! Resolves a request's paths as its caller sees them, and refuses those that no jail may have.
+
+use std::path::{Path, PathBuf};
+
+use subjail_base::{Error, Result};
+use subjail_changes::repository::Repository;
+use subjail_policy::{Mode, PathSet};
+
+use crate::caller::Caller;
+use crate::credentials::Credentials;
+
+/// Every jail has its own of these.
+const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/dev", crate::own_folder::TOP];
+
+pub(super) struct Resolver<'a> {
+    pub caller: &'a Caller,
+    /// Where relative paths start.
+    pub base: &'a Path,
+}
+
+impl Resolver<'_> {
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix("~") {
+            Ok(rest) => self.caller.host.home.join(rest),
+            Err(_) => Path::new("/").join(self.base).join(path),
+        }
+    }
+
+    pub fn existing(&self, role: &str, path: &Path) -> Result<PathBuf> {
+        let shown = path.display();
+        let resolved = self.caller.resolve(&self.absolute(path)).map_err(|cause| {
+            match &self.caller.parent {
+                Some(jail) => Error::refused(
+                    format!("{role} `{shown}` is outside what {} can see: {cause}", jail.holder()),
+                    "check the path, or give that jail `--read` for it too",
+                ),
+                None => Error::bad_input(
+                    format!("cannot find {role} `{shown}`: {cause}"),
+                    "check the path, or create it first",
+                ),
+            }
+        })?;
+        if resolved.to_str().is_none() {
+            return Err(Error::bad_input(
+                format!("{role} `{shown}` has a name that is not UTF-8"),
+                "rename it",
+            ));
+        }
+        Ok(resolved)
+    }
+
+    pub fn workspace(&self, named: Option<&Path>, credentials: &Credentials) -> Result<PathBuf> {
+        let workspace = self.folder("the workspace", named.unwrap_or(self.base))?;
+        if credentials.forbid_working_in(&workspace) {
+            return Err(Error::refused(
+                format!("the workspace `{}` holds your credentials", workspace.display()),
+                "run from a project's folder, or name one with `-C DIR`",
+            ));
+        }
+        Ok(workspace)
+    }
+
+    pub fn granted(&self, flag: &str, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        paths.iter().map(|path| self.shareable(flag, path)).collect()
+    }
+
+    /// The `--write` folders. Saved ones wait for a writable mode; on the command line they need it.
+    pub fn staged(&self, mode: Mode, paths: &[PathBuf], flags: &[PathBuf]) -> Result<PathSet> {
+        match flags.first() {
+            _ if mode.is_writable() => {
+                paths.iter().map(|path| self.folder("--write", path)).collect()
+            }
+            None => Ok(PathSet::default()),
+            Some(path) => Err(Error::bad_input(
+                format!("`--write {}` needs a writable mode", path.display()),
+                "add `-w`, or use `--read`",
+            )),
+        }
+    }
+
+    pub fn only(&self, workspace: &Path, paths: &[PathBuf]) -> Result<Option<PathSet>> {
+        let inside = |path: &PathBuf| match self.within(workspace).existing("--only", path)? {
+            resolved if resolved.starts_with(workspace) => Ok(resolved),
+            _ => Err(Error::bad_input(
+                format!(
+                    "`--only {}` is outside the workspace `{}`",
+                    path.display(),
+                    workspace.display()
+                ),
+                "name a path in the workspace, or stage another folder with `--write`",
+            )),
+        };
+        (!paths.is_empty()).then(|| paths.iter().map(inside).collect()).transpose()
+    }
+
+    /// Paths to hide or protect need not exist. A symlink stands for itself and for its target.
+    pub fn restricted(&self, paths: &[impl AsRef<Path>]) -> impl Iterator<Item = PathBuf> {
+        paths.iter().flat_map(|path| {
+            let path = self.absolute(path.as_ref());
+            let itself =
+                path.ancestors().skip(1).filter(|_| path.file_name().is_some()).find_map(|above| {
+                    Some(
+                        self.caller
+                            .resolve(above)
+                            .ok()?
+                            .join(path.strip_prefix(above).ok()?.components().as_path()),
+                    )
+                });
+            itself.into_iter().chain(self.caller.resolve(&path))
+        })
+    }
+
+    /// A relative path may be meant from the workspace or from where the caller is, so both count.
+    pub fn restricted_from_either(&self, workspace: &Path, paths: &[impl AsRef<Path>]) -> PathSet {
+        self.restricted(paths).chain(self.within(workspace).restricted(paths)).collect()
+    }
+
+    /// The same caller, with relative paths starting at `base`.
+    pub fn within<'b>(&'b self, base: &'b Path) -> Resolver<'b> {
+        Resolver { caller: self.caller, base }
+    }
+
+    fn folder(&self, role: &str, path: &Path) -> Result<PathBuf> {
+        let resolved = self.shareable(role, path)?;
+        self.caller.open_folder(&resolved).map(|_| resolved).map_err(|cause| {
+            Error::bad_input(
+                format!("cannot open {role} `{}`: {cause}", path.display()),
+                "name a folder that you can read",
+            )
+        })
+    }
+
+    fn shareable(&self, role: &str, path: &Path) -> Result<PathBuf> {
+        let resolved = self.existing(role, path)?;
+        let is_kernels = KERNEL_FOLDERS.iter().any(|folder| resolved.starts_with(folder));
+        let problem = if self.caller.host.home.starts_with(&resolved) {
+            "contains your home folder"
+        } else if resolved.starts_with(self.caller.host.store.root()) {
+            "is in subjail's store"
+        } else if is_kernels && !resolved.starts_with("/dev/shm") {
+            "cannot be shared with a jail"
+        } else {
+            return Ok(resolved);
+        };
+        Err(Error::refused(
+            format!("{role} `{}` {problem}", resolved.display()),
+            "name just the folder that the job needs, such as a project's; `-C DIR` sets the workspace",
+        ))
+    }
+}
+
+/// A jail's `.git` is whatever the child made it, so a nested run keeps its parent's repository.
+pub(super) fn repository_of(
+    caller: &Caller,
+    workspace: &Path,
+    credentials: &Credentials,
+    notices: &mut Vec<String>,
+) -> Option<Repository> {
+    let repository = match &caller.parent {
+        Some(jail) if !jail.sees_the_hosts(workspace) => jail
+            .layout
+            .repository
+            .clone()
+            .filter(|repository| workspace.starts_with(&repository.top)),
+        _ => Repository::discover(workspace),
+    };
+    let pointer = workspace.join(".git");
+    if repository.is_none()
+        && caller.parent.is_none()
+        && pointer.symlink_metadata().is_ok_and(|it| !it.is_dir())
+    {
+        notices.push("`.git` leads to a folder that does not point back, so git will not work; `--read` on that folder shows it".into());
+    }
+    // A repository of dotfiles would bring every program's settings and keys with it.
+    let host = &caller.host;
+    let holds_settings = |top: &Path| {
+        let personal =
+            [host.config_home(), host.home.join(".local/share"), host.home.join(".cache")];
+        personal.iter().any(|folder| folder.starts_with(top)) || credentials.forbid_working_in(top)
+    };
+    repository.filter(|repository| repository.top == workspace || !holds_settings(&repository.top))
+}

@@ -1,0 +1,86 @@
+//! The side that runs inside a jail. Nothing here is trusted.
+
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use subjail_base::error::Context;
+use subjail_base::threads::lock;
+use subjail_base::{Error, ErrorKind, Result};
+use subjail_shim::Channel;
+
+use super::{Answer, Ask, receive, send};
+use crate::{Control, Request, Running, Stdio};
+
+pub fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
+    // The call that reads it also sets it, which would disturb other threads.
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    request.umask = status.ok().and_then(|status| status.umask);
+    let streams = [&stdio.stdin, &stdio.stdout, &stdio.stderr];
+    let descriptors: Vec<_> = streams.into_iter().flatten().map(AsFd::as_fd).collect();
+    let start = Ask::Start {
+        request: Box::new(request),
+        present: streams.map(Option::is_some),
+        log: stdio.log,
+    };
+    let channel = Arc::new(ask(&start, &descriptors)?);
+    drop(stdio);
+    let (Answer::Started { id }, mut terminal) = hear(&channel)? else { return Err(confused()) };
+
+    let orders = Mutex::new(Arc::downgrade(&channel));
+    let progress = move |_| match hear(&channel)?.0 {
+        Answer::Progress(progress) => Ok(Some(progress)),
+        _ => Err(confused()),
+    };
+    let control = Control(Arc::new(move |order| {
+        let one_at_a_time = lock(&orders);
+        one_at_a_time.upgrade().map(|channel| send(&channel, &order, &[]));
+    }));
+    Ok(Running::new(id, control, terminal.pop(), progress))
+}
+
+pub fn perform<R: DeserializeOwned>(
+    name: &str,
+    arguments: &impl Serialize,
+    out: &mut dyn Write,
+) -> Result<R> {
+    let arguments = serde_json::value::to_raw_value(arguments).cannot("write the request")?;
+    let channel = ask(&Ask::Perform { operation: name.into(), arguments }, &[])?;
+    loop {
+        match hear(&channel)?.0 {
+            Answer::Reply(reply) => {
+                return serde_json::from_value(reply).cannot("read the launcher's reply");
+            }
+            Answer::Output => {
+                let (bytes, _) =
+                    channel.receive_bytes(usize::MAX, 0).cannot("hear from the launcher")?;
+                out.write_all(&bytes).and_then(|()| out.flush()).cannot("write the output")?;
+            }
+            _ => return Err(confused()),
+        }
+    }
+}
+
+fn ask(ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
+    let channel = Channel::from(
+        UnixStream::connect(crate::own_folder::SOCKET).cannot("reach this jail's launcher")?,
+    );
+    let body = serde_json::to_vec(ask).cannot("write the request")?;
+    // If the launcher refused it part way, its answer says why.
+    let _ = channel.send_bytes(&body, descriptors);
+    Ok(channel)
+}
+
+fn hear(channel: &Channel) -> Result<(Answer, Vec<OwnedFd>)> {
+    let (answer, descriptors): (Result<Answer>, _) =
+        receive(channel, usize::MAX).cannot("hear from the launcher")?;
+    Ok((answer?, descriptors))
+}
+
+fn confused() -> Error {
+    Error::new(ErrorKind::Failed, "the launcher's answer does not fit the request")
+        .hint("use the launcher's own binary, `/.subjail/bin/subjail`")
+}

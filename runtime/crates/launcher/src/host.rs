@@ -1,0 +1,50 @@
+//! What a launcher knows of the machine and the user, read once.
+
+use std::path::{Path, PathBuf};
+
+use subjail_base::{Error, Result};
+
+use crate::store::Store;
+
+/// The user's side of every jail that one launcher starts. No child has a say in any of it.
+pub struct Host {
+    /// `$HOME`, with symlinks resolved.
+    pub home: PathBuf,
+    pub store: Store,
+    /// The soft limit, before the network raises it.
+    pub max_open_files: Option<u64>,
+}
+
+impl Host {
+    pub fn discover() -> Result<Self> {
+        let named = std::env::home_dir()
+            .filter(|home| home.is_absolute() && home.parent().is_some())
+            .ok_or_else(|| {
+                Error::bad_input(
+                    "`HOME` does not name a home folder",
+                    "set `HOME` to the absolute path of a folder of your own",
+                )
+            })?;
+        let home = named.canonicalize().unwrap_or(named);
+        let store = folder_from("SUBJAIL_HOME").unwrap_or_else(|| {
+            folder_from("XDG_STATE_HOME")
+                .unwrap_or_else(|| home.join(".local/state"))
+                .join("subjail")
+        });
+        let max_open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        Ok(Self { max_open_files, store: Store::open(&store)?, home })
+    }
+
+    pub fn config_home(&self) -> PathBuf {
+        self.folder("XDG_CONFIG_HOME", ".config")
+    }
+
+    /// The folder that `variable` names, or else `default` under the home folder.
+    pub fn folder(&self, variable: &str, default: impl AsRef<Path>) -> PathBuf {
+        folder_from(variable).unwrap_or_else(|| self.home.join(default))
+    }
+}
+
+fn folder_from(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(variable)?).ok()
+}

@@ -1,0 +1,218 @@
+//! One launch, from request to running command.
+
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde_json::Value;
+use subjail_base::{Error, LimitMechanism, Report, Result};
+use subjail_changes::Staging;
+use subjail_policy::Mode;
+use subjail_shim::{EmptyJail, Network, Plan, Stage};
+
+use super::engine::Engine;
+use crate::adapter::{Launch, PreparedAgent};
+use crate::caller::{Caller, ParentJail};
+use crate::layout::Layout;
+use crate::plan::{self, Draft, JailExtras, Toolchains};
+use crate::pool::{explain, explain_exec};
+use crate::store::{LiveRun, now_ms};
+use crate::supervise::{Inbox, Node, Probes, RunResources, Slot, Streams};
+use crate::{Request, Running, Stdio, admission, delegation};
+
+/// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
+pub(super) struct Prepared {
+    engine: Engine,
+    empty: EmptyJail,
+    plan: Plan,
+    layout: Layout,
+    extras: JailExtras,
+    network: subjail_net::Service,
+    streams: Streams,
+    /// The command's ends of the streams.
+    descriptors: Vec<OwnedFd>,
+    run: LiveRun,
+    staging: Staging,
+    report: Report,
+    slot: Slot,
+    orders: Inbox,
+}
+
+impl Engine {
+    /// `is_wanted` is asked while a nested launch waits for a free slot.
+    pub fn prepare(
+        &self,
+        mut request: Request,
+        stdio: Stdio,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Prepared> {
+        if request.command.is_empty() && request.agent.is_none() {
+            return Err(Error::bad_input("there is no command to run", "name one after `--`"));
+        }
+        let agents = self.prepare_agents(&mut request)?;
+        self.prepare_with(request, stdio, agents, JailExtras::default(), is_wanted)
+    }
+
+    fn run_helper(&self, request: Request, extras: JailExtras) -> Result<Report> {
+        let caller = Caller { host: self.caller.host.clone(), parent: None };
+        let user = Self { caller, node: None, ..self.clone() };
+        user.prepare_with(request, Stdio::default(), Vec::new(), extras, &|| true)?.launch()?.wait()
+    }
+
+    fn prepare_with(
+        &self,
+        request: Request,
+        stdio: Stdio,
+        agents: Vec<Box<dyn PreparedAgent>>,
+        mut extras: JailExtras,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Prepared> {
+        let caller = &self.caller;
+        let admitted = &admission::admit(caller, &request)?;
+        let toolchains = Toolchains::of(caller, &request, admitted);
+        let policy = &admitted.policy;
+        let parent = self.node.as_ref();
+        let (slot, orders) = Node::slot(parent, policy.limits, is_wanted)?;
+        let is_confined = policy.mode < Mode::Full;
+        let spare = self.pool.take(if is_confined { Network::Own } else { Network::Hosts })?;
+
+        let mut run = caller.host.store.create(request.name.as_deref(), &slot.ancestors())?;
+        slot.begin(run.id(), run.folder());
+        let network =
+            subjail_net::Service::prepare(policy, agents.first().map(|agent| agent.provider()))?;
+        let launch = Launch {
+            caller,
+            request: &request,
+            policy,
+            run: &run,
+            gateway_url: &network.gateway_url(),
+            run_helper: &|request, extras| self.run_helper(request, extras),
+        };
+        agents.into_iter().try_for_each(|agent| agent.equip(&launch, &mut extras))?;
+        let (wanted, files) = plan::wanted(caller, admitted)?;
+        let mut draft = Draft::new(&caller.host, &request, admitted, &toolchains, &extras);
+        // The jail builds its home while the rest is planned.
+        let empty = self.pool.house(spare, draft.home(&wanted, run.folder())?)?;
+
+        let staging = caller.stage(&run, wanted, admitted, &request)?;
+        let has_log = stdio.log || request.agent.is_some();
+        let (streams, wiring, descriptors) = Streams::prepare(stdio, policy)?;
+        let layout = draft.layout(staging.roots.clone(), files);
+        let plan = draft.finish(
+            self.pool.binary()?,
+            &layout,
+            &staging.marked,
+            network.plan(),
+            wiring,
+            slot.make_cgroup(),
+        )?;
+        let report = Report {
+            id: run.id().to_owned(),
+            name: request.name,
+            parent: caller.viewer().map(str::to_owned),
+            command: extras.title.clone().unwrap_or_else(|| {
+                plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+            }),
+            started_ms: now_ms(),
+            direct_writes: !is_confined,
+            policy: policy.clone(),
+            notices: admitted.notices.clone(),
+            has_log,
+            ..Report::default()
+        };
+        run.record_start(&report, &staging)?;
+        Ok(Prepared {
+            engine: self.clone(),
+            empty,
+            plan,
+            layout,
+            extras,
+            network,
+            streams,
+            descriptors,
+            run,
+            staging,
+            report,
+            slot,
+            orders,
+        })
+    }
+}
+
+impl delegation::Handler for Engine {
+    fn start(
+        &self,
+        request: Request,
+        stdio: Stdio,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Running> {
+        self.prepare(request, stdio, is_wanted)?.launch()
+    }
+
+    fn perform(&self, name: &str, arguments: &str, out: &mut dyn Write) -> Result<Value> {
+        self.perform_named(name, arguments, out)
+    }
+}
+
+impl Prepared {
+    /// Starts the command. The run is supervised by whichever thread waits for its progress.
+    pub fn launch(self) -> Result<Running> {
+        let Self { engine, plan, extras, mut network, run, mut report, slot, .. } = self;
+        let caller = engine.caller.clone();
+        let free_disk = Probes::free_disk(caller.host.store.root());
+        let started_at = Instant::now();
+        let passed: Vec<_> = self.descriptors.iter().map(AsFd::as_fd).collect();
+        let (jail, started) =
+            self.empty.launch(&plan, &passed).map_err(|error| match plan.command.first() {
+                Some(program) if error.stage == Stage::Exec => explain_exec(&error, program),
+                _ => explain(&error),
+            })?;
+        drop(self.descriptors);
+
+        report.enforcement.landlock_abi = started.landlock_abi;
+        if started.is_in_cgroup {
+            report.enforcement.limits = LimitMechanism::Cgroup;
+        }
+        let node = slot.node();
+        let connected = network
+            .attach(started.sockets, node.clone())
+            .and_then(|()| self.streams.relay(started.terminal.as_ref(), &run, &node));
+        // From here on the command may have changed files, so a failure ends the run and keeps it.
+        let relays = connected.map_err(|error| slot.fail(error)).unwrap_or_default();
+        let parent = Arc::new(ParentJail {
+            id: report.id.clone(),
+            label: report.label().to_owned(),
+            policy: report.policy.clone(),
+            layout: self.layout,
+            root: started.root,
+        });
+        let as_caller = Caller { host: caller.host.clone(), parent: Some(parent.clone()) };
+        let nested = Engine { caller: as_caller, node: Some(node.clone()), ..engine };
+        let probes = Arc::new(Probes {
+            jail: parent,
+            node,
+            proc: started.proc,
+            segments: started.segments,
+            is_in_cgroup: started.is_in_cgroup,
+            free_disk,
+        });
+        let resources = RunResources {
+            jail: Arc::new(jail),
+            server: delegation::Server::new(started.listener, Arc::new(nested)),
+            kept: extras.kept.into_iter().map(|(folder, _)| folder).collect(),
+            held: extras.held,
+            orders: self.orders,
+            staging: self.staging,
+            probes,
+            caller,
+            slot,
+            network,
+            relays,
+            run,
+            report,
+            started_at,
+        };
+        Ok(resources.into_running(started.terminal))
+    }
+}

@@ -1,0 +1,33 @@
+//! Admits requests, builds and supervises their jails, and keeps their runs. It knows no agent:
+//! those are registered from above, as [`Adapter`]s.
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
+
+pub mod adapter;
+pub mod admission;
+pub mod caller;
+mod credentials;
+mod delegation;
+pub mod host;
+mod launcher;
+mod layout;
+pub mod operation;
+mod options;
+pub mod own_folder;
+pub mod patterns;
+pub mod plan;
+pub mod pool;
+mod probe;
+mod request;
+pub mod review;
+mod running;
+mod selection;
+pub mod settings;
+pub mod store;
+pub mod supervise;
+
+pub use adapter::Adapter;
+pub use launcher::{Launcher, Registry};
+pub use options::{Options, Size, Span, Switch};
+pub use request::{AgentRequest, Request, Stdio};
+pub use running::{Control, Progress, Running};

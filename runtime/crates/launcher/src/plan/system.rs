@@ -1,0 +1,206 @@
+//! The operating system as a jail sees it: programs and their settings, fresh devices, and no more.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use subjail_base::mount_table::has_mounts_beneath;
+use subjail_policy::PathSet;
+use subjail_shim::{Access, Grant, Network, Place, Step};
+
+use super::mounts::Mounts;
+
+const PACKAGE_STORES: &[&str] = &["/nix/store", "/gnu/store"];
+
+pub const FOLDERS: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/opt",
+    "/snap",
+    "/nix/store",
+    "/nix/var/nix/profiles",
+    "/gnu/store",
+    "/var/lib/dpkg",
+    "/var/lib/ca-certificates",
+    "/var/cache/fontconfig",
+    "/sys/devices/system/cpu",
+];
+
+/// Empty and writable in every jail.
+pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm", "/run"];
+
+const DEVICES: &[&str] =
+    &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+const LINKS: &[(&str, &str)] = &[
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/var/run", "../run"),
+];
+
+/// Where root's secrets are looked for when a mount cannot take root's rights away.
+const SEARCHED_FOR_SECRETS: &[&str] = &["/etc", "/opt", "/usr/etc", "/usr/local/etc"];
+
+/// What uid 0 may read in `/proc` without any capability, and others may not.
+const ROOTS_PROC_FILES: &[&str] = &[
+    "kpagecgroup",
+    "kpagecount",
+    "kpageflags",
+    "pagetypeinfo",
+    "slabinfo",
+    "timer_list",
+    "vmallocinfo",
+    "tty/driver",
+];
+
+pub(super) fn covers(path: &Path) -> bool {
+    static ALL: LazyLock<PathSet> = LazyLock::new(|| FOLDERS.iter().collect());
+    ALL.covers(path)
+}
+
+pub(super) fn is_package_store(path: &Path) -> bool {
+    PACKAGE_STORES.iter().any(|store| path.starts_with(store))
+}
+
+/// What every jail of this kind starts from, and the trees of mounts that it refers to.
+pub fn foundation(network: Network) -> (Vec<Step>, Vec<OwnedFd>) {
+    let mut mounts = Mounts::for_foundation();
+    match network {
+        Network::Own => add_system(&mut mounts),
+        Network::Hosts => add_whole_host(&mut mounts),
+    }
+    let trees = std::mem::take(&mut mounts.descriptors);
+    (mounts.into_steps(), trees)
+}
+
+/// Tells `mounts`, which go on top of the foundation, what that holds and allows.
+pub(super) fn stand_on_foundation(mounts: &mut Mounts, is_confined: bool) {
+    if !is_confined {
+        mounts.mirrored.insert("/".into());
+        return mounts.grant("/", Grant::Everything);
+    }
+    mounts.mirrored.extend(FOLDERS);
+    TEMPORARY.iter().for_each(|folder| mounts.grant(folder, Grant::Everything));
+    mounts.grant("/dev", Grant::WriteExisting);
+    mounts.grant("/proc", Grant::WriteExisting);
+}
+
+fn add_system(mounts: &mut Mounts) {
+    let is_root = rustix::process::geteuid().is_root();
+    for folder in FOLDERS.iter().map(Path::new) {
+        match folder.symlink_metadata() {
+            Ok(found) if found.is_symlink() => {
+                mounts.link(folder, folder.read_link().unwrap_or_default())
+            }
+            Ok(found) if !is_behind_a_link(folder) => {
+                add_folder(mounts, folder, is_root && found.uid() == 0);
+            }
+            _ => {}
+        }
+    }
+    for device in DEVICES {
+        mounts.bind(Place::host(device), device.as_ref(), Access::Device);
+    }
+    for (link, target) in LINKS {
+        mounts.link(link.as_ref(), target);
+    }
+    mounts.add(Step::Terminals(Place::jail("/dev/pts")));
+    for folder in TEMPORARY {
+        mounts.add(Step::Folder { at: Place::jail(folder), mode: 0o1777 });
+    }
+    // Root owns the host-wide switches in /proc, and needs no capability to throw them.
+    let access = if is_root { Access::ReadOnly } else { Access::Unchanged };
+    mounts.add(Step::Proc { to: Place::jail("/proc"), access });
+    for file in ROOTS_PROC_FILES.iter().filter(|_| is_root) {
+        mounts.add(Step::Cover(Place::jail(Path::new("/proc").join(file))));
+    }
+    add_account(mounts);
+    for (path, content) in subjail_net::resolver_files() {
+        mounts.replace_system_file(path.as_ref(), content);
+    }
+}
+
+fn is_behind_a_link(folder: &Path) -> bool {
+    folder.ancestors().skip(1).filter(|above| above.parent().is_some()).any(Path::is_symlink)
+}
+
+fn add_folder(mounts: &mut Mounts, folder: &Path, is_owner: bool) {
+    let mut source = Place::host(folder);
+    if is_owner {
+        match subjail_shim::as_seen_by_others(folder) {
+            Ok(tree) => source = mounts.attach_backstage(tree),
+            Err(_) => {
+                let searched = SEARCHED_FOR_SECRETS
+                    .iter()
+                    .map(Path::new)
+                    .filter(|inner| inner.starts_with(folder));
+                searched.flat_map(closed_to_others).for_each(|secret| mounts.cover(&secret));
+            }
+        }
+    }
+    // Services that are installed under /opt keep their sockets there too.
+    if folder == Path::new("/opt") && !has_mounts_beneath(folder) {
+        mounts.overlay(folder, vec![source], None, Place::jail(folder));
+    } else {
+        mounts.bind(source, folder, Access::ReadOnly);
+    }
+}
+
+fn closed_to_others(top: &Path) -> Vec<PathBuf> {
+    let (mut closed, mut folders) = (Vec::new(), vec![top.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() && found.mode() & 0o005 == 0o005 => {
+                    folders.push(entry.path())
+                }
+                Ok(found) if !found.is_dir() && found.mode() & 0o004 != 0 => {}
+                _ => closed.push(entry.path()),
+            }
+        }
+    }
+    closed
+}
+
+/// An account from a directory service cannot be looked up in the jail, and git and ssh need one.
+fn add_account(mounts: &mut Mounts) {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let Ok(accounts) = std::fs::read_to_string("/etc/passwd") else { return };
+    if accounts.lines().any(|line| line.split(':').nth(2) == Some(&uid)) {
+        return;
+    }
+    let field = |name, default: &str| {
+        std::env::var(name)
+            .ok()
+            .filter(|value| !value.contains([':', '\n']))
+            .unwrap_or(default.into())
+    };
+    let (name, home, shell) =
+        (field("USER", "user"), field("HOME", "/"), field("SHELL", "/bin/sh"));
+    let gid = rustix::process::getegid().as_raw();
+    let accounts = format!("{}\n{name}:x:{uid}:{gid}::{home}:{shell}\n", accounts.trim_end());
+    mounts.replace_system_file("/etc/passwd".as_ref(), accounts.into_bytes());
+}
+
+/// Under `full`, the host's own root. It is bound entry by entry to leave room for subjail's folder.
+fn add_whole_host(mounts: &mut Mounts) {
+    for entry in Path::new("/").read_dir().into_iter().flatten().flatten() {
+        let path = entry.path();
+        match path.read_link() {
+            Ok(target) => mounts.link(&path, target),
+            Err(_) if path == Path::new("/proc") => {}
+            Err(_) => mounts.bind(Place::host(&path), &path, Access::Unchanged),
+        }
+    }
+    mounts.add(Step::Proc { to: Place::jail("/proc"), access: Access::Unchanged });
+}

@@ -1,0 +1,73 @@
+//! `discard` and `gc`.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use subjail_base::error::Context;
+use subjail_base::{Error, Result};
+
+use super::{Freed, Listing, State};
+use crate::Launcher;
+use crate::caller::Caller;
+use crate::operation::Operation;
+
+/// How long undo data, Codex sessions and runs with nothing to apply are kept by default.
+pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+impl Launcher {
+    /// Deletes runs that have ended, with their changes.
+    pub fn discard(&self, runs: &[String]) -> Result<Vec<Listing>> {
+        self.perform(Discard { runs: runs.to_vec() }, &mut io::sink())
+    }
+
+    /// Frees what is discarded, and what is older than `age` and holds no unapplied work.
+    pub fn gc(&self, age: Duration) -> Result<Freed> {
+        self.perform(Collect { age }, &mut io::sink())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Discard {
+    runs: Vec<String>,
+}
+
+impl Operation for Discard {
+    const NAME: &'static str = "discard";
+    type Reply = Vec<Listing>;
+
+    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
+        let store = &caller.host.store;
+        let (_lock, catalog) = (store.lock()?, caller.catalog()?);
+        let mut runs = Vec::new();
+        for run in catalog.find_all(&self.runs)? {
+            run.check_ended()?;
+            runs.push(run.with_state(State::Discarded));
+        }
+        let recorded = store.record(&runs);
+        // On a full disk, deleting is what makes room for the record.
+        runs.iter().for_each(|run| store.erase(&run.listing.id));
+        recorded.or_else(|_| store.record(&runs)).cannot("discard the runs")?;
+        Ok(runs.into_iter().map(|run| run.listing).collect())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Collect {
+    age: Duration,
+}
+
+impl Operation for Collect {
+    const NAME: &'static str = "gc";
+    type Reply = Freed;
+
+    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Freed> {
+        if caller.viewer().is_some() {
+            return Err(Error::refused(
+                "a jail cannot clean up the whole store",
+                "`subjail discard RUN` frees one of this jail's own runs",
+            ));
+        }
+        caller.host.store.sweep(self.age)
+    }
+}

@@ -1,0 +1,96 @@
+//! How the commits of an apply reach their repositories.
+
+use std::collections::btree_map::{self, BTreeMap};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::report::NewCommits;
+use subjail_changes::commits::{Commits, Handover};
+use subjail_changes::git::Git;
+use subjail_changes::merge::Merger;
+use subjail_changes::view::MergedFs;
+
+use crate::selection::SelectedRun;
+use crate::store::NewRef;
+
+#[derive(Default)]
+pub(super) struct Delivery {
+    pub commits: Vec<NewCommits>,
+    /// For the host's git: the refs to make, and each repository with a pack to index.
+    pub refs: Vec<NewRef>,
+    packs: Vec<(PathBuf, PathBuf)>,
+    /// For a jail's repositories, each with the first run that has commits for it.
+    handovers: BTreeMap<PathBuf, (Handover, usize)>,
+}
+
+impl Delivery {
+    pub fn add_for_host(&mut self, part: &SelectedRun, commits: &Commits) {
+        let (repository, git) = (&commits.repository, Git::new(&commits.repository));
+        let is_planned =
+            |name: &str| self.refs.iter().any(|it| it.name == name && it.repository == *repository);
+        let label =
+            free_label(part, commits, |name| is_planned(name) || git.resolve(name).is_some());
+        let new =
+            |(name, id): (_, &str)| NewRef { repository: repository.clone(), name, id: id.into() };
+        self.refs.extend(commits.refs(label).map(new));
+        self.packs
+            .push((repository.clone(), part.folder.join(&commits.pack).with_extension("pack")));
+        self.commits.extend(commits.describe(label));
+    }
+
+    /// `disk` is the jail's, and `run` is the place of `part` in the order of merging.
+    pub fn add_for_jail(
+        &mut self,
+        disk: &MergedFs,
+        run: usize,
+        part: &SelectedRun,
+        commits: &Commits,
+    ) -> io::Result<()> {
+        let (handover, _) = match self.handovers.entry(commits.repository.clone()) {
+            btree_map::Entry::Occupied(known) => known.into_mut(),
+            btree_map::Entry::Vacant(new) => {
+                new.insert((Handover::new(&part.folder, disk, &commits.repository)?, run))
+            }
+        };
+        let label = free_label(part, commits, |name| handover.git.resolve(name).is_some());
+        self.commits.extend(commits.describe(label));
+        handover.add(commits, &part.folder, label)
+    }
+
+    /// Adds the changes to a jail's git folders to its other changes.
+    pub fn merge_into(&self, merger: &mut Merger) -> io::Result<()> {
+        self.handovers.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?, false))
+    }
+
+    /// Whether `path` lies in a git folder that `merge_into` writes to.
+    pub fn covers(&self, path: &Path) -> bool {
+        self.handovers.keys().any(|repository| path.starts_with(repository))
+    }
+
+    /// Gives the host's repositories the objects, which harm nothing while no ref names them.
+    pub fn index_packs(&self) -> Result<()> {
+        let index = |repository: &Path, pack: &Path| {
+            let arguments = ["index-pack", "--stdin", "--strict"];
+            Git::new(repository).pipe(&arguments, File::open(pack)?, Stdio::null())
+        };
+        let indexed = self.packs.iter().try_for_each(|(repository, pack)| index(repository, pack));
+        indexed.cannot("take the run's commits, so nothing was written").map_err(|error| {
+            error.hint("`subjail apply RUN -- .` applies the files without the commits")
+        })
+    }
+}
+
+/// The run's name, or its id if a ref of that name is taken.
+fn free_label<'a>(
+    part: &'a SelectedRun,
+    commits: &Commits,
+    is_taken: impl Fn(&str) -> bool,
+) -> &'a str {
+    let listing = &part.run.listing;
+    let mut refs = commits.refs(listing.label());
+    if refs.any(|(name, _)| is_taken(&name)) { &listing.id } else { listing.label() }
+}

@@ -1,0 +1,76 @@
+//! What holds a planned apply back: conflicts, each with its other side, and sensitive changes.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use subjail_changes::entry::{Entry, name_in};
+use subjail_changes::set::ChangeSet;
+
+use super::landing::Landing;
+use super::{Conflict, Flagged, HeldBack};
+use crate::store::Run;
+
+/// How many earlier applies are searched for the other side of a conflict.
+const MAX_SEARCHED_APPLIES: usize = 20;
+
+impl Landing<'_> {
+    pub fn objection(&self) -> Option<HeldBack> {
+        let listing = |run: usize| &self.chosen[run].run.listing;
+        let name = |path: &Path| name_in(self.workspace(), path);
+        if !self.plan.clashes.is_empty() {
+            let (earlier, arguments) = (self.earlier_applies(), self.arguments());
+            let conflicts = self.plan.clashes.iter().map(|clash| {
+                let wrote = earlier.iter().find(|(run, paths)| {
+                    run.listing.id != listing(clash.run).id && paths.contains(&clash.path)
+                });
+                let other = clash.other.map(listing).or(wrote.map(|(run, _)| &run.listing));
+                Conflict {
+                    path: name(&clash.path),
+                    run: listing(clash.run).id.clone(),
+                    label: listing(clash.run).label().into(),
+                    other: other.map(|other| other.label().into()),
+                    reason: clash.reason,
+                    is_text: clash.has_markers,
+                    arguments: arguments.clone(),
+                }
+            });
+            return Some(HeldBack::Conflicts(conflicts.collect()));
+        }
+        let steps = self.plan.steps.iter().zip(&self.plan.runs);
+        let flag = |(step, &run): (&Entry, &usize)| Flagged {
+            path: name(&step.path),
+            run: listing(run).id.clone(),
+            label: listing(run).label().into(),
+        };
+        let flagged: Vec<_> = steps.filter(|(step, _)| step.sensitive).map(flag).collect();
+        (!flagged.is_empty() && !self.land.apply.allow_sensitive)
+            .then_some(HeldBack::Sensitive(flagged))
+    }
+
+    fn arguments(&self) -> String {
+        let (scope, cwd) = (&self.land.scope, self.land.cwd.as_path());
+        let mut words: Vec<_> =
+            self.chosen.iter().map(|it| it.run.listing.label().into()).collect();
+        words.extend(scope.ignored.then(|| "--ignored".into()));
+        words.extend((!scope.paths.is_empty()).then(|| "--".into()));
+        words.extend(scope.paths.iter().map(|path| name_in(cwd, path.as_path())));
+        shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+    }
+
+    /// The runs that were applied last, each with the paths that it changed.
+    fn earlier_applies(&self) -> Vec<(&Run, HashSet<PathBuf>)> {
+        let is_near =
+            |it: &Path| it.starts_with(self.workspace()) || self.workspace().starts_with(it);
+        let applied = self
+            .catalog
+            .runs()
+            .filter(|it| !it.applies.is_empty() && is_near(&it.listing.workspace));
+        let mut applied: Vec<_> = applied.collect();
+        applied.sort_by_key(|run| std::cmp::Reverse(run.touched_ms));
+        let paths = |run: &Run| {
+            let set = ChangeSet::load(&self.catalog.store.run_folder(&run.listing.id));
+            set.unwrap_or_default().entries.into_iter().map(|entry| entry.path).collect()
+        };
+        applied.into_iter().take(MAX_SEARCHED_APPLIES).map(|run| (run, paths(run))).collect()
+    }
+}

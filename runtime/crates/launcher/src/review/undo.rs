@@ -1,0 +1,137 @@
+//! `undo`: an apply's own steps, backwards.
+
+use std::io::{self, Write};
+
+use serde::{Deserialize, Serialize};
+use subjail_base::error::Context;
+use subjail_base::report::Change;
+use subjail_base::text::count;
+use subjail_base::{Error, ErrorKind, Result};
+use subjail_changes::entry::{self, Entry};
+use subjail_changes::folder::if_present;
+use subjail_changes::merge::{Merger, Plan, Strategy};
+use subjail_changes::name::Name;
+use subjail_changes::node::Node;
+use subjail_changes::set_file;
+use subjail_changes::view::MergedFs;
+
+use super::landing::open_disk;
+use super::verdict::listed;
+use super::{State, current_folder};
+use crate::Launcher;
+use crate::caller::Caller;
+use crate::operation::Operation;
+use crate::store::{self, Applied, Catalog, Journal, Run};
+
+/// What an undo did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undone {
+    /// The runs whose changes were taken back.
+    pub labels: Vec<String>,
+    pub changes: Vec<Change>,
+}
+
+impl Launcher {
+    /// Takes back the last apply of `run`, or else the last one in this folder, with every run that
+    /// was applied in the same step. It writes nothing if a file was edited since.
+    pub fn undo(&self, run: Option<&str>) -> Result<Undone> {
+        let undo = Undo { run: run.map(str::to_owned), cwd: Name::new(current_folder()?) };
+        self.perform(undo, &mut io::sink())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Undo {
+    run: Option<String>,
+    cwd: Name,
+}
+
+impl Operation for Undo {
+    const NAME: &'static str = "undo";
+    type Reply = Undone;
+
+    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Undone> {
+        let store = &caller.host.store;
+        let (lock, catalog) = (store.lock()?, caller.catalog()?);
+        let (run, applied) = self.last_apply(&catalog)?;
+        let (label, workspace) = (run.listing.label(), &run.listing.workspace);
+        let stored = if_present(set_file::read::<store::Undo>(&store.apply_folder(&applied.id)));
+        let (undo, steps) = stored.cannot("read the undo data")?.ok_or_else(|| {
+            Error::bad_input(
+                format!("the undo data of `{label}` has been freed"),
+                format!("`subjail diff {label} | git apply -R` reverses its text changes"),
+            )
+        })?;
+        let disk = open_disk(caller, undo.roots.iter().map(|root| &**root))?;
+        let plan = reverse(steps, &disk).cannot("compare the files")?;
+        if !plan.clashes.is_empty() {
+            let paths = count(plan.clashes.len() as u64, "path");
+            let cause = format!("nothing was undone: {paths} changed after `{label}` was applied");
+            let mut error = Error::new(ErrorKind::HeldBack, cause);
+            let line = |path, reason| format!("`{}`: {reason}", entry::name_in(workspace, path));
+            error.hints = listed(plan.clashes.iter().map(|it| line(&it.path, it.reason)));
+            return Err(error.hint("undo the later applies first, or take those edits back"));
+        }
+        let runs: Vec<_> =
+            catalog.with_discarded().filter_map(|run| without(run, &applied.id)).collect();
+        let labels = runs.iter().map(|run| run.listing.label().into()).collect();
+        let (into, undoes) = (applied.into.clone(), Some(applied.id.clone()));
+        let journal = Journal { id: store::new_id(), undo, into, undoes, runs };
+        store.transact(&lock, &journal, &disk, &plan.steps)?;
+        Ok(Undone { labels, changes: entry::describe(&plan.steps, workspace) })
+    }
+}
+
+impl Undo {
+    fn last_apply<'a>(&self, catalog: &'a Catalog) -> Result<(&'a Run, &'a Applied)> {
+        let cwd = self.cwd.as_path();
+        let last = |is_meant: &dyn Fn(&Run) -> bool| {
+            catalog.applies().filter(|(run, _)| is_meant(run)).max_by_key(|(_, it)| it.at_ms)
+        };
+        let (found, place) = match &self.run {
+            None => (last(&|run| cwd.starts_with(&run.listing.workspace)), cwd.to_string_lossy()),
+            Some(name) => match catalog.find(name) {
+                Ok(named) => (last(&|run| run.listing.id == named.listing.id), name.into()),
+                Err(unknown) => {
+                    let is_named =
+                        |run: &Run| run.listing.label() == name || run.listing.id == *name;
+                    return last(&|run| run.listing.state == State::Discarded && is_named(run))
+                        .ok_or(unknown);
+                }
+            },
+        };
+        found.ok_or_else(|| {
+            Error::bad_input(
+                format!("`{place}` has no apply to undo"),
+                "`subjail list` shows which runs are applied",
+            )
+        })
+    }
+}
+
+fn reverse(steps: Vec<Entry>, disk: &MergedFs) -> io::Result<Plan> {
+    let back = |step: Entry| {
+        let old = if matches!(step.before, Node::Special) { Node::Absent } else { step.before };
+        Entry::new(step.path, step.after, old)
+    };
+    let mut merger = Merger::new(Some(disk), Strategy { is_strict: true, ..Strategy::default() });
+    merger.add(0, &steps.into_iter().map(back).collect::<Vec<_>>(), false)?;
+    merger.finish()
+}
+
+/// `run` as it stands without the apply `id`, if that was one of its own.
+fn without(run: &Run, id: &str) -> Option<Run> {
+    let index = run.applies.iter().position(|applied| applied.id == id)?;
+    let is_whole = |it: &Applied| it.id != id && it.scope.paths.is_empty();
+    let state = match run.listing.state {
+        State::Applied if run.applies.iter().any(is_whole) => State::Applied,
+        State::Applied if run.listing.changed == 0 && !run.applies[index].has_commits => {
+            State::Clean
+        }
+        State::Applied => State::Pending,
+        other => other,
+    };
+    let mut run = run.with_state(state);
+    run.applies.remove(index);
+    Some(run)
+}

@@ -1,0 +1,160 @@
+//! What came of an apply.
+
+use serde::{Deserialize, Serialize};
+use subjail_base::report::{Change, NewCommits};
+use subjail_base::text::count;
+use subjail_base::{Error, ErrorKind, Result};
+
+use super::Reason;
+
+/// How many paths an error lists.
+const MAX_LISTED: usize = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use = "the changes may have been held back"]
+pub enum Verdict {
+    Applied(Applied),
+    /// Nothing was written.
+    HeldBack(HeldBack),
+}
+
+/// What was written, or on a dry run what would be.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Applied {
+    /// The runs' ids.
+    pub runs: Vec<String>,
+    /// Their names, or ids where they have none.
+    pub labels: Vec<String>,
+    pub changes: Vec<Change>,
+    pub commits: Vec<NewCommits>,
+    /// Files that now hold conflict markers.
+    pub marked: Vec<String>,
+    /// Stands for the exact steps, so that what is written can be held to what was checked.
+    pub(super) fingerprint: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum HeldBack {
+    Conflicts(Vec<Conflict>),
+    Sensitive(Vec<Flagged>),
+    /// A crash may have left this run's files half written.
+    Torn(String),
+    /// The check failed. `output` is the end of what it printed.
+    Check {
+        command: String,
+        status: u8,
+        output: String,
+    },
+    /// The files kept changing while the check ran.
+    Moved,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conflict {
+    pub path: String,
+    /// The id of the run that does not fit.
+    pub run: String,
+    pub label: String,
+    /// The run that changed the path first, if one did.
+    pub other: Option<String>,
+    pub reason: Reason,
+    /// `--markers` could write it.
+    pub is_text: bool,
+    /// The apply's runs and paths, as a shell would take them after `subjail apply`.
+    pub arguments: String,
+}
+
+/// A sensitive change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Flagged {
+    pub path: String,
+    /// The id of the run that made it.
+    pub run: String,
+    pub label: String,
+}
+
+impl Verdict {
+    /// Turns changes that were held back into an error that names the next steps.
+    pub fn applied(self) -> Result<Applied> {
+        match self {
+            Self::Applied(applied) => Ok(applied),
+            Self::HeldBack(held) => Err(held.into()),
+        }
+    }
+}
+
+impl From<HeldBack> for Error {
+    fn from(held: HeldBack) -> Self {
+        let error =
+            |cause: String| Self::new(ErrorKind::HeldBack, format!("nothing was applied: {cause}"));
+        match held {
+            HeldBack::Conflicts(conflicts) => {
+                let mut error = error(count(conflicts.len() as u64, "conflict"));
+                error.hints = listed(conflicts.iter().map(|it| {
+                    let other =
+                        it.other.as_ref().map_or("the workspace".into(), |it| format!("`{it}`"));
+                    format!("`{}`: `{}` conflicts with {other}: {}", it.path, it.label, it.reason)
+                }));
+                error.hints.extend(remedies(&conflicts));
+                error
+            }
+            HeldBack::Sensitive(flagged) => {
+                let runs = labels(flagged.iter().map(|it| &it.label));
+                let number = count(flagged.len() as u64, "sensitive change");
+                let mut error =
+                    error(format!("{number} could make the host run something unasked"));
+                error.hints =
+                    listed(flagged.iter().map(|it| format!("`{}` is sensitive", it.path)));
+                error.hint(format!("read `subjail diff {runs}`, then apply with `--allow-sensitive`, or name the other paths after `--`"))
+            }
+            HeldBack::Torn(run) => {
+                error(format!("a crash may have left files of `{run}` half written"))
+                    .hint(format!("read `subjail diff {run}`, then apply with `--allow-torn`"))
+            }
+            HeldBack::Check { command, status, .. } => error(format!(
+                "the check `{command}` failed with status {status}"
+            ))
+            .hint(
+                "the changes are kept; `subjail run -w --from RUN -- COMMAND` works on top of them",
+            ),
+            HeldBack::Moved => {
+                error("the files kept changing while the check ran".into()).hint("apply again")
+            }
+        }
+    }
+}
+
+fn remedies(conflicts: &[Conflict]) -> Vec<String> {
+    let runs = labels(conflicts.iter().map(|it| &it.label));
+    let arguments = conflicts.first().map_or("", |it| &it.arguments);
+    let markers = format!(
+        "add `--markers` to write conflict markers, as in `subjail apply --markers {arguments}`"
+    );
+    let sides = "`--ours` or `--theirs` takes one side of the lines that conflict".to_owned();
+    let whole = "`--ours` or `--theirs` takes one side's whole version of a path that does not merge by lines".to_owned();
+    let ours = "`--ours` leaves out the paths that have no place".to_owned();
+    let snapshot = "next time, `--snapshot` keeps a run apart from edits made meanwhile".to_owned();
+    let any = |test: fn(&Conflict) -> bool, hint| conflicts.iter().any(test).then_some(hint);
+    let hints = [
+        any(|it| it.is_text, markers),
+        any(|it| it.reason == Reason::SameLines, sides),
+        any(
+            |it| matches!(it.reason, Reason::BaseUnknown | Reason::Deleted | Reason::Unmergeable),
+            whole,
+        ),
+        any(|it| matches!(it.reason, Reason::NotAFolder | Reason::NotEmpty), ours),
+        Some(format!("`subjail discard {runs}` drops the changes")),
+        any(|it| it.reason == Reason::BaseUnknown, snapshot),
+    ];
+    hints.into_iter().flatten().collect()
+}
+
+pub(super) fn listed(lines: impl ExactSizeIterator<Item = String>) -> Vec<String> {
+    let more = lines.len().checked_sub(MAX_LISTED + 1).map(|more| format!("and {} more", more + 1));
+    lines.take(MAX_LISTED).chain(more).collect()
+}
+
+fn labels<'a>(labels: impl Iterator<Item = &'a String>) -> String {
+    let mut seen = std::collections::HashSet::new();
+    labels.filter(|label| seen.insert(*label)).cloned().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,112 @@
+//! `--verify`: a throwaway run on exactly what an apply would write.
+
+use std::io::{self, Read, Write};
+use std::sync::mpsc::Sender;
+
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_policy::{Mode, Policy};
+
+use super::apply::Land;
+use super::{Applied, HeldBack, Verdict};
+use crate::selection::inherit::ApplyTerms;
+use crate::{Control, Launcher, Options, Request, Stdio};
+
+/// How often the check is run if the files that it covers change under it.
+const ATTEMPTS: usize = 3;
+const KEPT_OUTPUT_BYTES: usize = 8 << 10;
+
+/// A check that the merged result must pass before it is written.
+#[derive(Clone, Debug, Default)]
+pub struct Verify {
+    /// For `sh -c`.
+    pub command: String,
+    /// The check's policy. It also gets the runs' folders, and can write to a copy of them.
+    pub options: Options,
+    /// As [`Request::ceilings`].
+    pub ceilings: Vec<(String, Policy)>,
+    /// Gets what the check prints, as it prints it.
+    pub echo: Option<fn(&[u8])>,
+    /// Gets the control of each check as it starts, so that another thread can stop it.
+    pub started: Option<Sender<Control>>,
+}
+
+impl Launcher {
+    pub(super) fn verify_and_land(
+        &self,
+        mut land: Land,
+        verify: &Verify,
+        out: &mut dyn Write,
+    ) -> Result<Verdict> {
+        for _ in 0..ATTEMPTS {
+            let mut terms = Land { checked: None, ..land.clone() };
+            terms.apply.dry_run = true;
+            terms.apply.readable = true;
+            let planned = match self.perform(terms, &mut io::sink())? {
+                Verdict::Applied(planned) => planned,
+                held => return Ok(held),
+            };
+            if let Some(held) = self.check(&land, &planned, verify)? {
+                return Ok(Verdict::HeldBack(held));
+            }
+            (land.apply.runs, land.checked) = (planned.runs, Some(planned.fingerprint));
+            match self.perform(land.clone(), out)? {
+                Verdict::HeldBack(HeldBack::Moved) => {}
+                verdict => return Ok(verdict),
+            }
+        }
+        Ok(Verdict::HeldBack(HeldBack::Moved))
+    }
+
+    fn check(&self, land: &Land, planned: &Applied, verify: &Verify) -> Result<Option<HeldBack>> {
+        let mut request = Request::new(["sh", "-c", &verify.command])?;
+        request.options = self.options_for(&planned.runs, verify.options.clone())?;
+        request.ceilings = verify.ceilings.clone();
+        request.from.clone_from(&planned.runs);
+        request.terms =
+            Some(ApplyTerms { scope: land.scope.clone(), strategy: land.apply.strategy() });
+        request.throwaway = true;
+
+        let (mut reader, writer) = io::pipe().cannot("start the check")?;
+        let stdout = Some(writer.try_clone().cannot("start the check")?.into());
+        let running =
+            self.start(request, Stdio { stdout, stderr: Some(writer.into()), ..Stdio::default() })?;
+        if let Some(started) = &verify.started {
+            let _ = started.send(running.control());
+        }
+        let (mut output, mut chunk) = (Vec::new(), [0; 4096]);
+        while let Ok(length @ 1..) = reader.read(&mut chunk) {
+            if let Some(echo) = verify.echo {
+                echo(&chunk[..length]);
+            }
+            output.extend(&chunk[..length]);
+            output.drain(..output.len().saturating_sub(KEPT_OUTPUT_BYTES));
+        }
+        let report = running.wait()?;
+        Ok((!report.succeeded()).then(|| HeldBack::Check {
+            command: verify.command.clone(),
+            status: report.exit_status(),
+            output: String::from_utf8_lossy(&output).into(),
+        }))
+    }
+
+    /// The check runs the runs' code, so it sees what they saw and nothing that was hidden from them.
+    fn options_for(&self, runs: &[String], mut options: Options) -> Result<Options> {
+        let policies = runs.iter().map(|run| Ok(self.show(Some(run))?.policy));
+        let mut policies = policies.collect::<Result<Vec<_>>>()?;
+        policies.sort_by_key(|policy| policy.workspace.as_os_str().len());
+        options.sandbox = options.mode().max(Some(Mode::WorkspaceWrite));
+        options.only.clear();
+        options.cd = policies.first().map(|policy| policy.workspace.clone());
+        for policy in &policies {
+            let staged = policy.write.iter().chain([&*policy.workspace]);
+            let is_outside =
+                |it: &&std::path::Path| options.cd.as_ref().is_none_or(|cd| !it.starts_with(cd));
+            let outside: Vec<_> = staged.filter(is_outside).map(Into::into).collect();
+            options.write.extend::<Vec<std::path::PathBuf>>(outside);
+            options.read.extend(policy.read.iter().filter(|it| it.exists()).map(Into::into));
+            options.hide.extend(crate::patterns::hide_entries(policy));
+        }
+        Ok(options)
+    }
+}

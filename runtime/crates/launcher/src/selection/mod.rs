@@ -1,0 +1,84 @@
+//! Which stored runs, and which of their changes, a diff, an apply or a `--from` is about.
+
+pub mod inherit;
+mod moves;
+
+use std::collections::HashSet;
+use std::io;
+use std::path::PathBuf;
+
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_base::report::State;
+use subjail_changes::entry::Entry;
+use subjail_changes::merge::{Merger, Strategy, has_markers};
+use subjail_changes::name::Name;
+use subjail_changes::scope::Scope;
+use subjail_changes::set::{ChangeSet, Header};
+use subjail_changes::view::MergedFs;
+
+use crate::store::{Catalog, Run};
+
+/// One run's part.
+pub struct SelectedRun<'a> {
+    pub run: &'a Run,
+    pub folder: PathBuf,
+    pub header: Header,
+    pub entries: Vec<Entry>,
+    /// No change is left over, besides ignored ones.
+    pub is_whole: bool,
+    /// Ignored folders were first read after the machine restarted.
+    pub may_be_torn: bool,
+    /// The runs that it started from are applied.
+    pub has_inherited: bool,
+}
+
+impl<'a> SelectedRun<'a> {
+    /// The changes of `run` in `scope`: all of them, or only those that are `unapplied`.
+    pub fn load(catalog: &Catalog, run: &'a Run, scope: &Scope, unapplied: bool) -> Result<Self> {
+        run.check_readable()?;
+        let folder = catalog.store.run_folder(&run.listing.id);
+        let action = || format!("read the changes of `{}`", run.listing.label());
+        let mut set = ChangeSet::load(&folder).cannot_with(action)?;
+        let may_be_torn = scope.ignored && set.has_unfrozen_folders(&folder) && run.predates_boot();
+        if scope.ignored {
+            set.add_ignored_folders(&folder).cannot_with(action)?;
+        }
+        let ChangeSet { header, mut entries } = set;
+        let is_whole = scope.narrow(&mut entries, |it| unapplied && run.has_applied(it));
+        for path in header.context.staging.marked.iter().map(Name::as_path) {
+            if let Ok(index) = entries.binary_search_by(|entry| entry.path.as_path().cmp(path)) {
+                let entry = &mut entries[index];
+                entry.is_unresolved = has_markers(&entry.after).cannot_with(action)?;
+            }
+        }
+        let is_applied =
+            |id: &String| catalog.get(id).is_some_and(|it| it.listing.state == State::Applied);
+        let has_inherited = !run.includes.is_empty() && run.includes.iter().all(is_applied);
+        Ok(Self { run, folder, header, entries, is_whole, may_be_torn, has_inherited })
+    }
+}
+
+/// `runs` without repeats, and without those that another of them started from and so contains.
+pub fn distinct<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a Run> {
+    let mut runs: Vec<_> = runs.into_iter().collect();
+    let mut seen: HashSet<_> = runs.iter().flat_map(|run| &run.includes).collect();
+    runs.retain(|run| seen.insert(&run.listing.id));
+    runs
+}
+
+/// Merges `chosen` into the files that `disk` holds now.
+pub fn merge_onto<'a>(
+    disk: &'a MergedFs,
+    catalog: &'a Catalog,
+    chosen: &[SelectedRun],
+    strategy: Strategy,
+) -> io::Result<Merger<'a>> {
+    let mut merger = Merger::new(Some(disk), strategy);
+    let first_start = chosen.iter().map(|part| part.run.listing.started_ms).min();
+    merger.applied_moves = first_start.map(|time| moves::applied_since(catalog, time));
+    for (index, part) in chosen.iter().enumerate() {
+        merger.add(index, &part.entries, part.has_inherited)?;
+    }
+    Ok(merger)
+}

@@ -1,0 +1,124 @@
+//! Saved settings: the user's defaults and profiles, and a project's file, which can only narrow.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use subjail_base::{Error, Result, text};
+
+use crate::host::Host;
+use crate::{Options, Switch};
+
+pub const PROJECT_FILE: &str = ".subjail.toml";
+const VALUE_FORMS: &str =
+    r#"write each line like `timeout = "90s"`, `processes = 100` or `hide = ["a", "b"]`"#;
+
+/// `config.toml`: the keys of [`Options`] under `[defaults]` and under each `[profiles.NAME]`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserSettings {
+    pub defaults: Options,
+    profiles: BTreeMap<String, Options>,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl UserSettings {
+    pub fn load(host: &Host) -> Result<Self> {
+        let path = host.config_home().join("subjail/config.toml");
+        let Some(text) = read(&path, std::fs::File::open(&path))? else {
+            return Ok(Self { path, ..Self::default() });
+        };
+        let settings: Self = parse(&path, &text)?;
+        for options in settings.profiles.values().chain([&settings.defaults]) {
+            if options.profile.is_some() || options.cd.is_some() {
+                let key = if options.cd.is_some() { "cd" } else { "profile" };
+                return Err(misplaced(
+                    &path,
+                    &text,
+                    key,
+                    "works only on the command line",
+                    "remove it",
+                ));
+            }
+        }
+        Ok(Self { path, ..settings })
+    }
+
+    pub fn profile(&self, name: &str) -> Result<&Options> {
+        self.profiles.get(name).ok_or_else(|| {
+            let known =
+                self.profiles.keys().map(|name| format!("use `{name}`, or ")).collect::<String>();
+            Error::bad_input(
+                format!("there is no profile `{name}`"),
+                format!("{known}add `[profiles.{name}]` to `{}`", self.path.display()),
+            )
+        })
+    }
+}
+
+/// Reads a project's file, if `opened` is one. What it holds is a bound, never a grant.
+pub fn load_project(path: &Path, opened: io::Result<impl Read>) -> Result<Option<Options>> {
+    let Some(text) = read(path, opened)? else { return Ok(None) };
+    let options: Options = parse(path, &text)?;
+    let grants = [
+        ("read", !options.read.is_empty()),
+        ("write", !options.write.is_empty()),
+        ("env", !options.env.is_empty()),
+        ("net", options.net == Some(Switch::On)),
+        ("allow-host", !options.allow_host.is_empty()),
+        ("host-port", !options.host_port.is_empty()),
+        ("publish", !options.publish.is_empty()),
+        ("web-search", options.web_search),
+        ("writable", options.writable),
+        ("parent", !options.parent.is_empty()),
+        ("profile", options.profile.is_some()),
+        ("cd", options.cd.is_some()),
+    ];
+    match grants.into_iter().find(|&(_, is_set)| is_set) {
+        None => Ok(Some(options)),
+        Some((key, _)) => Err(misplaced(
+            path,
+            &text,
+            key,
+            "would widen the policy, and a project's file can only narrow it",
+            "remove it; to grant it, pass the flag or save it in your own config.toml",
+        )),
+    }
+}
+
+fn read(path: &Path, opened: io::Result<impl Read>) -> Result<Option<String>> {
+    match opened.and_then(text::read) {
+        Ok(text) => Ok(Some(text)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Error::bad_input(
+            format!("cannot read `{}`: {error}", path.display()),
+            "make it a readable TOML file in UTF-8, or remove it",
+        )),
+    }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        let message = error.message();
+        let (cause, fix) = match message.split_once(", expected ") {
+            Some((cause, known)) if known.contains("`profiles`") => {
+                (cause, "put each key under `[defaults]` or `[profiles.NAME]`".into())
+            }
+            Some((cause, known)) if known.starts_with("one of") => {
+                (cause, format!("write {known}"))
+            }
+            _ => (message, VALUE_FORMS.into()),
+        };
+        Error::bad_input(format!("`{}`, line {line}: {cause}", path.display()), fix)
+    })
+}
+
+fn misplaced(path: &Path, text: &str, key: &str, why: &str, fix: &str) -> Error {
+    let sets_key = |line: &str| line.split('=').next().is_some_and(|name| name.trim() == key);
+    let line = text.lines().position(sets_key).unwrap_or(0) + 1;
+    Error::bad_input(format!("`{}`, line {line}: `{key}` {why}", path.display()), fix)
+}

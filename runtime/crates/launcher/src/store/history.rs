@@ -1,0 +1,188 @@
+//! The append-only list of finished runs. A run's last line tells where it stands.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use subjail_base::report::{Outcome, Report, State};
+use subjail_base::{Error, ErrorKind, Result};
+use subjail_changes::entry::Entry;
+use subjail_changes::folder::if_present;
+use subjail_changes::scope::Scope;
+use subjail_policy::Mode;
+
+use super::Store;
+
+const MAX_COMMAND_CHARS: usize = 100;
+
+/// A run in brief.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Listing {
+    pub id: String,
+    pub name: Option<String>,
+    pub parent: Option<String>,
+    pub state: State,
+    pub mode: Mode,
+    pub workspace: PathBuf,
+    /// The start of the command line.
+    pub command: String,
+    pub started_ms: u64,
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<i32>,
+    /// How many changes its report lists.
+    pub changed: usize,
+}
+
+impl Listing {
+    /// The run's name, or else its id.
+    pub fn label(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub listing: Listing,
+    /// When it ended or last changed its state.
+    pub touched_ms: u64,
+    /// The ids of the enclosing jails, outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ancestors: Vec<String>,
+    /// The runs whose changes are all part of this one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub includes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub applies: Vec<Applied>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub torn: bool,
+    /// Why its changes could not be stored yet.
+    #[serde(skip)]
+    pub failure: Option<String>,
+}
+
+/// One apply of a run, or of a part of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Applied {
+    pub id: String,
+    pub at_ms: u64,
+    pub scope: Scope,
+    pub has_commits: bool,
+    /// The jail whose scratch it wrote to, if not to the host.
+    pub into: Option<String>,
+}
+
+impl Run {
+    pub(super) fn new(report: &Report, ancestors: &[String], includes: &[String]) -> Self {
+        let words = report.command.iter().flat_map(|word| " ".chars().chain(word.chars()));
+        Self {
+            listing: Listing {
+                id: report.id.clone(),
+                name: report.name.clone(),
+                parent: report.parent.clone(),
+                state: report.work.state,
+                mode: report.policy.mode,
+                workspace: report.policy.workspace.clone(),
+                command: words.skip(1).take(MAX_COMMAND_CHARS).collect(),
+                started_ms: report.started_ms,
+                outcome: report.outcome,
+                exit_code: report.exit_code,
+                changed: report.work.changes.len(),
+            },
+            touched_ms: super::now_ms(),
+            ancestors: ancestors.to_vec(),
+            includes: includes.to_vec(),
+            applies: Vec::new(),
+            torn: report.work.torn,
+            failure: None,
+        }
+    }
+
+    pub fn with_state(&self, state: State) -> Self {
+        let listing = Listing { state, ..self.listing.clone() };
+        Self { listing, touched_ms: super::now_ms(), ..self.clone() }
+    }
+
+    /// Whether one of its applies took `entry` in.
+    pub fn has_applied(&self, entry: &Entry) -> bool {
+        self.applies.iter().any(|applied| applied.scope.covers(entry))
+    }
+
+    pub fn has_applied_commits(&self) -> bool {
+        self.applies.iter().any(|applied| applied.has_commits)
+    }
+
+    pub fn predates_boot(&self) -> bool {
+        super::predates_boot(self.listing.started_ms)
+    }
+
+    pub fn check_ended(&self) -> Result<()> {
+        let label = self.listing.label();
+        match self.listing.state {
+            State::Running => Err(Error::bad_input(
+                format!("`{label}` is still running"),
+                format!("`subjail wait {label}` waits for it, and `subjail stop {label}` ends it"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether its change set is there to be read.
+    pub fn check_readable(&self) -> Result<()> {
+        self.check_ended()?;
+        let label = self.listing.label();
+        if let Some(failure) = &self.failure {
+            let hint = format!("put that right and try again, or `subjail discard {label}`");
+            return Err(Error::new(ErrorKind::Failed, failure).hint(hint));
+        }
+        if self.listing.state == State::Replaced {
+            let message = format!("`{label}` was replaced by a later run of its session");
+            return Err(Error::bad_input(message, "`subjail list` shows that run"));
+        }
+        Ok(())
+    }
+
+    /// Adds its line to `text`, with a report if it has no folder to hold one.
+    pub(super) fn write_line(&self, text: &mut Vec<u8>, report: &[u8]) -> io::Result<()> {
+        // Starting with a newline keeps it apart from a line that a crash cut short.
+        text.push(b'\n');
+        serde_json::to_writer(&mut *text, self)?;
+        text.push(b'\t');
+        text.extend(report);
+        Ok(())
+    }
+}
+
+impl Store {
+    /// The history, locked against being rewritten, or for rewriting it.
+    pub(super) fn open_history(&self, lock: fn(&File) -> io::Result<()>) -> io::Result<File> {
+        loop {
+            let file = File::options().create(true).append(true).open(self.root.join("history"))?;
+            lock(&file)?;
+            if file.metadata()?.nlink() > 0 {
+                return Ok(file);
+            }
+        }
+    }
+
+    pub(super) fn read_history(&self) -> io::Result<Vec<u8>> {
+        Ok(if_present(std::fs::read(self.root.join("history")))?.unwrap_or_default())
+    }
+
+    pub(super) fn append(&self, text: &[u8]) -> io::Result<File> {
+        let mut file = self.open_history(File::lock_shared)?;
+        file.write_all(text)?;
+        Ok(file)
+    }
+
+    /// Saves where `runs` stand now, synced.
+    pub fn record(&self, runs: &[Run]) -> io::Result<()> {
+        let mut text = Vec::new();
+        runs.iter().try_for_each(|run| run.write_line(&mut text, b""))?;
+        self.append(&text)?.sync_data()?;
+        runs.iter().for_each(|run| self.update_name(&run.listing));
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+//! Runs on disk: ids, locks, reports and clean-up. `docs/store.md` describes the layout.
+
+mod catalog;
+mod history;
+mod journal;
+mod live;
+mod names;
+mod sweep;
+mod trash;
+
+pub use catalog::Catalog;
+pub use history::Listing;
+pub use history::{Applied, Run};
+pub use journal::{Journal, Lock, NewRef, Undo};
+pub use live::LiveRun;
+pub use sweep::Freed;
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use subjail_base::error::Context;
+use subjail_base::report::State;
+use subjail_base::{Error, ErrorKind, Result};
+
+const FORMAT: u32 = 1;
+const FOLDERS: [&str; 5] = ["applies", "live", "names", "runs", "trash"];
+const ID_DIGITS: usize = 12;
+
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    /// Opens the store, making it if need be, and rolls back an apply that a crash cut short.
+    pub fn open(root: &Path) -> Result<Self> {
+        let mut format = [0; 16];
+        match File::open(root.join("format")).and_then(|mut file| file.read(&mut format)) {
+            Ok(length) => check_format(root, &format[..length])?,
+            Err(_) => initialize(root)?,
+        }
+        let store = Self { root: root.canonicalize().cannot("open the store")? };
+        store.recover()?;
+        Ok(store)
+    }
+
+    /// The store's folder, with symlinks resolved.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Holds a folder for each Codex session. `gc` goes by its time, and spares one that is locked.
+    pub fn sessions(&self) -> PathBuf {
+        self.root.join("sessions")
+    }
+
+    /// Whether the run has changes that are not applied.
+    pub fn is_pending(&self, id: &str) -> Result<bool> {
+        Ok(Catalog::load(self, None)?
+            .get(id)
+            .is_some_and(|run| run.listing.state == State::Pending))
+    }
+
+    pub fn run_folder(&self, id: &str) -> PathBuf {
+        self.root.join("runs").join(id)
+    }
+
+    pub fn apply_folder(&self, id: &str) -> PathBuf {
+        self.root.join("applies").join(id)
+    }
+
+    fn live_file(&self, id: &str) -> PathBuf {
+        self.root.join("live").join(id)
+    }
+
+    /// The names in one of the store's own folders that are ids.
+    fn ids_in(&self, folder: &str) -> impl Iterator<Item = String> + use<> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|it| is_id(it))
+    }
+}
+
+pub fn new_id() -> String {
+    let mut bytes = fastrand::u64(..).to_le_bytes();
+    // The generator's own seed is only the time and the thread, which processes can share.
+    let _ = rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::INSECURE);
+    format!("{:0ID_DIGITS$x}", u64::from_le_bytes(bytes) >> 16)
+}
+
+fn is_id(text: &str) -> bool {
+    text.len() == ID_DIGITS && text.bytes().all(|digit| digit.is_ascii_hexdigit())
+}
+
+pub fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// Whether the machine has restarted since `time_ms`.
+fn predates_boot(time_ms: u64) -> bool {
+    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    time_ms < now_ms().saturating_sub((uptime.tv_sec as u64 + 1) * 1000)
+}
+
+fn check_format(root: &Path, text: &[u8]) -> Result<()> {
+    let found = String::from_utf8_lossy(text.trim_ascii());
+    if found.parse() == Ok(FORMAT) {
+        return Ok(());
+    }
+    let age =
+        if found.parse().is_ok_and(|it: u32| it > FORMAT) { "the newer" } else { "the unknown" };
+    let cause = format!(
+        "the store `{}` has {age} format version `{found}`; this subjail reads version {FORMAT}",
+        root.display()
+    );
+    Err(Error::new(ErrorKind::Unsupported, cause)
+        .hint("upgrade subjail, or set `SUBJAIL_HOME` to another folder"))
+}
+
+fn initialize(root: &Path) -> Result<()> {
+    let unusable = |cause: &dyn std::fmt::Display| {
+        let message = format!("cannot keep runs in `{}`: {cause}", root.display());
+        Error::new(ErrorKind::Unsupported, message).hint(
+            "set `SUBJAIL_HOME` to a new folder on a caller file system such as ext4, XFS or Btrfs; \
+             in a container, on a volume",
+        )
+    };
+    DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(|it| unusable(&it))?;
+    let is_ours = |name: &str| FOLDERS.contains(&name) || name.starts_with("format");
+    let mut entries = fs::read_dir(root).map_err(|it| unusable(&it))?.flatten();
+    // Another command may be making the store too, and be further on.
+    if entries.any(|it| !is_ours(&it.file_name().to_string_lossy()))
+        && !root.join("format").exists()
+    {
+        return Err(unusable(&"it holds other files"));
+    }
+    check_can_hold_scratch(root).and_then(|()| lay_out(root)).map_err(|it| unusable(&it))
+}
+
+fn check_can_hold_scratch(root: &Path) -> io::Result<()> {
+    use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
+    let kind = statfs(root)?.filesystem_type();
+    let mark = rustix::fs::setxattr(root, "user.subjail", b"", rustix::fs::XattrFlags::empty());
+    if [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&kind)
+        || mark == Err(rustix::io::Errno::NOTSUP)
+    {
+        return Err(io::Error::other("its file system cannot hold an overlay's upper layer"));
+    }
+    Ok(mark?)
+}
+
+fn lay_out(root: &Path) -> io::Result<()> {
+    fs::set_permissions(root, fs::Permissions::from_mode(0o700))?;
+    FOLDERS.iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
+    let mut format = tempfile::Builder::new().prefix("format").tempfile_in(root)?;
+    writeln!(format, "{FORMAT}")?;
+    format.as_file().sync_all()?;
+    format.persist(root.join("format"))?;
+    Ok(())
+}

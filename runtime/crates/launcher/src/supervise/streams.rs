@@ -1,0 +1,217 @@
+//! A jail's standard streams. It is handed pipes and a terminal of its own, and nothing else. Any
+//! descriptor of the caller's would reach past the jail: even a pipe can be opened again through
+//! `/proc`, from its other end.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::{FileType, fstat, makedev};
+use subjail_base::Result;
+use subjail_base::error::Context;
+use subjail_policy::Policy;
+use subjail_shim::Stream;
+
+use super::inbox::Message;
+use super::input::Input;
+use super::relay::{Console, Meter, Output};
+use super::tree::Node;
+use crate::Stdio;
+use crate::store::LiveRun;
+
+/// How long an ended run waits for the thread that reads its input. A read can block although the
+/// source was ready, as when another reader was quicker.
+const INPUT_PATIENCE: Duration = Duration::from_secs(5);
+
+/// The launcher's ends of the streams, before the jail exists.
+#[derive(Default)]
+pub struct Streams {
+    input: Option<Input>,
+    outputs: Vec<(OwnedFd, Option<OwnedFd>)>,
+    /// Where the output of the jail's terminal goes.
+    screen: Option<OwnedFd>,
+    is_logged: bool,
+}
+
+/// The threads that carry the streams.
+#[derive(Default)]
+pub struct Relays {
+    /// Each pipe that the command has not written to yet, and its sink. Those need no thread.
+    dormant: Vec<(OwnedFd, Option<OwnedFd>)>,
+    is_logged: bool,
+    /// How many will still send [`Message::Drained`].
+    pub(super) outputs: usize,
+    pub(super) meter: Arc<Meter>,
+    /// Closing the pipe stops the thread, and the channel then closes.
+    input: Option<(PipeWriter, mpsc::Receiver<Infallible>)>,
+    /// Closing it tells the relay of the terminal that the jail has ended.
+    console: Option<PipeWriter>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Null,
+    Terminal,
+    File,
+    Other,
+}
+
+fn kind(descriptor: Option<&OwnedFd>) -> Kind {
+    let Some((descriptor, Ok(found))) =
+        descriptor.map(|descriptor| (descriptor, fstat(descriptor)))
+    else {
+        return Kind::Null;
+    };
+    match FileType::from_raw_mode(found.st_mode) {
+        FileType::CharacterDevice if found.st_rdev == makedev(1, 3) => Kind::Null,
+        FileType::CharacterDevice if rustix::termios::isatty(descriptor) => Kind::Terminal,
+        FileType::RegularFile => Kind::File,
+        _ => Kind::Other,
+    }
+}
+
+fn is_same_file(one: Option<&OwnedFd>, other: Option<&OwnedFd>) -> bool {
+    let identity = |descriptor: Option<&OwnedFd>| {
+        descriptor.and_then(|fd| fstat(fd).ok()).map(|found| (found.st_dev, found.st_ino))
+    };
+    identity(one) == identity(other)
+}
+
+impl Streams {
+    /// Also returns the plan's streams, and the descriptors that they refer to.
+    pub fn prepare(stdio: Stdio, policy: &Policy) -> Result<(Self, [Stream; 3], Vec<OwnedFd>)> {
+        let is_watched = stdio.log || policy.limits.max_output_bytes.is_some();
+        let mut streams = Self { is_logged: stdio.log, ..Self::default() };
+        let mut passed = Vec::new();
+        let wiring =
+            streams.wire(stdio, is_watched, &mut passed).cannot("connect the standard streams")?;
+        Ok((streams, wiring, passed))
+    }
+
+    fn wire(
+        &mut self,
+        stdio: Stdio,
+        is_watched: bool,
+        passed: &mut Vec<OwnedFd>,
+    ) -> io::Result<[Stream; 3]> {
+        // One pipe for both keeps their order.
+        let is_merged = is_same_file(stdio.stdout.as_ref(), stdio.stderr.as_ref());
+        let mut wiring = [Stream::Null; 3];
+        for (number, given) in [stdio.stdin, stdio.stdout, stdio.stderr].into_iter().enumerate() {
+            let is_input = number == 0;
+            let (stream, descriptor): (fn(usize) -> Stream, _) = match (kind(given.as_ref()), given)
+            {
+                _ if number == 2 && is_merged => {
+                    wiring[2] = wiring[1];
+                    continue;
+                }
+                (Kind::Terminal, Some(terminal)) => {
+                    if number < 2 || !matches!(wiring[1], Stream::Terminal(_)) {
+                        self.screen = Some(terminal.try_clone()?);
+                    }
+                    (Stream::Terminal, terminal)
+                }
+                (Kind::Null, _) if is_input || !is_watched => continue,
+                (_, Some(source)) if is_input => {
+                    let (reader, writer) = io::pipe()?;
+                    self.input = Some(Input {
+                        source: source.into(),
+                        unread: reader.try_clone()?,
+                        pipe: writer,
+                    });
+                    (Stream::Passed, reader.into())
+                }
+                (_, sink) => {
+                    let (reader, writer) = io::pipe()?;
+                    self.outputs.push((reader.into(), sink));
+                    (Stream::Passed, writer.into())
+                }
+            };
+            wiring[number] = stream(passed.len());
+            passed.push(descriptor);
+        }
+        Ok(wiring)
+    }
+
+    /// Starts carrying the terminal and the input. The output pipes wait for [`Relays::wake`].
+    pub fn relay(self, terminal: Option<&OwnedFd>, run: &LiveRun, node: &Node) -> Result<Relays> {
+        let mut relays =
+            Relays { dormant: self.outputs, is_logged: self.is_logged, ..Relays::default() };
+        if let Some(master) = terminal {
+            let (stopped, stop) = io::pipe().cannot("create a pipe")?;
+            relays.console = Some(stop);
+            let console = Console::new(master, stopped).cannot("open the jail's terminal")?;
+            let source = master.try_clone().cannot("read the jail's terminal")?;
+            relays.carry((source, self.screen), Some(console), run, node)?;
+        }
+        if let Some(input) = self.input {
+            let (stopped, stop) = io::pipe().cannot("create a pipe")?;
+            let (alive, ended) = mpsc::channel();
+            subjail_base::threads::spawn(move || {
+                input.carry(&stopped);
+                drop(alive);
+            })?;
+            relays.input = Some((stop, ended));
+        }
+        Ok(relays)
+    }
+}
+
+impl Relays {
+    /// The supervisor calls [`Relays::wake`] when one of these is readable.
+    pub(super) fn dormant(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.dormant.iter().map(|(source, _)| source.as_fd())
+    }
+
+    /// Starts a thread for each pipe that has output or, the last time, may still get some.
+    pub(super) fn wake(&mut self, run: &LiveRun, node: &Node, is_last_time: bool) -> Result<()> {
+        for (source, sink) in std::mem::take(&mut self.dormant) {
+            let mut polled = [PollFd::new(&source, PollFlags::IN)];
+            let _ = poll(&mut polled, Some(&Default::default()));
+            match polled[0].revents() {
+                PollFlags::HUP => {}
+                idle if idle.is_empty() && !is_last_time => self.dormant.push((source, sink)),
+                _ => self.carry((source, sink), None, run, node)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn carry(
+        &mut self,
+        (source, sink): (OwnedFd, Option<OwnedFd>),
+        console: Option<Console>,
+        run: &LiveRun,
+        node: &Node,
+    ) -> Result<()> {
+        let output = Output {
+            console,
+            is_file: kind(sink.as_ref()) == Kind::File,
+            sink: sink.map(File::from),
+            log: self.is_logged.then(|| run.open_log()).transpose()?,
+            meter: self.meter.clone(),
+        };
+        let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
+        subjail_base::threads::spawn(move || {
+            if let Some(ending) = output.carry(source.into(), most) {
+                inbox.send(Message::End(ending));
+            }
+            inbox.send(Message::Drained);
+        })?;
+        self.outputs += 1;
+        Ok(())
+    }
+
+    /// For when the jail has ended. What it printed is still passed on.
+    pub(super) fn stop(&mut self) {
+        self.console = None;
+        if let Some((stop, ended)) = self.input.take() {
+            drop(stop);
+            let _ = ended.recv_timeout(INPUT_PATIENCE);
+        }
+    }
+}

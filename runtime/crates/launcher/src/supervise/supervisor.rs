@@ -1,0 +1,323 @@
+//! Serves one jail from its command's start until its run is stored.
+
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use nix::libc::{SIGCONT, SIGINT, SIGQUIT, SIGSTOP};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use subjail_base::threads::lock;
+use subjail_base::{Report, Result};
+use subjail_changes::Staging;
+use subjail_policy::Limit;
+use subjail_shim::{Event, Exit, Jail};
+
+use super::inbox::{Ending, Inbox, Message};
+use super::streams::Relays;
+use super::tree::Slot;
+use super::watchdog::{self, Disk, Folders, Probes, Watchdog};
+use super::{denials, outcome};
+use crate::caller::Caller;
+use crate::store::LiveRun;
+use crate::{Control, Progress, Running, delegation};
+
+/// How long PID 1 has to end its jail before it is killed, and a reader to take an ended run's output.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Everything that belongs to a run while it goes.
+pub(crate) struct RunResources {
+    pub jail: Arc<Jail>,
+    pub probes: Arc<Probes>,
+    pub caller: Caller,
+    pub server: delegation::Server,
+    pub network: subjail_net::Service,
+    pub relays: Relays,
+    pub slot: Slot,
+    pub orders: Inbox,
+    pub run: LiveRun,
+    pub staging: Staging,
+    /// Folders outside the run's own that the jail writes to.
+    pub kept: Vec<PathBuf>,
+    pub held: Option<Box<dyn Send>>,
+    pub report: Report,
+    pub started_at: Instant,
+}
+
+struct Supervisor {
+    resources: RunResources,
+    watchdog: Watchdog,
+    next_check: Instant,
+    /// The first reason to end a run is the one that it is reported with.
+    ending: Option<Ending>,
+    has_ordered_end: bool,
+    is_frozen: bool,
+    is_interrupted: bool,
+    /// Whether the caller knows that the command is stopped. It hears no more until it sends a
+    /// signal, so that a child cannot forge the answer to `SIGSTOP`.
+    has_told_of_stop: bool,
+    /// How many stops the caller has yet to be told of.
+    untold_stops: usize,
+    /// The end of a command whose output was still under way when the caller had to go on.
+    unconcluded: Option<Option<Exit>>,
+    /// For [`Jail::close_in_pid1`].
+    remains: Vec<OwnedFd>,
+}
+
+/// What interrupts the watch.
+enum Turn {
+    Stopped,
+    Late,
+    /// `None` if PID 1 did not say how.
+    Over(Option<Exit>),
+}
+
+/// What needs the supervisor.
+struct Ready {
+    event: bool,
+    message: bool,
+    request: bool,
+    packet: bool,
+    output: bool,
+}
+
+impl RunResources {
+    /// The jail is served, and its limits are kept, only while a thread waits for its progress.
+    pub fn into_running(mut self, terminal: Option<OwnedFd>) -> Running {
+        let node = self.slot.node();
+        let _ = node.jail.set(Arc::downgrade(&self.jail));
+        let (id, inbox) = (self.report.id.clone(), node.inbox.clone());
+        let mut supervisor = Some(Supervisor {
+            watchdog: self.watchdog(),
+            next_check: Instant::now() + watchdog::SHORTEST_TICK,
+            ending: None,
+            has_ordered_end: false,
+            is_frozen: false,
+            is_interrupted: false,
+            has_told_of_stop: false,
+            untold_stops: 0,
+            unconcluded: None,
+            remains: self.run.tidy_scratch(&self.staging),
+            resources: self,
+        });
+        let progress = move |until| {
+            let mut going = supervisor.take().ok_or_else(Running::no_more_news)?;
+            let progress = match going.watch(until) {
+                Turn::Over(exit) if until.is_some_and(|until| !going.drains_by(until)) => {
+                    going.unconcluded = Some(exit);
+                    None
+                }
+                Turn::Over(exit) => return going.conclude(exit).map(Some),
+                Turn::Stopped => Some(going.suspension()),
+                Turn::Late => None,
+            };
+            supervisor = Some(going);
+            Ok(progress)
+        };
+        let control = Control(Arc::new(move |order| inbox.send(order.into())));
+        Running::new(id, control, terminal, progress)
+    }
+
+    fn watchdog(&mut self) -> Watchdog {
+        let folders = Folders::of(&self.run, &self.staging, std::mem::take(&mut self.kept));
+        if let Some(parent) = &self.probes.node.parent {
+            parent.bill(folders.copies.iter().map(PathBuf::as_path));
+        }
+        let disk = Disk::new(self.probes.clone(), folders, self.relays.meter.clone());
+        Watchdog::new(self.probes.clone(), disk)
+    }
+
+    fn wait(&self, until: Instant) -> Ready {
+        let mut sources = vec![self.jail.as_fd(), self.orders.as_fd(), self.server.as_fd()];
+        sources.extend(self.network.dormant());
+        let first_output = sources.len();
+        sources.extend(self.relays.dormant());
+        let mut polled: Vec<_> =
+            sources.iter().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+        let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
+        let _ = poll(&mut polled, timeout.as_ref());
+        let is_ready = |source: &PollFd| !source.revents().is_empty();
+        Ready {
+            event: is_ready(&polled[0]),
+            message: is_ready(&polled[1]),
+            request: is_ready(&polled[2]),
+            packet: polled[3..first_output].iter().any(is_ready),
+            output: polled[first_output..].iter().any(is_ready),
+        }
+    }
+}
+
+impl Supervisor {
+    fn watch(&mut self, until: Option<Instant>) -> Turn {
+        if let Some(exit) = self.unconcluded.take() {
+            return Turn::Over(exit);
+        }
+        while self.untold_stops == 0 {
+            if until.is_some_and(|until| Instant::now() >= until) {
+                return Turn::Late;
+            }
+            let ready = self.resources.wait(until.unwrap_or(self.next_check).min(self.next_check));
+            if ready.message {
+                self.obey_all();
+            }
+            if ready.event {
+                match self.resources.jail.next_event() {
+                    Ok(Event::Exited(exit)) => return Turn::Over(Some(exit)),
+                    Ok(Event::Suspended) if self.is_frozen || self.has_told_of_stop => {}
+                    Ok(Event::Suspended) => {
+                        self.has_told_of_stop = true;
+                        self.untold_stops += 1;
+                    }
+                    Err(_) => return Turn::Over(None),
+                }
+            }
+            if ready.request {
+                self.resources.server.accept();
+            }
+            if ready.packet {
+                let woken = self.resources.network.wake();
+                self.end_if_failed(woken);
+            }
+            if ready.output {
+                self.wake_relays(false);
+            }
+            if Instant::now() >= self.next_check {
+                if self.has_ordered_end {
+                    return Turn::Over(None);
+                }
+                self.next_check = Instant::now() + self.watchdog.tick();
+                self.ending = self.ending.take().or_else(|| self.reason_to_end());
+            }
+            if self.ending.is_some() && !std::mem::replace(&mut self.has_ordered_end, true) {
+                self.resources.jail.end();
+                self.next_check = Instant::now() + GRACE;
+            }
+        }
+        self.untold_stops -= 1;
+        Turn::Stopped
+    }
+
+    fn conclude(mut self, exit: Option<Exit>) -> Result<Progress> {
+        let node = self.resources.slot.node();
+        if exit.is_none() {
+            self.resources.jail.kill();
+        }
+        self.resources.report.usage.wall_ms =
+            self.resources.started_at.elapsed().as_millis() as u64;
+        self.resources.server.close(|| node.close());
+        self.resources.relays.stop();
+        if exit.is_some_and(|exit| exit.timed_out) {
+            self.ending.get_or_insert(Ending::Limit(Limit::Timeout));
+        }
+        self.drain();
+        self.watchdog.conclude(exit);
+        self.obey_all();
+
+        let Self { mut resources, watchdog, ending, remains, .. } = self;
+        let report = &mut resources.report;
+        report.queried_terminal = lock(&resources.relays.meter.screen).has_asked;
+        // This books the last denials and tokens.
+        drop(resources.network);
+        outcome::conclude(report, &node, watchdog, exit, ending);
+        subjail_net::add_ports(&mut report.denials, &report.command);
+        if report.exit_code.is_some_and(|code| code != 0) {
+            let named = denials::of_named_paths(report, &resources.caller, &resources.probes.jail);
+            report.denials.extend(named);
+        }
+        resources.jail.close_in_pid1(remains);
+        let stored = if resources.staging.is_throwaway {
+            resources.run.erase();
+            Ok(())
+        } else {
+            resources.run.finish(report, resources.staging)
+        };
+        // The jail goes after all that refers to its mounts, so that unmounting falls to PID 1.
+        drop((resources.probes, resources.server));
+        drop((resources.jail, resources.held, resources.slot));
+        stored.map(|()| Progress::Ended(Box::new(resources.report)))
+    }
+
+    fn suspension(&self) -> Progress {
+        Progress::Suspended {
+            queried_terminal: lock(&self.resources.relays.meter.screen).has_asked,
+        }
+    }
+
+    fn end_if_failed(&mut self, step: Result<()>) {
+        if let Err(error) = step {
+            self.ending.get_or_insert(Ending::Failed(error.message));
+        }
+    }
+
+    fn wake_relays(&mut self, is_last_time: bool) {
+        let RunResources { relays, run, probes, .. } = &mut self.resources;
+        let woken = relays.wake(run, &probes.node, is_last_time);
+        self.end_if_failed(woken);
+    }
+
+    fn obey_all(&mut self) {
+        self.resources.orders.take_all().into_iter().for_each(|message| self.obey(message));
+    }
+
+    fn obey(&mut self, message: Message) {
+        self.has_told_of_stop &= !matches!(message, Message::Signal(_));
+        self.is_interrupted |= matches!(message, Message::Signal(SIGINT | SIGQUIT));
+        let RunResources { jail, relays, run, .. } = &mut self.resources;
+        match message {
+            // A launcher that is suspended watches no jail, so the whole tree stops with it.
+            Message::Signal(SIGSTOP) => {
+                self.set_frozen(true);
+                self.untold_stops += 1;
+            }
+            Message::Signal(SIGCONT) if self.is_frozen => self.set_frozen(false),
+            Message::Signal(signal) => jail.signal(signal),
+            Message::Log(text) => {
+                relays.meter.to_files.fetch_add(text.len() as u64, Ordering::Relaxed);
+                drop(run.open_log().map(|mut log| log.write_all(text.as_bytes())))
+            }
+            Message::End(why) => drop(self.ending.get_or_insert(why)),
+            Message::Drained => relays.outputs = relays.outputs.saturating_sub(1),
+        }
+    }
+
+    fn set_frozen(&mut self, is_frozen: bool) {
+        self.is_frozen = is_frozen;
+        lock(&self.resources.relays.meter.screen).is_frozen = is_frozen;
+        self.resources.slot.node().signal_all(if is_frozen { SIGSTOP } else { SIGCONT });
+    }
+
+    fn reason_to_end(&self) -> Option<Ending> {
+        let RunResources { report, started_at, run, .. } = &self.resources;
+        let timeout = report.policy.limits.timeout_ms.map(Duration::from_millis);
+        if timeout.is_some_and(|most| started_at.elapsed() > most) {
+            return Some(Ending::Limit(Limit::Timeout));
+        }
+        run.is_asked_to_stop().then_some(Ending::Cancelled)
+    }
+
+    fn drains_by(&mut self, time: Instant) -> bool {
+        self.wake_relays(true);
+        while self.resources.relays.outputs > 0 {
+            let left = time.saturating_duration_since(Instant::now());
+            let Some(message) = self.resources.orders.take_within(left) else { return false };
+            self.obey(message);
+        }
+        true
+    }
+
+    /// Waits for the last output to be read. A run that was ended or interrupted does not wait long.
+    fn drain(&mut self) {
+        self.is_interrupted = false;
+        self.obey_all();
+        while !self.drains_by(Instant::now() + GRACE) {
+            if self.is_interrupted {
+                self.ending.get_or_insert(Ending::Cancelled);
+            }
+            if self.ending.is_some() || self.resources.run.is_asked_to_stop() {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What a run changed, from the scratch to the workspace, and the store that keeps it.
+
+mod apply;
+mod conflicts;
+mod crash;
+mod git;
+mod lossless;
+mod review;
+mod store;

@@ -1,0 +1,11 @@
+//! The guards and limits. `scripts/guest` also runs these on a second kernel.
+
+mod ending;
+mod layouts;
+mod limits;
+mod limits_node;
+mod network;
+mod paths;
+mod secrets;
+mod sockets;
+mod writes;

@@ -1,0 +1,15 @@
+//! Ordinary use of a jail: commands, settings, terminals, tools and nesting.
+
+mod delegation;
+mod delegation_streams;
+mod delegation_trees;
+mod everyday_builds;
+mod everyday_git;
+mod everyday_places;
+mod everyday_programs;
+mod explain;
+mod harness;
+mod run;
+mod settings;
+mod terminal;
+mod watchdog;

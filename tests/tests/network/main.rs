@@ -1,0 +1,5 @@
+//! Granted hosts and ports.
+
+mod clients;
+mod grants;
+mod sockets;

@@ -1,0 +1,4 @@
+//! The slow tests: stated limits at their edges, and the soak.
+
+mod soak;
+mod stated_limits;
