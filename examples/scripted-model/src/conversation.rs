@@ -32,7 +32,10 @@ impl<'a> Conversation<'a> {
             if let Some(prompt) = prompt(item) {
                 conversation.prompts.push(prompt);
                 conversation.last_result = None;
-            } else if let Some(result) = tool_result(item) {
+            } else if let Some(mut result) = tool_result(item) {
+                // A slow command's output comes in parts, one for each time that it is waited for.
+                let earlier = conversation.last_result.take().filter(|it| it.step == result.step);
+                result.output.insert_str(0, &earlier.map(|it| it.output).unwrap_or_default());
                 conversation.last_result = Some(result);
             }
         }
@@ -72,9 +75,5 @@ fn tool_result(item: &Value) -> Option<ToolResult> {
     let (step, _) = item["call_id"].as_str()?.strip_prefix("step")?.split_once('_')?;
     let text = text_of(&item["output"]);
     let (status, output) = text.split_once("Output:\n").unwrap_or(("", &text));
-    Some(ToolResult {
-        step: step.parse().ok()?,
-        status: status.into(),
-        output: output.trim().into(),
-    })
+    Some(ToolResult { step: step.parse().ok()?, status: status.into(), output: output.into() })
 }

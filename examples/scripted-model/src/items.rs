@@ -35,14 +35,14 @@ pub fn text_call(step: usize, tool: &str, input: &str) -> Value {
 }
 
 pub fn shell_call(step: usize, command: &str, conversation: &Conversation) -> Value {
-    let arguments = json!({"cmd": command, "login": false, "yield_time_ms": 30_000});
+    let arguments = json!({"cmd": command});
     if conversation.offers("exec_command") {
         return function_call(step, "exec_command", &arguments);
     }
     let source = format!(
         "const parts = [await tools.exec_command({arguments})];
          for (let last; (last = parts.at(-1)).exit_code == null && last.session_id != null; )
-           parts.push(await tools.write_stdin({{session_id: last.session_id, chars: ''}}));
+           parts.push(await tools.write_stdin({{session_id: last.session_id}}));
          text(parts.map(part => part.output).join(''));"
     );
     text_call(step, "exec", &source)
@@ -69,7 +69,7 @@ pub fn wait_call(result: &ToolResult) -> Option<Value> {
         return Some(function_call(result.step, "wait", &json!({"cell_id": cell})));
     }
     let session: u64 = id_after("running with session ID")?.parse().ok()?;
-    Some(function_call(result.step, "write_stdin", &json!({"session_id": session, "chars": ""})))
+    Some(function_call(result.step, "write_stdin", &json!({"session_id": session})))
 }
 
 pub fn smallest_value(schema: &Value) -> Value {

@@ -95,7 +95,7 @@ impl Answer {
 
 fn fill_in(text: &str, conversation: &Conversation) -> String {
     let value = |found: &Captures| match &found[1] {
-        "output" => conversation.last_result.as_ref().map(|result| result.output.clone()),
+        "output" => conversation.last_result.as_ref().map(|result| result.output.trim().into()),
         "turns" => Some(conversation.prompts.len().to_string()),
         _ => conversation.prompts.first().cloned(),
     };

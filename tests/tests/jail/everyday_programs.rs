@@ -95,3 +95,15 @@ fn the_usual_system_facts_are_there() {
         host.jailed(&[], script).ok().stdout_is(&host.sh(script).ok().stdout);
     });
 }
+
+#[test]
+fn a_login_shell_keeps_the_users_path() {
+    as_user(|host| {
+        host.write_script("~/tools/own-tool", "echo found");
+        let host = host.with_path(host.path("~/tools"));
+        for shell in ["bash", "sh"] {
+            let script = "own-tool; subjail run -- bash -lc own-tool";
+            host.subjail(["run", "--", shell, "-lc", script]).ok().stdout_is("found\nfound\n");
+        }
+    });
+}

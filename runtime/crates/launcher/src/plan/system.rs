@@ -125,6 +125,7 @@ fn add_system(mounts: &mut Mounts) {
         mounts.add(Step::Cover(Place::jail(Path::new("/proc").join(file))));
     }
     add_account(mounts);
+    keep_path_in_login_shells(mounts);
     for (path, content) in subjail_net::resolver_files() {
         mounts.replace_system_file(path.as_ref(), content);
     }
@@ -190,6 +191,20 @@ fn add_account(mounts: &mut Mounts) {
     let gid = rustix::process::getegid().as_raw();
     let accounts = format!("{}\n{name}:x:{uid}:{gid}::{home}:{shell}\n", accounts.trim_end());
     mounts.replace_system_file("/etc/passwd".as_ref(), accounts.into_bytes());
+}
+
+/// Many systems reset `PATH` in `/etc/profile` and leave it to the user's `~/.profile` to add their
+/// toolchains again. A jail lacks that file, so its login shells keep the `PATH` that they inherit.
+fn keep_path_in_login_shells(mounts: &mut Mounts) {
+    const BEFORE: &[u8] = b"subjail_path=$PATH\n";
+    const AFTER: &[u8] =
+        b"\n[ \"$PATH\" = \"$subjail_path\" ] || PATH=$subjail_path:$PATH\nunset subjail_path\n";
+    let profile = Path::new("/etc/profile");
+    if profile.metadata().is_ok_and(|found| found.mode() & 0o004 != 0)
+        && let Ok(script) = std::fs::read(profile)
+    {
+        mounts.replace_system_file(profile, [BEFORE, &script, AFTER].concat());
+    }
 }
 
 /// Under `full`, the host's own root. It is bound entry by entry to leave room for subjail's folder.
