@@ -63,6 +63,7 @@ impl Ceiling {
                 workspace: cwd.clone(),
                 read: ["/"].into_iter().collect(),
                 env: asked.env.clone(),
+                agents: asked.agents.clone(),
                 network: asked.network.clone(),
                 ..Policy::default()
             }),

@@ -11,7 +11,7 @@ use crate::{Excess, Field, Limits, Mode, Network, PathSet};
 
 /// All that one jail may do. Every path is absolute, with symlinks resolved.
 ///
-/// [`Mode::Full`] stands for every path, variable and host, whatever those fields list.
+/// [`Mode::Full`] stands for every path, variable, agent and host, whatever those fields list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     pub mode: Mode,
@@ -29,6 +29,9 @@ pub struct Policy {
     pub hide: PathSet,
     /// The caller's variables that pass besides the allowlist.
     pub env: BTreeSet<String>,
+    /// The agents that it may run or start, and whose model providers it can therefore reach.
+    #[serde(default)]
+    pub agents: BTreeSet<String>,
     pub network: Network,
     pub limits: Limits,
 }
@@ -60,6 +63,14 @@ impl Policy {
         writable
     }
 
+    /// `Ok` if a jail with this policy may start `agent`.
+    pub fn check_agent(&self, agent: &str) -> Result<(), Excess> {
+        if self.mode == Mode::Full {
+            return Ok(());
+        }
+        check_subset(Field::Agent, &[agent.to_owned()].into(), &self.agents)
+    }
+
     /// The order of the lattice: `Ok` if no field of this policy is above `parent`'s.
     pub fn check_within(&self, parent: &Self) -> Result<(), Excess> {
         if self.mode > parent.mode {
@@ -68,6 +79,7 @@ impl Policy {
         if parent.mode < Mode::Full {
             self.check_paths_within(parent)?;
             check_subset(Field::Env, &self.env, &parent.env)?;
+            check_subset(Field::Agent, &self.agents, &parent.agents)?;
             self.network.check_within(&parent.network)?;
         }
         if let Some(shown) = parent.hide.first_outside(&self.hide) {

@@ -1,9 +1,11 @@
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Limit;
 
 /// A part of a policy, named as on the command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Field {
     Mode,
     /// The folder of a writable jail.
@@ -13,6 +15,7 @@ pub enum Field {
     Hide,
     Protect,
     Env,
+    Agent,
     Net,
     AllowHost,
     HostPort,
@@ -31,6 +34,7 @@ impl Display for Field {
             Self::Hide => "--hide",
             Self::Protect => "--protect",
             Self::Env => "--env",
+            Self::Agent => "--allow-agent",
             Self::Net => "--net",
             Self::AllowHost => "--allow-host",
             Self::HostPort => "--host-port",
@@ -42,7 +46,7 @@ impl Display for Field {
 }
 
 /// The first field in which one policy is above another.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Excess {
     pub field: Field,
     pub requested: String,
@@ -50,13 +54,13 @@ pub struct Excess {
 }
 
 impl Excess {
-    pub(crate) fn new(field: Field, requested: impl Display, allowed: impl Display) -> Self {
+    pub fn new(field: Field, requested: impl Display, allowed: impl Display) -> Self {
         Self { field, requested: requested.to_string(), allowed: allowed.to_string() }
     }
 }
 
 /// A request that is above a ceiling.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error(
     "{} `{}` is {} `{}`, the ceiling of {holder}",
     excess.field, excess.requested, self.relation(), excess.allowed

@@ -52,11 +52,12 @@ prop_compose! {
         mode in select(MODES), workspace in select(&PATHS[..3]),
         read in rarely(paths()), write in rarely(paths()), only in rarely(paths()),
         protect in rarely(paths()), hide in rarely(paths()),
-        env in rarely(btree_set("[AB]", 1..3)), network in rarely(network()), limits in rarely(limits()),
+        env in rarely(btree_set("[AB]", 1..3)), agents in rarely(btree_set("[AB]", 1..3)),
+        network in rarely(network()), limits in rarely(limits()),
     ) -> Policy {
         let only = only.intersection(&[workspace].into_iter().collect());
         let only = (!only.is_empty()).then_some(only);
-        Policy { mode, workspace: workspace.into(), read, write, only, protect, hide, env, network, limits }
+        Policy { mode, workspace: workspace.into(), read, write, only, protect, hide, env, agents, network, limits }
     }
 }
 
@@ -77,6 +78,7 @@ fn authority(policy: &Policy) -> Vec<u64> {
         [1, 2].into_iter().flat_map(|port| [host_ports.contains(&port), publish.contains(&port)]);
     let grants =
         grants.chain(["A", "B"].map(|name| policy.env.contains(name))).chain([*web_search]);
+    let grants = grants.chain(["A", "B"].map(|name| policy.agents.contains(name)));
     found.extend(grants.map(|granted| u64::from(granted || is_full)));
     found.extend(Limit::ALL.map(|limit| policy.limits.get(limit).unwrap_or(u64::MAX)));
     found

@@ -7,10 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use subjail_agents::codex::TaskResult;
 use subjail_base::{Report, Result};
-use subjail_launcher::Options;
-use subjail_launcher::patterns::hide_entries;
 use subjail_launcher::review::{Apply, HeldBack, Verdict, Verify};
-use subjail_policy::Mode;
 
 use super::capture::{self, last_lines};
 use super::{Conclusion, FanOut, Halt, Member, explain};
@@ -67,13 +64,11 @@ fn check(
             verdict => verdict.applied().map(|_| (0, String::new())),
         };
     }
-    let mut request = member
-        .task
-        .request
-        .clone()
+    let request = member.task.request.clone();
+    let request = request
         .with_command(["sh", "-c", &format!("exec 2>&1; {command}")])
-        .with_options(options_for_check(member));
-    (request.name, request.from, request.throwaway) = (None, vec![run.id.clone()], true);
+        .with_options(member.task.request.options.for_check())
+        .checking(std::slice::from_ref(run));
     let captured = capture::run(launcher, request, halt)?;
     Ok((captured.report.exit_status(), captured.stdout.text()))
 }
@@ -89,29 +84,13 @@ fn apply_checked(
     halt.watch_each(move |started| {
         apply.verify = command.map(|command| Verify {
             command: command.to_owned(),
-            options: options_for_check(member),
+            options: member.task.request.options.for_check(),
             ceilings: member.task.request.ceilings.clone(),
             started: Some(started),
             ..Verify::default()
         });
         launcher.apply(&apply, &mut sink())
     })
-}
-
-/// A check runs what its task wrote, so it gets no more than the task did, and never `full`.
-fn options_for_check(member: &Member) -> Options {
-    let policy = &member.outline.policy;
-    let asked = &member.task.request.options;
-    Options {
-        sandbox: Some(policy.mode.min(Mode::WorkspaceWrite)),
-        writable: false,
-        cd: Some(policy.workspace.clone()),
-        write: if policy.mode.is_writable() { asked.write.clone() } else { Vec::new() },
-        hide: hide_entries(policy).collect(),
-        only: Vec::new(),
-        publish: Vec::new(),
-        ..asked.clone()
-    }
 }
 
 /// Applies the changes of the tasks that succeeded, one merge for each workspace. A task whose

@@ -142,9 +142,11 @@ fn a_jail_resumes_its_own_sessions_and_no_others() {
         let users = start(&host, "hello", &[]);
         let own = "subjail codex run --name own -t hello >/dev/null \
             && subjail codex resume -s own --text -t 'SAY: {turns}'";
-        host.jailed(&[], own).ok().stdout_is("2\n");
+        host.jailed(&["--allow-agent", "codex"], own).ok().stdout_is("2\n");
         let other = format!("subjail codex resume -s {users} -t hello");
-        host.jailed(&[], other).exits(125).stderr_has("there is no session");
+        host.jailed(&["--allow-agent", "codex"], other)
+            .exits(125)
+            .stderr_has("there is no session");
     });
 }
 

@@ -171,7 +171,10 @@ fn a_jail_cannot_fetch_the_values_in_a_users_role() {
         host.write("~/.codex/agents/notes.toml", format!("mcp_servers.notes = {{ {server} }}"));
         let ask = "subjail codex run --agent notes --text -t 'RUN: cat $CODEX_HOME/config.toml\nSAY: {output}'";
         host.sh(ask).ok().stdout_has("made-up-token");
-        host.jailed(&[], ask).exits(125).lacks("made-up-token").stderr_has("may not read");
+        host.jailed(&["--allow-agent", "codex"], ask)
+            .exits(125)
+            .lacks("made-up-token")
+            .stderr_has("may not read");
     });
 }
 

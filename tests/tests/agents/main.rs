@@ -8,6 +8,7 @@ mod codex_roles;
 mod codex_run;
 mod gateway;
 mod gateway_providers;
+mod grant;
 mod main_job;
 mod scripted_model;
 mod wrap;

@@ -110,9 +110,15 @@ impl Error {
     }
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        Self::refused(refusal.to_string(), refusal.hint())
+impl Cause for Refusal {
+    const NAME: &'static str = "refusal";
+
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Refused
+    }
+
+    fn hints(&self) -> Vec<String> {
+        vec![self.hint()]
     }
 }
 

@@ -182,6 +182,8 @@ pub enum DenialKind {
     Network,
     /// A request or a provider-side tool that the model gateway refused.
     Gateway,
+    /// An agent that the jail tried to start.
+    Agent,
     /// A path that the command named and the jail hid or kept read-only.
     Path,
 }

@@ -46,6 +46,9 @@ pub struct Options {
     /// One more variable: yours, or with this value
     #[arg(long, value_name = "NAME[=VALUE]")]
     pub env: Vec<String>,
+    /// An agent that the jail may start, and so a model provider that it may reach
+    #[arg(long, value_name = "NAME")]
+    pub allow_agent: Vec<String>,
 
     /// `on` grants every public host [default: off]
     #[arg(long, help_heading = "Network")]
@@ -121,6 +124,7 @@ impl Options {
             only: if self.only.is_empty() { saved.only } else { self.only },
             protect: both(saved.protect, self.protect),
             env: both(saved.env, self.env),
+            allow_agent: both(saved.allow_agent, self.allow_agent),
             net: self.net.or(saved.net),
             allow_host: both(saved.allow_host, self.allow_host),
             host_port: both(saved.host_port, self.host_port),

@@ -35,6 +35,8 @@ pub struct Request {
     pub throwaway: bool,
     /// More policies to stay under, each with the name of its holder.
     pub ceilings: Vec<(String, Policy)>,
+    /// For a `--verify` jail, the policy of each run that it checks, with that run's label.
+    pub(crate) checked: Vec<(String, Policy)>,
     /// Where the caller is. Relative paths in `options` start here.
     pub cwd: PathBuf,
     /// The caller's variables. Only the allowed ones reach the jail.
@@ -68,6 +70,7 @@ impl Request {
             wrap: false,
             throwaway: false,
             ceilings: Vec::new(),
+            checked: Vec::new(),
             cwd: std::env::current_dir().cannot("find the current directory")?,
             environment: std::env::vars_os().collect(),
             umask: None,

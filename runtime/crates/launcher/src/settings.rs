@@ -66,6 +66,7 @@ pub fn load_project(path: &Path, opened: io::Result<impl Read>) -> Result<Option
         ("read", !options.read.is_empty()),
         ("write", !options.write.is_empty()),
         ("env", !options.env.is_empty()),
+        ("allow-agent", !options.allow_agent.is_empty()),
         ("net", options.net == Some(Switch::On)),
         ("allow-host", !options.allow_host.is_empty()),
         ("host-port", !options.host_port.is_empty()),

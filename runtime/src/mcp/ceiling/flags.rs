@@ -52,6 +52,10 @@ impl Flags {
         let git = Repository::discover(&granted.workspace).map(|found| found.common_dir);
         let git = git.filter(|git| granted.can_read(git) && granted.only.is_none());
         granted.write.extend(git);
+        // `spawn_agent` is what the server is for. Its commands get only the agents that a flag names.
+        if granted.agents.is_empty() {
+            granted.agents.extend(subjail_agents::ADAPTERS.first().map(|it| it.name().to_owned()));
+        }
         granted.hide = PathSet::default();
         granted.limits = merged.limits();
         Ok(Self {

@@ -45,8 +45,9 @@ impl Ceiling {
         let granted = &flags.granted;
         let mut caller = state.map(|state| Sandbox::read(state, &granted.workspace)).transpose()?;
         if let Some(Sandbox { policy, .. }) = &mut caller {
-            // The state says nothing of variables, and a network that is on has no bounds.
+            // The state says nothing of variables or agents, and a network that is on has no bounds.
             policy.env.clone_from(&granted.env);
+            policy.agents.clone_from(&granted.agents);
             if policy.network.on || policy.mode == Mode::Full {
                 policy.network = Network { on: true, ..granted.network.clone() };
             }

@@ -3,6 +3,7 @@
 
 mod hidden;
 mod project;
+mod saved;
 mod workspace;
 
 use std::collections::BTreeSet;
@@ -15,7 +16,6 @@ use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, P
 
 use crate::caller::Caller;
 use crate::credentials::Credentials;
-use crate::settings::UserSettings;
 use crate::{Options, Request, Switch};
 use workspace::Resolver;
 
@@ -40,7 +40,7 @@ pub struct Admitted {
 }
 
 pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
-    let (options, saved_limits) = with_saved_settings(caller, request)?;
+    let (options, saved_limits) = saved::with_saved_settings(caller, request)?;
     let resolver = Resolver { caller, base: &request.cwd };
     let credentials = Credentials::find(&caller.host);
     let workspace = resolver.workspace(options.cd.as_deref(), &credentials)?;
@@ -58,6 +58,12 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         protect: resolver.restricted_from_either(&workspace, &options.protect),
         hide: hidden::expand(&resolver, &workspace, &options.hide)?,
         env,
+        agents: options
+            .allow_agent
+            .iter()
+            .chain(request.agent.as_ref().map(|it| &it.kind))
+            .cloned()
+            .collect(),
         network: network(&options, &request.options)?,
         limits: options.limits(),
         workspace,
@@ -76,7 +82,11 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
 
     let mut ceilings = caller.parent.iter().map(|jail| jail.ceiling()).collect::<Vec<_>>();
     ceilings.extend(
-        request.ceilings.iter().map(|(holder, policy)| Ceiling::policy(holder, policy.clone())),
+        request
+            .ceilings
+            .iter()
+            .chain(&request.checked)
+            .map(|(holder, policy)| Ceiling::policy(holder, policy.clone())),
     );
     for &mode in &options.parent {
         ceilings.push(Ceiling::volunteered(
@@ -136,36 +146,6 @@ fn admit_with_repository(
         }
     }
     Ok((lattice::admit(&request, ceilings)?, None))
-}
-
-/// The request's options over its profile and the user's defaults, and the defaults' limits.
-fn with_saved_settings(caller: &Caller, request: &Request) -> Result<(Options, Limits)> {
-    let settings = UserSettings::load(&caller.host)?;
-    let mut options = request.options.clone();
-    if let Some(name) = &request.options.profile {
-        let mut profile = settings.profile(name)?.clone();
-        if caller.parent.is_some() {
-            // A saved value may be a secret that the enclosing jail was never given.
-            profile
-                .env
-                .iter_mut()
-                .for_each(|entry| entry.truncate(entry.find('=').unwrap_or(entry.len())));
-        }
-        options = options.over(profile);
-    }
-    let defaults = settings.defaults;
-    let limits = defaults.limits();
-    // Under a ceiling, a grant that nobody asked for could only get the request refused.
-    let is_confined =
-        caller.parent.is_some() || !request.ceilings.is_empty() || !options.parent.is_empty();
-    let Options { hide, protect, only, parent, .. } = defaults.clone();
-    let restrictions = Options { hide, protect, only, parent, ..Options::default() };
-    let defaults = match (caller.parent.is_some(), is_confined) {
-        (true, _) => Options::default(),
-        (_, true) => restrictions,
-        _ => defaults,
-    };
-    Ok((options.over(defaults), limits))
 }
 
 fn default_limits(caller: &Caller, request: &Request) -> Limits {

@@ -72,6 +72,7 @@ impl Engine {
         let admitted = &admission::admit(caller, &request)?;
         let toolchains = Toolchains::of(caller, &request, admitted);
         let policy = &admitted.policy;
+        self.check_agent_names(policy)?;
         let parent = self.node.as_ref();
         let (slot, orders) = Node::slot(parent, policy.limits, is_wanted)?;
         let is_confined = policy.mode < Mode::Full;

@@ -3,6 +3,7 @@
 //! A run is named by its name, its id, or the start of its id.
 
 mod apply;
+mod check_policy;
 mod cleanup;
 mod delivery;
 mod diff;

@@ -5,7 +5,7 @@ use std::sync::mpsc::Sender;
 
 use subjail_base::Result;
 use subjail_base::error::Context;
-use subjail_policy::{Mode, Policy};
+use subjail_policy::Policy;
 
 use super::apply::Land;
 use super::{Applied, HeldBack, Verdict};
@@ -21,7 +21,7 @@ const KEPT_OUTPUT_BYTES: usize = 8 << 10;
 pub struct Verify {
     /// For `sh -c`.
     pub command: String,
-    /// The check's policy. It also gets the runs' folders, and can write to a copy of them.
+    /// The check's grants, which each run must have had too. It gets the runs' folders and limits.
     pub options: Options,
     /// As [`Request::ceilings`].
     pub ceilings: Vec<(String, Policy)>,
@@ -59,13 +59,13 @@ impl Launcher {
     }
 
     fn check(&self, land: &Land, planned: &Applied, verify: &Verify) -> Result<Option<HeldBack>> {
-        let mut request = Request::new(["sh", "-c", &verify.command])?;
-        request.options = self.options_for(&planned.runs, verify.options.clone())?;
+        let runs =
+            planned.runs.iter().map(|run| self.show(Some(run))).collect::<Result<Vec<_>>>()?;
+        let request = Request::new(["sh", "-c", &verify.command])?;
+        let mut request = request.with_options(verify.options.clone()).checking(&runs);
         request.ceilings = verify.ceilings.clone();
-        request.from.clone_from(&planned.runs);
         request.terms =
             Some(ApplyTerms { scope: land.scope.clone(), strategy: land.apply.strategy() });
-        request.throwaway = true;
 
         let (mut reader, writer) = io::pipe().cannot("start the check")?;
         let stdout = Some(writer.try_clone().cannot("start the check")?.into());
@@ -88,25 +88,5 @@ impl Launcher {
             status: report.exit_status(),
             output: String::from_utf8_lossy(&output).into(),
         }))
-    }
-
-    /// The check runs the runs' code, so it sees what they saw and nothing that was hidden from them.
-    fn options_for(&self, runs: &[String], mut options: Options) -> Result<Options> {
-        let policies = runs.iter().map(|run| Ok(self.show(Some(run))?.policy));
-        let mut policies = policies.collect::<Result<Vec<_>>>()?;
-        policies.sort_by_key(|policy| policy.workspace.as_os_str().len());
-        options.sandbox = options.mode().max(Some(Mode::WorkspaceWrite));
-        options.only.clear();
-        options.cd = policies.first().map(|policy| policy.workspace.clone());
-        for policy in &policies {
-            let staged = policy.write.iter().chain([&*policy.workspace]);
-            let is_outside =
-                |it: &&std::path::Path| options.cd.as_ref().is_none_or(|cd| !it.starts_with(cd));
-            let outside: Vec<_> = staged.filter(is_outside).map(Into::into).collect();
-            options.write.extend::<Vec<std::path::PathBuf>>(outside);
-            options.read.extend(policy.read.iter().filter(|it| it.exists()).map(Into::into));
-            options.hide.extend(crate::patterns::hide_entries(policy));
-        }
-        Ok(options)
     }
 }

@@ -120,10 +120,10 @@ fn check_format(root: &Path, text: &[u8]) -> Result<()> {
 }
 
 fn initialize(root: &Path) -> Result<()> {
-    let unusable = |cause: &dyn std::fmt::Display| {
+    let unusable = |cause: &io::Error| {
         let message = format!("cannot keep runs in `{}`: {cause}", root.display());
-        Error::new(ErrorKind::Unsupported, message).hint(
-            "set `SUBJAIL_HOME` to a new folder on a caller file system such as ext4, XFS or Btrfs; \
+        Error::new(ErrorKind::Unsupported, message).with_errno(cause.raw_os_error()).hint(
+            "set `SUBJAIL_HOME` to a new folder on a local file system such as ext4, XFS or Btrfs; \
              in a container, on a volume",
         )
     };
@@ -134,7 +134,7 @@ fn initialize(root: &Path) -> Result<()> {
     if entries.any(|it| !is_ours(&it.file_name().to_string_lossy()))
         && !root.join("format").exists()
     {
-        return Err(unusable(&"it holds other files"));
+        return Err(unusable(&io::Error::other("it holds other files")));
     }
     check_can_hold_scratch(root).and_then(|()| lay_out(root)).map_err(|it| unusable(&it))
 }

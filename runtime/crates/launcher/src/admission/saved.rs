@@ -1,0 +1,68 @@
+//! Which of the user's saved settings a request gets.
+
+use subjail_base::Result;
+use subjail_policy::{Limits, Network, Policy};
+
+use crate::caller::Caller;
+use crate::settings::UserSettings;
+use crate::{Options, Request, Switch};
+
+/// The request's options over its profile and the user's defaults, and the defaults' limits.
+pub(super) fn with_saved_settings(caller: &Caller, request: &Request) -> Result<(Options, Limits)> {
+    let settings = UserSettings::load(&caller.host)?;
+    let mut options = request.options.clone();
+    if let Some(name) = &request.options.profile {
+        let mut profile = settings.profile(name)?.clone();
+        if caller.parent.is_some() {
+            // A saved value may be a secret that the enclosing jail was never given.
+            profile
+                .env
+                .iter_mut()
+                .for_each(|entry| entry.truncate(entry.find('=').unwrap_or(entry.len())));
+        }
+        options = options.over(within_checked(profile, request));
+    }
+    let defaults = settings.defaults;
+    let limits = defaults.limits();
+    // Under a ceiling, a grant that nobody asked for could only get the request refused.
+    let is_confined =
+        caller.parent.is_some() || !request.ceilings.is_empty() || !options.parent.is_empty();
+    let Options { hide, protect, only, parent, .. } = defaults.clone();
+    let restrictions = Options { hide, protect, only, parent, ..Options::default() };
+    let defaults = match (caller.parent.is_some(), is_confined) {
+        (true, _) => Options::default(),
+        (_, true) => restrictions,
+        _ => defaults,
+    };
+    Ok((options.over(within_checked(defaults, request)), limits))
+}
+
+/// A check keeps a saved grant only if each run that it checks had it, and gets their limits.
+fn within_checked(mut saved: Options, request: &Request) -> Options {
+    if request.checked.is_empty() {
+        return saved;
+    }
+    let all_had = |grants: Policy| {
+        request.checked.iter().all(|(_, run)| {
+            let Policy { mode, env, network, .. } = run.clone();
+            grants.check_within(&Policy { mode, env, network, ..Policy::default() }).is_ok()
+        })
+    };
+    let all_reached = |network| all_had(Policy { network, ..Policy::default() });
+    saved.env.retain(|entry| {
+        let name = entry.split('=').next().unwrap_or_default();
+        all_had(Policy { env: [name.to_owned()].into(), ..Policy::default() })
+    });
+    saved.allow_host.retain(|grant| {
+        let hosts = subjail_net::parse_grant(grant).into_iter().flatten().collect();
+        all_reached(Network { hosts, ..Network::default() })
+    });
+    saved.host_port.retain(|port| {
+        all_reached(Network { host_ports: [port.get()].into(), ..Network::default() })
+    });
+    saved.net.take_if(|net| {
+        *net == Switch::On && !all_reached(Network { on: true, ..Network::default() })
+    });
+    let Options { env, allow_host, host_port, net, hide, protect, parent, .. } = saved;
+    Options { env, allow_host, host_port, net, hide, protect, parent, ..Options::default() }
+}
