@@ -15,12 +15,30 @@ pub struct Work {
     pub left_out: LeftOut,
     /// A crash may have left some of the changes half written.
     pub torn: bool,
+    /// The latest `--verify` of this run's changes on their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+}
+
+/// What a `--verify` command found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub command: String,
+    pub passed: bool,
+    pub exit_code: u8,
+    /// The end of what a failed check printed.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub output: String,
 }
 
 impl Work {
     /// Whether a plain `apply` had anything to do when the run ended.
     pub fn has_changes(&self) -> bool {
         !self.changes.is_empty() || !self.commits.is_empty()
+    }
+
+    pub fn has_failed_check(&self) -> bool {
+        self.check.as_ref().is_some_and(|check| !check.passed)
     }
 }
 

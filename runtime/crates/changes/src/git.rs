@@ -8,8 +8,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-/// A child chooses the objects that git reads, so git does not get for ever.
-const PATIENCE: Timespec = Timespec { tv_sec: 300, tv_nsec: 0 };
+/// A child chooses the objects that git reads, and could craft some that take for ever.
+const TIMEOUT: Timespec = Timespec { tv_sec: 300, tv_nsec: 0 };
 
 pub struct Git {
     folder: PathBuf,
@@ -56,7 +56,7 @@ impl Git {
             .spawn()
             .map_err(|error| io::Error::other(format!("cannot run `git`: {error}")))?;
         if let Ok(end) = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())
-            && poll(&mut [PollFd::new(&end, PollFlags::IN)], Some(&PATIENCE)) == Ok(0)
+            && poll(&mut [PollFd::new(&end, PollFlags::IN)], Some(&TIMEOUT)) == Ok(0)
         {
             child.kill()?;
         }

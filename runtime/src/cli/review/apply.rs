@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use subjail_base::{ErrorKind, Report, Result};
 use subjail_launcher::review::{Applied, Apply, Side, Verify};
 
-use super::screen::Screen;
+use super::pager::PagedOutput;
 use super::summary;
 use crate::Launcher;
 use crate::cli::output;
@@ -53,13 +53,13 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
-    let mut screen = Screen::for_patch();
+    let mut out = PagedOutput::for_patch();
     let apply = Apply {
         runs: args.runs,
         paths: args.paths,
         ignored: args.ignored,
         dry_run: args.dry_run,
-        readable: screen.is_terminal(),
+        readable: out.is_terminal(),
         markers: args.markers,
         prefer: args.ours.then_some(Side::Ours).or(args.theirs.then_some(Side::Theirs)),
         allow_sensitive: args.allow_sensitive,
@@ -71,7 +71,7 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
             ..Verify::default()
         }),
     };
-    let applied = launcher.apply(&apply, &mut screen)?.applied()?;
+    let applied = launcher.apply(&apply, &mut out)?.applied()?;
     if !apply.dry_run {
         tell(&applied);
     }

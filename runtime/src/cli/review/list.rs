@@ -6,7 +6,7 @@ use std::fmt::Write;
 use subjail_base::text::inert;
 use subjail_launcher::review::Listing;
 
-use super::summary::ending;
+use super::words::{age, ending};
 
 const HEADINGS: [&str; 8] =
     ["RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "STARTED", "FOLDER", "COMMAND"];
@@ -61,13 +61,4 @@ fn tree(runs: &[Listing]) -> Vec<(String, &Listing)> {
         }
     }
     rows
-}
-
-pub(super) fn age(time_ms: u64) -> String {
-    match subjail_launcher::store::now_ms().saturating_sub(time_ms) / 1000 {
-        seconds @ ..60 => format!("{seconds}s ago"),
-        seconds @ ..3600 => format!("{}m ago", seconds / 60),
-        seconds @ ..86_400 => format!("{}h ago", seconds / 3600),
-        seconds => format!("{}d ago", seconds / 86_400),
-    }
 }

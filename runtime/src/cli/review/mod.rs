@@ -1,23 +1,23 @@
 //! The commands that work on stored runs.
 
 mod apply;
+mod diff;
 mod list;
-mod screen;
+mod pager;
 mod summary;
+mod words;
 
 pub(super) use apply::apply_finished;
 pub(super) use summary::summary;
 
-use std::path::PathBuf;
-
 use subjail_base::text::count;
 use subjail_base::{Report, Result};
 use subjail_launcher::Span;
-use subjail_launcher::review::{Diff, KEPT_FOR, Wait};
+use subjail_launcher::review::{KEPT_FOR, Wait};
 
 use super::output;
 use crate::Launcher;
-use screen::Screen;
+use pager::PagedOutput;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -37,20 +37,7 @@ pub(super) enum Command {
         json: bool,
     },
     /// Print changes as a patch that `git apply` accepts
-    Diff {
-        /// Names, ids or the starts of ids [default: this folder's latest run with changes]
-        #[arg(value_name = "RUN")]
-        runs: Vec<String>,
-        /// A line for each file, in place of the patch
-        #[arg(long)]
-        stat: bool,
-        /// Include paths that ignore rules match
-        #[arg(long)]
-        ignored: bool,
-        /// Only these files and folders
-        #[arg(last = true, value_name = "PATH")]
-        paths: Vec<PathBuf>,
-    },
+    Diff(diff::Args),
     /// Merge changes into the workspace, all of them or none
     Apply(apply::Args),
     /// Take an apply back, unless its files were edited since
@@ -104,11 +91,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
         Command::Show { run, json: false } => {
             output::print(&summary::page(&launcher.show(run.as_deref())?))?
         }
-        Command::Diff { runs, stat, ignored, paths } => {
-            let mut screen = Screen::for_patch();
-            let diff = Diff { runs, paths, ignored, stat, readable: screen.is_terminal() };
-            launcher.diff(&diff, &mut screen)?;
-        }
+        Command::Diff(args) => return diff::run(&launcher, args),
         Command::Apply(args) => return apply::run(&launcher, args),
         Command::Undo { run } => {
             let undone = launcher.undo(run.as_deref())?;
@@ -126,9 +109,15 @@ pub(super) fn run(command: Command) -> Result<u8> {
         Command::Wait { any, runs } => {
             let reports = launcher.wait(&Wait { runs, any, timeout: None })?;
             tell_ends(&reports)?;
-            return Ok(reports.iter().map(Report::exit_status).find(|&it| it != 0).unwrap_or(0));
+            let status = |it: &Report| match it.exit_status() {
+                0 => u8::from(it.work.has_failed_check()),
+                status => status,
+            };
+            return Ok(reports.iter().map(status).find(|&it| it != 0).unwrap_or(0));
         }
-        Command::Logs { follow, run } => launcher.logs(&run, follow, &mut Screen::for_log())?,
+        Command::Logs { follow, run } => {
+            launcher.logs(&run, follow, &mut PagedOutput::for_log())?
+        }
         Command::Stop { runs } => tell_ends(&launcher.stop(&runs)?)?,
         Command::Gc { older_than } => {
             let freed = launcher.gc(older_than.0)?;
@@ -144,7 +133,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
 /// Each run's name on stdout, for scripts, and how it ended on stderr.
 fn tell_ends(reports: &[Report]) -> Result<()> {
     reports.iter().try_for_each(|report| {
-        let ending = summary::ending(report.outcome, report.exit_code);
+        let ending = words::ending(report.outcome, report.exit_code);
         output::note(&format!("subjail: {} ended: {ending}", report.label()));
         summary(report).iter().for_each(|line| output::note(line));
         output::print(&format!("{}\n", report.label()))

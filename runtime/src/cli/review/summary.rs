@@ -1,8 +1,10 @@
 //! A run's report in words.
 
 use subjail_base::Report;
-use subjail_base::report::{Change, NewCommits, Outcome, State, Work};
+use subjail_base::report::{Change, NewCommits, State, Work};
 use subjail_base::text::{count, inert};
+
+use super::words::{age, ending};
 
 /// How many changes the lines after a run list.
 const MAX_LISTED: usize = 10;
@@ -43,7 +45,7 @@ pub(super) fn page(report: &Report) -> String {
         ("folder", Some(policy.workspace.display().to_string())),
         ("mode", Some(policy.mode.to_string())),
         ("writes", report.direct_writes.then(|| "outside the workspace, direct".into())),
-        ("started", Some(super::list::age(report.started_ms))),
+        ("started", Some(age(report.started_ms))),
         ("outcome", Some(ending(report.outcome, report.exit_code))),
         ("error", report.error.clone()),
         (
@@ -63,14 +65,6 @@ pub(super) fn page(report: &Report) -> String {
         .chain(report.denials.iter().map(|denial| format!("denied   {}", denial.target)))
         .chain(omissions(work));
     lines.map(|line| format!("{}\n", inert(&line))).collect()
-}
-
-pub(super) fn ending(outcome: Option<Outcome>, exit_code: Option<i32>) -> String {
-    match (outcome, exit_code) {
-        (None, _) => "running".into(),
-        (Some(Outcome::Exited), Some(code)) => format!("exit {code}"),
-        (Some(outcome), _) => outcome.to_string(),
-    }
 }
 
 pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {

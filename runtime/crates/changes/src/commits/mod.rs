@@ -1,10 +1,10 @@
 //! A child's commits, taken out of its scratch as one checked pack for each repository.
 
-mod handover;
+mod files;
+mod quarantine;
 mod tips;
-mod workshop;
 
-pub use handover::Handover;
+pub use files::CommitFiles;
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -16,8 +16,8 @@ use subjail_base::{LeftOut, MovedRef, Moves, NewCommits};
 
 use super::run_layers::{RunLayers, Stack};
 use super::view::MergedFs;
+use quarantine::Quarantine;
 use tips::Tip;
-use workshop::Workshop;
 
 const MAX_LISTED: usize = 50;
 const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
@@ -52,12 +52,13 @@ impl Commits {
     }
 }
 
-struct Disks {
+/// The files of a run, at the moments that are compared.
+struct Views {
     before: MergedFs,
     after: MergedFs,
     /// Only what the run wrote.
     fresh: MergedFs,
-    /// All that is not the host's.
+    /// Every layer but the host's own folder, whose objects are borrowed and not copied.
     above_host: MergedFs,
 }
 
@@ -69,7 +70,7 @@ pub(super) fn collect(
     folder: &Path,
     left_out: &mut LeftOut,
 ) -> io::Result<Vec<Commits>> {
-    let disks = Disks {
+    let views = Views {
         before: run_layers.disk(|stack| stack.base.clone()),
         after: run_layers.disk(Stack::all),
         fresh: run_layers.disk(|stack| stack.fresh.clone()),
@@ -81,18 +82,18 @@ pub(super) fn collect(
     let tops = candidates.iter().flat_map(|(common, own)| [common, own]);
     let mut pending: Vec<_> = tops.map(|top| top.join("modules")).collect();
     while let Some(path) = pending.pop() {
-        if disks.before.node(&path.join("HEAD"))?.exists() {
+        if views.before.node(&path.join("HEAD"))?.exists() {
             pending.push(path.join("modules"));
             candidates.entry(path.clone()).or_insert(path);
-        } else if disks.before.node(&path)?.is_folder() {
-            pending.extend(disks.fresh.names(&path)?.into_iter().map(|name| path.join(name)));
+        } else if views.before.node(&path)?.is_folder() {
+            pending.extend(views.fresh.names(&path)?.into_iter().map(|name| path.join(name)));
         }
     }
 
     let mut all = Vec::new();
     for (common, own) in candidates {
         let objects = common.join("objects");
-        let was_written = |path: PathBuf| disks.fresh.node(&path).is_ok_and(|it| it.exists());
+        let was_written = |path: PathBuf| views.fresh.node(&path).is_ok_and(|it| it.exists());
         let shared = ["refs", "packed-refs", "reftable"].map(|name| common.join(name));
         let mut refs = shared.into_iter().chain(["HEAD", "reftable"].map(|name| own.join(name)));
         let is_off_limits = run_layers.context.hides(&objects)
@@ -102,9 +103,9 @@ pub(super) fn collect(
         }
         let is_private =
             run_layers.stacks.iter().any(|(it, _)| it.is_private && common.starts_with(&it.path));
-        let workshop = Workshop::new(folder, &disks.before, &common)?;
-        let job = Job { disks: &disks, common: &common, own: &own, workshop };
-        match job.pack(folder, !is_private) {
+        let quarantine = Quarantine::new(folder, &views.before, &common)?;
+        let packer = Packer { views: &views, common: &common, own: &own, quarantine };
+        match packer.pack(folder, !is_private) {
             Ok(Found::Commits(commits)) => all.push(commits),
             Ok(Found::Moves(moved)) if moved.is_empty() => {}
             Ok(Found::Moves(moved)) => {
@@ -122,19 +123,19 @@ enum Found {
     Moves(Vec<MovedRef>),
 }
 
-struct Job<'a> {
-    disks: &'a Disks,
+struct Packer<'a> {
+    views: &'a Views,
     common: &'a Path,
     /// The git folder that holds this worktree's `HEAD`.
     own: &'a Path,
-    workshop: Workshop,
+    quarantine: Quarantine,
 }
 
-impl Job<'_> {
+impl Packer<'_> {
     fn pack(&self, folder: &Path, is_on_host: bool) -> io::Result<Found> {
-        self.workshop.gather_objects(&self.disks.above_host, is_on_host)?;
-        let before = self.workshop.git("before", &self.disks.before, self.own)?;
-        let after = self.workshop.git("after", &self.disks.after, self.own)?;
+        self.quarantine.gather_objects(&self.views.above_host, is_on_host)?;
+        let before = self.quarantine.git("before", &self.views.before, self.own)?;
+        let after = self.quarantine.git("after", &self.views.after, self.own)?;
         let old = tips::exclusions(&before)?;
         let mut tips = tips::worth_keeping(&after)?;
         let range = tips::lines("", &tips) + &old;
@@ -143,16 +144,16 @@ impl Job<'_> {
         let count = new.len();
         tips.retain(|tip| new.remove(&*tip.id));
         let mut moved = tips::moved_branches(&before, &after)?;
-        moved.extend(tips::moved_heads(&self.disks.before, &self.disks.after, self.common)?);
+        moved.extend(tips::moved_heads(&self.views.before, &self.views.after, self.common)?);
         if tips.is_empty() {
             return Ok(Found::Moves(moved));
         }
         tips[0].take_plain_name();
 
-        let mut revisions = tempfile::tempfile_in(self.workshop.path())?;
+        let mut revisions = tempfile::tempfile_in(self.quarantine.path())?;
         revisions.write_all(range.as_bytes())?;
         revisions.rewind()?;
-        let draft = self.workshop.path().join("new.pack");
+        let draft = self.quarantine.path().join("new.pack");
         after.pipe(
             &["pack-objects", "-q", "--revs", "--stdout"],
             revisions,

@@ -20,7 +20,7 @@ pub struct Tip {
 }
 
 impl Tip {
-    /// A branch can stand for the whole run, where `HEAD` does not.
+    /// Gives a branch the run's own ref, `refs/subjail/RUN`, for when `HEAD` has no new commit.
     pub(super) fn take_plain_name(&mut self) {
         if self.suffix.starts_with(BRANCHES) {
             self.suffix.clear();

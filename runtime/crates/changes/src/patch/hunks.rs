@@ -42,7 +42,7 @@ impl<'a> Lines<'a> {
             let trail = (before.len() as u32 - last.before.end).min(CONTEXT_LINES);
             let old = first.before.start - lead..last.before.end + trail;
             let new = first.after.start - lead..last.after.end + trail;
-            writeln!(out, "crate -{} +{} crate", span(&old), span(&new))?;
+            writeln!(out, "@@ -{} +{} @@", span(&old), span(&new))?;
             let mut lines = |sign, side: &[Token], range: Range<u32>| {
                 let mut tokens = side[range.start as usize..range.end as usize].iter();
                 tokens.try_for_each(|&it| write_line(out, sign, self.input.interner[it], escapes))

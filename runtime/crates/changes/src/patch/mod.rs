@@ -1,4 +1,5 @@
-//! Entries as a patch that `git apply` accepts, with what it cannot say in comment lines above.
+//! Prints changes as a patch that `git apply` accepts. What git's format cannot express, such as an
+//! empty folder, goes into comment lines above the patch.
 
 mod hunks;
 

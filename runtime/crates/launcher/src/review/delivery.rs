@@ -9,7 +9,7 @@ use std::process::Stdio;
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::report::NewCommits;
-use subjail_changes::commits::{Commits, Handover};
+use subjail_changes::commits::{CommitFiles, Commits};
 use subjail_changes::git::Git;
 use subjail_changes::merge::Merger;
 use subjail_changes::view::MergedFs;
@@ -24,7 +24,7 @@ pub(super) struct Delivery {
     pub refs: Vec<NewRef>,
     packs: Vec<(PathBuf, PathBuf)>,
     /// For a jail's repositories, each with the first run that has commits for it.
-    handovers: BTreeMap<PathBuf, (Handover, usize)>,
+    for_jail: BTreeMap<PathBuf, (CommitFiles, usize)>,
 }
 
 impl Delivery {
@@ -50,25 +50,25 @@ impl Delivery {
         part: &SelectedRun,
         commits: &Commits,
     ) -> io::Result<()> {
-        let (handover, _) = match self.handovers.entry(commits.repository.clone()) {
+        let (files, _) = match self.for_jail.entry(commits.repository.clone()) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
             btree_map::Entry::Vacant(new) => {
-                new.insert((Handover::new(&part.folder, disk, &commits.repository)?, run))
+                new.insert((CommitFiles::new(&part.folder, disk, &commits.repository)?, run))
             }
         };
-        let label = free_label(part, commits, |name| handover.git.resolve(name).is_some());
+        let label = free_label(part, commits, |name| files.git.resolve(name).is_some());
         self.commits.extend(commits.describe(label));
-        handover.add(commits, &part.folder, label)
+        files.add(commits, &part.folder, label)
     }
 
     /// Adds the changes to a jail's git folders to its other changes.
     pub fn merge_into(&self, merger: &mut Merger) -> io::Result<()> {
-        self.handovers.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?, false))
+        self.for_jail.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?, false))
     }
 
     /// Whether `path` lies in a git folder that `merge_into` writes to.
     pub fn covers(&self, path: &Path) -> bool {
-        self.handovers.keys().any(|repository| path.starts_with(repository))
+        self.for_jail.keys().any(|repository| path.starts_with(repository))
     }
 
     /// Gives the host's repositories the objects, which harm nothing while no ref names them.

@@ -29,7 +29,7 @@ pub struct Applied {
     pub commits: Vec<NewCommits>,
     /// Files that now hold conflict markers.
     pub marked: Vec<String>,
-    /// Stands for the exact steps, so that what is written can be held to what was checked.
+    /// A hash of the merged result. `--verify` writes only a result with the hash that it checked.
     pub(super) fingerprint: u64,
 }
 

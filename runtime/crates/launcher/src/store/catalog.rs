@@ -170,6 +170,7 @@ impl<'a> Catalog<'a> {
             (None, text) => serde_json::from_slice(text).cannot_with(action)?,
         };
         report.work.state = run.listing.state;
+        report.work.check.clone_from(&run.listing.check);
         Ok(report)
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use subjail_base::report::{Outcome, Report, State};
+use subjail_base::report::{Check, Outcome, Report, State};
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_changes::entry::Entry;
 use subjail_changes::folder::if_present;
@@ -34,6 +34,9 @@ pub struct Listing {
     pub exit_code: Option<i32>,
     /// How many changes its report lists.
     pub changed: usize,
+    /// The latest `--verify` of this run's changes on their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
 }
 
 impl Listing {
@@ -90,6 +93,7 @@ impl Run {
                 outcome: report.outcome,
                 exit_code: report.exit_code,
                 changed: report.work.changes.len(),
+                check: None,
             },
             touched_ms: super::now_ms(),
             ancestors: ancestors.to_vec(),

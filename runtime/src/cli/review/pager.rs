@@ -10,7 +10,7 @@ use subjail_base::text::readable;
 /// A longer line is shown in pieces.
 const MAX_LINE_BYTES: usize = 64 << 10;
 
-pub(super) struct Screen {
+pub(super) struct PagedOutput {
     is_terminal: bool,
     is_patch: bool,
     has_colour: bool,
@@ -21,7 +21,7 @@ pub(super) struct Screen {
     is_in_hunk: bool,
 }
 
-impl Screen {
+impl PagedOutput {
     pub fn for_log() -> Self {
         Self::new(false)
     }
@@ -98,7 +98,7 @@ fn start_pager() -> Option<Child> {
     Some(child)
 }
 
-impl Write for Screen {
+impl Write for PagedOutput {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !self.is_terminal {
             return io::stdout().write(bytes);
@@ -120,7 +120,7 @@ impl Write for Screen {
     }
 }
 
-impl Drop for Screen {
+impl Drop for PagedOutput {
     fn drop(&mut self) {
         let _ = self.flush();
         if let Some(mut pager) = self.pager.take() {

@@ -1,7 +1,7 @@
-//! A stand-in for a repository that a child could write to, for the host's git to work in.
+//! A clean copy of a repository that a child could write to.
 //!
-//! It gets the child's refs and objects as plain files, and none of its configuration, hooks or
-//! alternates.
+//! A repository's configuration, hooks and alternates can make git run programs or read other
+//! folders. The host's git therefore works on this copy, which has only the refs and the objects.
 
 use std::fs;
 use std::io::{self, BufReader, Read};
@@ -18,7 +18,7 @@ use crate::node::Node;
 use crate::repository::Config;
 use crate::view::MergedFs;
 
-pub(super) struct Workshop {
+pub(super) struct Quarantine {
     folder: TempDir,
     /// The git folder that holds the real repository's objects and refs.
     pub repository: PathBuf,
@@ -26,8 +26,8 @@ pub(super) struct Workshop {
     config: String,
 }
 
-impl Workshop {
-    /// An empty one in the folder `run`, for `repository` as `disk` shows it.
+impl Quarantine {
+    /// Makes an empty quarantine in the folder `run`, with the formats that `repository` has on `disk`.
     pub fn new(run: &Path, disk: &MergedFs, repository: &Path) -> io::Result<Self> {
         let theirs = Config::parse(&disk.read(&repository.join("config")));
         let mut config =
