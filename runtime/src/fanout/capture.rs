@@ -4,6 +4,7 @@ use std::io::{PipeReader, Read, pipe};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use subjail_base::error::Context;
+use subjail_base::tail::Tail;
 use subjail_base::{Report, Result};
 use subjail_launcher::{Request, Stdio};
 
@@ -11,33 +12,12 @@ use super::Halt;
 use crate::Launcher;
 
 /// How much is kept of the end of each stream.
-pub(super) const MAX_KEPT_BYTES: usize = 1 << 20;
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 pub(super) struct Captured {
     pub report: Report,
     pub stdout: Tail,
     pub stderr: Tail,
-}
-
-/// The end of a stream.
-#[derive(Default)]
-pub(super) struct Tail {
-    bytes: Vec<u8>,
-    pub is_cut: bool,
-}
-
-impl Tail {
-    fn push(&mut self, more: &[u8]) {
-        self.bytes.extend(more);
-        if self.bytes.len() > MAX_KEPT_BYTES {
-            self.bytes.drain(..MAX_KEPT_BYTES / 2);
-            self.is_cut = true;
-        }
-    }
-
-    pub fn text(&self) -> String {
-        String::from_utf8_lossy(&self.bytes).into_owned()
-    }
 }
 
 pub(super) fn run(launcher: &Launcher, request: Request, halt: &Halt) -> Result<Captured> {
@@ -53,7 +33,7 @@ pub(super) fn run(launcher: &Launcher, request: Request, halt: &Halt) -> Result<
 }
 
 fn read_both(streams: [PipeReader; 2]) -> [Tail; 2] {
-    let mut tails = [Tail::default(), Tail::default()];
+    let mut tails = [(); 2].map(|()| Tail::new(MAX_KEPT_BYTES));
     let mut open: Vec<_> = streams.iter().zip(&mut tails).collect();
     let mut chunk = [0; 16 << 10];
     while !open.is_empty() {

@@ -5,6 +5,7 @@
 pub mod error;
 pub mod mount_table;
 pub mod report;
+pub mod tail;
 pub mod text;
 pub mod threads;
 mod work;

@@ -9,7 +9,7 @@ use subjail_base::{Error, Result};
 use super::flags::Shared;
 use crate::Launcher;
 use crate::cli::output;
-use crate::fanout::batch::{Batch, Job, Settings, Shard, Tally, Work};
+use crate::fanout::batch::{Batch, CommandJob, Job, Settings, Shard, Tally};
 
 pub(super) const ABOUT: &str =
     "Run an agent or a command for each row of a CSV file, each in a jail of its own";
@@ -100,23 +100,27 @@ impl Args {
     fn job(&self) -> Result<Job> {
         let choose = "give either `--instruction TEXT` or `-- COMMAND...`";
         let agent_flag = self.agent.as_ref().map(|_| "--agent").or(self.shared.agent_flag());
-        let work = match (&self.instruction, &self.command[..], agent_flag) {
-            (Some(text), [], _) => Work::Instruction(text.clone()),
+        match (&self.instruction, &self.command[..], agent_flag) {
+            (Some(text), [], _) => {
+                let mut task = self.shared.task()?;
+                task.prompt.clone_from(text);
+                task.agent.role.clone_from(&self.agent);
+                Ok(Job::Agent(Box::new(task)))
+            }
             (Some(_), _, _) => {
-                return Err(Error::bad_input("there is an instruction and a command", choose));
+                Err(Error::bad_input("there is an instruction and a command", choose))
             }
-            (None, [], _) => {
-                return Err(Error::bad_input("there is nothing to do for each row", choose));
-            }
+            (None, [], _) => Err(Error::bad_input("there is nothing to do for each row", choose)),
             (None, _, Some(flag)) => {
                 let message = format!("`{flag}` means nothing to a command");
-                return Err(Error::bad_input(message, "drop it, or use `--instruction`"));
+                Err(Error::bad_input(message, "drop it, or use `--instruction`"))
             }
-            (None, words, None) => Work::Command(words.to_vec()),
-        };
-        let mut task = self.shared.task()?;
-        task.agent.role.clone_from(&self.agent);
-        Ok(Job { work, task })
+            (None, words, None) => Ok(Job::Command(Box::new(CommandJob {
+                words: words.to_vec(),
+                request: self.shared.request()?,
+                output_schema: self.shared.output_schema()?,
+            }))),
+        }
     }
 }
 

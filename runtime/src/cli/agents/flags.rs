@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use subjail_agents::codex::{Image, Schema, Task};
 use subjail_base::Result;
-use subjail_launcher::Options;
+use subjail_launcher::{Options, Request};
 
 // The flags that `codex` and `batch` share, which hold for every task or row.
 #[derive(clap::Args)]
@@ -40,11 +40,19 @@ impl Shared {
         task.agent.effort.clone_from(&self.effort);
         self.config.iter().try_for_each(|assignment| task.agent.configure(assignment))?;
         task.images = self.image.iter().map(|path| Image::read(path)).collect::<Result<_>>()?;
-        task.output_schema = self.output_schema.as_deref().map(Schema::read).transpose()?;
-        task.request.options = self.options.clone();
-        task.request.from.clone_from(&self.from);
-        task.request.snapshot = self.snapshot;
+        (task.request, task.output_schema) = (self.request()?, self.output_schema()?);
         Ok(task)
+    }
+
+    /// A request for the jail that these flags describe, with no command yet.
+    pub fn request(&self) -> Result<Request> {
+        let mut request = Request::new([""; 0])?.with_options(self.options.clone());
+        (request.from, request.snapshot) = (self.from.clone(), self.snapshot);
+        Ok(request)
+    }
+
+    pub fn output_schema(&self) -> Result<Option<Schema>> {
+        self.output_schema.as_deref().map(Schema::read).transpose()
     }
 
     /// A flag that was given, and that means something only to an agent.

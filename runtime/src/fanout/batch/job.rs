@@ -17,29 +17,31 @@ use crate::fanout::capture::{self, last_lines};
 use crate::fanout::tasks::run_task;
 use crate::fanout::{Halt, explain};
 
-pub(crate) struct Job {
-    pub work: Work,
-    /// The jail of every row, the output schema and, for an instruction, the agent.
-    pub task: Task,
+/// The agent in the fingerprint of a command. Saved results are found by it, so it must not change.
+const NO_AGENT: &str = "\n";
+
+/// What to do for each row. Its text has `{column}` placeholders.
+pub(crate) enum Job {
+    /// The placeholders are in the task's prompt.
+    Agent(Box<Task>),
+    Command(Box<CommandJob>),
 }
 
-pub(crate) enum Work {
-    Instruction(String),
-    Command(Vec<String>),
+pub(crate) struct CommandJob {
+    pub words: Vec<String>,
+    /// The jail of every row.
+    pub request: Request,
+    pub output_schema: Option<Schema>,
 }
 
 /// A job whose placeholders are bound to a table's columns.
 pub(super) struct Prepared {
-    action: Action,
-    task: Task,
+    job: Job,
+    /// One for each of the job's texts.
+    templates: Vec<Template>,
     /// Everything that decides a row's result, but for its cells and its jail.
     pub fingerprint: String,
     pub max_threads: Option<NonZeroUsize>,
-}
-
-enum Action {
-    Instruction(Template),
-    Command(Vec<Template>, Launcher),
 }
 
 /// What came of a row.
@@ -57,9 +59,9 @@ pub(super) struct Ended {
 
 impl Job {
     fn texts(&self) -> &[String] {
-        match &self.work {
-            Work::Instruction(text) => std::slice::from_ref(text),
-            Work::Command(words) => words,
+        match self {
+            Self::Agent(task) => std::slice::from_ref(&task.prompt),
+            Self::Command(job) => &job.words,
         }
     }
 
@@ -68,23 +70,21 @@ impl Job {
     }
 
     pub(super) fn prepare(self, launcher: &Launcher, table: &Table) -> Result<Prepared> {
-        let schema = self.task.output_schema.as_ref().map(Schema::as_json);
-        let fingerprint = json!([self.texts(), schema, self.task.agent.identity()]).to_string();
-        let Self { work, mut task } = self;
-        let (action, max_threads) = match work {
-            Work::Instruction(text) => {
-                let template = Template::bind(&text, table, false)?;
-                task.prompt = text;
-                (Action::Instruction(template), task.check(launcher)?.max_threads)
+        let (templates, max_threads, schema, agent) = match &self {
+            Self::Agent(task) => {
+                let templates = vec![Template::bind(&task.prompt, table, false)?];
+                let max_threads = task.check(launcher)?.max_threads;
+                (templates, max_threads, &task.output_schema, task.agent.identity())
             }
-            Work::Command(words) => {
-                let bound = command::bind(&words, table)?;
-                task.request.command = words.into_iter().map(Into::into).collect();
-                launcher.preview(&task.request)?;
-                (Action::Command(bound, launcher.clone()), None)
+            Self::Command(job) => {
+                let templates = command::bind(&job.words, table)?;
+                launcher.preview(&job.request.clone().with_command(&job.words))?;
+                (templates, None, &job.output_schema, NO_AGENT.to_owned())
             }
         };
-        Ok(Prepared { action, task, fingerprint, max_threads })
+        let schema = schema.as_ref().map(Schema::as_json);
+        let fingerprint = json!([self.texts(), schema, agent]).to_string();
+        Ok(Prepared { job: self, templates, fingerprint, max_threads })
     }
 }
 
@@ -123,27 +123,27 @@ impl Prepared {
     }
 
     fn is_fault_of_row(&self, kind: ErrorKind) -> bool {
-        match &self.action {
-            Action::Command(words, _) if cannot_start(kind) => {
-                words.first().is_some_and(Template::has_cells)
+        match self.job {
+            Job::Command(_) if cannot_start(kind) => {
+                self.templates.first().is_some_and(Template::has_cells)
             }
             _ => matches!(kind, ErrorKind::BadInput | ErrorKind::Failed),
         }
     }
 
     fn attempt(&self, launcher: &Launcher, row: &Row, halt: &Halt) -> Result<Ended> {
-        match &self.action {
-            Action::Instruction(template) => self.ask(launcher, template.fill(&row.cells), halt),
-            Action::Command(words, launcher) => {
-                let command = words.iter().map(|word| word.fill(&row.cells));
-                self.execute(launcher, self.task.request.clone().with_command(command), halt)
+        let texts = self.templates.iter().map(|template| template.fill(&row.cells));
+        match &self.job {
+            Job::Agent(task) => {
+                let mut task = Task::clone(task);
+                task.prompt = texts.collect();
+                Self::ask(launcher, task, halt)
             }
+            Job::Command(job) => job.execute(launcher, texts, halt),
         }
     }
 
-    fn ask(&self, launcher: &Launcher, prompt: String, halt: &Halt) -> Result<Ended> {
-        let mut task = self.task.clone();
-        task.prompt = prompt;
+    fn ask(launcher: &Launcher, task: Task, halt: &Halt) -> Result<Ended> {
         let result = run_task(launcher, task, halt, &|_| ())?;
         Ok(Ended {
             result: as_json(&result.final_message),
@@ -154,18 +154,26 @@ impl Prepared {
             ..Ended::default()
         })
     }
+}
 
-    fn execute(&self, launcher: &Launcher, request: Request, halt: &Halt) -> Result<Ended> {
+impl CommandJob {
+    fn execute(
+        &self,
+        launcher: &Launcher,
+        words: impl Iterator<Item = String>,
+        halt: &Halt,
+    ) -> Result<Ended> {
+        let request = self.request.clone().with_command(words);
         let capture::Captured { report, stdout, stderr } = capture::run(launcher, request, halt)?;
-        let printed = if stdout.is_cut { String::new() } else { stdout.text() };
+        let printed = if stdout.is_cut() { String::new() } else { stdout.text() };
         let failure = report.failure().map(|failure| match last_lines(&stderr.text()) {
             "" => format!("the command {failure}"),
             complaint => format!("the command {failure}: {complaint}"),
         });
         let too_long = || "the command printed more than 1 MiB; `subjail logs` has it".to_owned();
-        let misfit = || self.task.output_schema.as_ref()?.check(&printed).err();
+        let misfit = || self.output_schema.as_ref()?.check(&printed).err();
         Ok(Ended {
-            error: failure.or(stdout.is_cut.then(too_long)).or_else(misfit),
+            error: failure.or(stdout.is_cut().then(too_long)).or_else(misfit),
             result: as_json(&printed),
             tokens: report.usage.tokens.total(),
             run: Some(report),

@@ -7,7 +7,7 @@ mod shell;
 mod table;
 mod template;
 
-pub(crate) use job::{Job, Work};
+pub(crate) use job::{CommandJob, Job};
 
 use std::collections::HashMap;
 use std::num::NonZeroUsize;

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{AgentRecord, AgentSpec, Places, Status};
 use crate::fanout;
-use crate::mcp::call::Call;
+use crate::mcp::ceiling::Ceiling;
 use crate::mcp::records::RunRecord;
 use crate::mcp::{Server, blocking};
 
@@ -28,10 +28,15 @@ pub(crate) struct Turn {
 
 impl Turn {
     /// Refuses now what would be refused at the start of the turn.
-    pub fn check(call: &Call, brief: &AgentSpec, message: &str) -> Result<(Self, Outline)> {
-        let launcher = &call.server.launcher;
+    pub fn check(
+        server: &Server,
+        ceiling: &Ceiling,
+        brief: &AgentSpec,
+        message: &str,
+    ) -> Result<(Self, Outline)> {
+        let launcher = &server.launcher;
         let mut task = Task::new(message)?;
-        task.request = call.ceiling.request(launcher, &brief.wish)?;
+        task.request = ceiling.request(launcher, &brief.wish)?;
         task.agent.role.clone_from(&brief.role);
         task.agent.model.clone_from(&brief.model);
         task.agent.effort.clone_from(&brief.effort);

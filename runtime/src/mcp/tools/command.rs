@@ -17,7 +17,7 @@ use super::results::describe_run;
 use super::{Effect, Tool};
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
-use crate::mcp::output::{Clipped, PAGE_BYTES};
+use crate::mcp::output::{self, PAGE_BYTES, Tail};
 
 /// Runs one command in a jail and waits for its end. Use it for anything whose effects you want to
 /// see before they land, and to test an agent's work (`from`). The jail has the project and the
@@ -64,8 +64,7 @@ impl Tool for RunCommand {
                 ended.await
             }
         };
-        call.blocking(move |call| result(call, report?, stdout.into_text(), stderr.into_text()))
-            .await
+        call.blocking(move |call| result(call, report?, stdout.text(), stderr.text())).await
     }
 }
 
@@ -84,8 +83,8 @@ fn open_pipe() -> Result<(Receiver, OwnedFd)> {
     Ok((Receiver::from_owned_fd(reader.into()).cannot("open a pipe")?, writer.into()))
 }
 
-async fn capture(mut stream: Receiver, call: &Call) -> Clipped {
-    let (mut kept, mut chunk) = (Clipped::default(), Vec::with_capacity(64 << 10));
+async fn capture(mut stream: Receiver, call: &Call) -> Tail {
+    let (mut kept, mut chunk) = (output::buffer(), Vec::with_capacity(64 << 10));
     let mut total = 0;
     while let Ok(length @ 1..) = stream.read_buf(&mut chunk).await {
         kept.push(&chunk);

@@ -97,10 +97,11 @@ async fn steer(call: &Arc<Call>, id: &str, message: &str) -> Result<bool> {
 
 fn follow_up(call: &Call, agent: AgentRecord, message: &str, interrupts: bool) -> Result<Value> {
     let place = call.server.agents.reserve(1)?;
-    let (turn, _) = Turn::check(call, &agent.brief, message).map_err(|error| {
-        let is_above = call.ceiling.require(agent.brief.wish.sandbox).is_err();
-        if is_above { error.hint("`resume_agent` takes a lower `sandbox`") } else { error }
-    })?;
+    let (turn, _) =
+        Turn::check(&call.server, &call.ceiling, &agent.brief, message).map_err(|error| {
+            let is_above = call.ceiling.require(agent.brief.wish.sandbox).is_err();
+            if is_above { error.hint("`resume_agent` takes a lower `sandbox`") } else { error }
+        })?;
     let id = agent.id.clone();
     let delivery = agents::give(&call.server, &call.owner, agent, (turn, place), interrupts)?;
     delivered(call, &id, delivery)

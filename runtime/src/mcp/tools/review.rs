@@ -15,7 +15,7 @@ use super::results::{describe_changes, first};
 use super::{Effect, Tool};
 use crate::Launcher;
 use crate::mcp::call::Call;
-use crate::mcp::output::{Clipped, PAGE_BYTES};
+use crate::mcp::output::{self, PAGE_BYTES};
 
 #[derive(Deserialize, JsonSchema)]
 struct Selection {
@@ -69,9 +69,9 @@ impl Tool for GetDiff {
                 stat: self.stat,
                 readable: true,
             };
-            let (mut patch, mut result) = (Clipped::default(), json!({}));
+            let (mut patch, mut result) = (output::buffer(), json!({}));
             call.server.launcher.diff(&diff, &mut patch)?;
-            call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES);
+            call.put_text(&mut result, "diff", patch.text(), PAGE_BYTES);
             Ok(result)
         })
         .await
@@ -113,14 +113,14 @@ impl Tool for ApplyChanges {
             };
             let written = || written_paths(launcher, &apply);
             apply.ceiling = Some(call.ceiling.for_apply(launcher, written)?);
-            let (mut patch, mut result) = (Clipped::default(), json!({"applied": !self.dry_run}));
+            let (mut patch, mut result) = (output::buffer(), json!({"applied": !self.dry_run}));
             let applied = explain(launcher.apply(&apply, &mut patch)?, &apply.runs)?;
             describe_changes(&mut result, &applied.changes);
             if !applied.commits.is_empty() {
                 result["commits"] = json!(first(&applied.commits));
             }
             if self.dry_run {
-                call.put_text(&mut result, "diff", patch.into_text(), PAGE_BYTES);
+                call.put_text(&mut result, "diff", patch.text(), PAGE_BYTES);
             }
             Ok(result)
         })

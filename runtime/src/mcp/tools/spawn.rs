@@ -117,7 +117,7 @@ impl Member {
             model,
             effort,
         };
-        let (turn, outline) = Turn::check(call, &brief, &brief.task)?;
+        let (turn, outline) = Turn::check(&call.server, &call.ceiling, &brief, &brief.task)?;
         Ok((AgentRecord::new(brief, outline, nicknames), turn))
     }
 }

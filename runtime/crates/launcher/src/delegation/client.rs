@@ -28,12 +28,14 @@ pub fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
     };
     let channel = Arc::new(ask(&start, &descriptors)?);
     drop(stdio);
-    let (Answer::Started { id }, mut terminal) = hear(&channel)? else { return Err(confused()) };
+    let (Answer::Started { id }, mut terminal) = next_answer(&channel)? else {
+        return Err(unexpected_answer());
+    };
 
     let orders = Mutex::new(Arc::downgrade(&channel));
-    let progress = move |_| match hear(&channel)?.0 {
+    let progress = move |_| match next_answer(&channel)?.0 {
         Answer::Progress(progress) => Ok(Some(progress)),
-        _ => Err(confused()),
+        _ => Err(unexpected_answer()),
     };
     let control = Control(Arc::new(move |order| {
         let one_at_a_time = lock(&orders);
@@ -50,16 +52,16 @@ pub fn perform<R: DeserializeOwned>(
     let arguments = serde_json::value::to_raw_value(arguments).cannot("write the request")?;
     let channel = ask(&Ask::Perform { operation: name.into(), arguments }, &[])?;
     loop {
-        match hear(&channel)?.0 {
+        match next_answer(&channel)?.0 {
             Answer::Reply(reply) => {
                 return serde_json::from_value(reply).cannot("read the launcher's reply");
             }
             Answer::Output => {
                 let (bytes, _) =
-                    channel.receive_bytes(usize::MAX, 0).cannot("hear from the launcher")?;
+                    channel.receive_bytes(usize::MAX, 0).cannot("next_answer from the launcher")?;
                 out.write_all(&bytes).and_then(|()| out.flush()).cannot("write the output")?;
             }
-            _ => return Err(confused()),
+            _ => return Err(unexpected_answer()),
         }
     }
 }
@@ -74,13 +76,13 @@ fn ask(ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
     Ok(channel)
 }
 
-fn hear(channel: &Channel) -> Result<(Answer, Vec<OwnedFd>)> {
+fn next_answer(channel: &Channel) -> Result<(Answer, Vec<OwnedFd>)> {
     let (answer, descriptors): (Result<Answer>, _) =
-        receive(channel, usize::MAX).cannot("hear from the launcher")?;
+        receive(channel, usize::MAX).cannot("next_answer from the launcher")?;
     Ok((answer?, descriptors))
 }
 
-fn confused() -> Error {
+fn unexpected_answer() -> Error {
     Error::new(ErrorKind::Failed, "the launcher's answer does not fit the request")
         .hint("use the launcher's own binary, `/.subjail/bin/subjail`")
 }

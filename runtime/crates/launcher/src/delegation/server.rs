@@ -24,7 +24,7 @@ const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// For all of a jail's open requests, which the launcher holds outside that jail's `--memory`.
 const MAX_OPEN_BYTES: usize = 2 * MAX_REQUEST_BYTES;
 const MAX_ORDER_BYTES: usize = 1 << 20;
-/// Launches that wait for a place count too.
+/// Launches that wait for a slot count too.
 const MAX_CONNECTIONS: usize = 256;
 const RETRY: Duration = Duration::from_millis(5);
 const REQUEST_TIME: Duration = Duration::from_secs(5);
@@ -61,9 +61,9 @@ impl Server {
             return;
         }
         let (handler, slots, theirs) = (self.handler.clone(), self.slots.clone(), channel.clone());
-        let mut share = Share { open_bytes: self.open_bytes.clone(), bytes: 0 };
+        let mut budget = ByteBudget { open_bytes: self.open_bytes.clone(), bytes: 0 };
         let thread = spawn(move || {
-            if let Err(error) = serve(&*handler, &slots, &theirs, &mut share) {
+            if let Err(error) = serve(&*handler, &slots, &theirs, &mut budget) {
                 let _ = answer(&theirs, Err(error));
             }
             let _ = theirs.socket().shutdown(Shutdown::Both);
@@ -91,12 +91,12 @@ impl AsFd for Server {
 }
 
 /// One request's part of [`MAX_OPEN_BYTES`].
-struct Share {
+struct ByteBudget {
     open_bytes: Arc<AtomicUsize>,
     bytes: usize,
 }
 
-impl Share {
+impl ByteBudget {
     /// Claims room for the request that is about to arrive.
     fn claim(&mut self, channel: &Channel) -> io::Result<()> {
         self.bytes = channel.next_length()?.min(MAX_REQUEST_BYTES);
@@ -107,7 +107,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for ByteBudget {
     fn drop(&mut self) {
         self.open_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }
@@ -117,10 +117,10 @@ fn serve(
     handler: &dyn Handler,
     slots: &OperationSlots,
     channel: &Arc<Channel>,
-    share: &mut Share,
+    budget: &mut ByteBudget,
 ) -> Result<()> {
     let _ = channel.socket().set_read_timeout(Some(REQUEST_TIME));
-    let (ask, descriptors) = share
+    let (ask, descriptors) = budget
         .claim(channel)
         .and_then(|()| receive(channel, MAX_REQUEST_BYTES))
         .map_err(|cause| {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use subjail_policy::Limits;
 
-use super::watchdog::{Sample, number_after};
+use super::sample::{Sample, number_after};
 
 const PREFIX: &str = "subjail-";
 const LEAF: &str = "jail";
@@ -19,20 +19,22 @@ const MAX_PIDS: u64 = 4 << 20;
 pub(super) struct Cgroup {
     folder: PathBuf,
     /// Locked, so that no other launcher takes the cgroup for abandoned.
-    claim: File,
+    lock: File,
 }
 
 impl Cgroup {
     pub fn create(above: &Path, id: &str, limits: Limits) -> io::Result<Self> {
         let folder = above.join(format!("{PREFIX}{id}"));
         fs::create_dir(&folder)?;
-        let cgroup = Self { claim: File::open(&folder)?, folder };
-        cgroup.claim.try_lock()?;
+        let cgroup = Self { lock: File::open(&folder)?, folder };
+        cgroup.lock.try_lock()?;
         if let Some(bytes) = limits.memory_bytes {
             cgroup.set("memory.max", &bytes.to_string())?;
             cgroup.set("memory.oom.group", "1")?;
             // The file is missing on a kernel that does not account for swap.
-            let _ = cgroup.set("memory.swap.max", "0");
+            if let Err(error) = cgroup.set("memory.swap.max", "0") {
+                log::debug!("the cgroup's swap is not limited: {error}");
+            }
         }
         if let Some(tasks) = limits.processes {
             cgroup.set("pids.max", &tasks.min(MAX_PIDS).to_string())?;
@@ -80,7 +82,7 @@ impl Cgroup {
         let beside = self.folder.parent().and_then(|above| above.read_dir().ok());
         for entry in beside.into_iter().flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
-                && File::open(entry.path()).is_ok_and(|claim| claim.try_lock().is_ok())
+                && File::open(entry.path()).is_ok_and(|lock| lock.try_lock().is_ok())
             {
                 let _ = subjail_shim::cgroup::remove(&entry.path());
             }

@@ -10,7 +10,8 @@ use subjail_policy::Limit;
 
 use crate::running::Order;
 
-/// A jail can send texts for the logs of its children, which wait outside its `--memory`.
+/// A jail can send text for its children's logs. That waits in the launcher, outside the jail's
+/// `--memory`, so the queue is bounded.
 const MAX_WAITING_LOGS: usize = 8;
 
 pub(super) enum Message {
@@ -49,23 +50,23 @@ impl From<Order> for Message {
 #[derive(Clone)]
 pub(super) struct Sender {
     messages: mpsc::Sender<Message>,
-    bell: Weak<OwnedFd>,
+    wakeup: Weak<OwnedFd>,
     logs: mpsc::SyncSender<()>,
 }
 
 pub struct Inbox {
     messages: mpsc::Receiver<Message>,
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
     /// An item for each [`Message::Log`] that is on its way.
     logs: mpsc::Receiver<()>,
 }
 
 pub(super) fn new() -> io::Result<(Sender, Inbox)> {
-    let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+    let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
     let (sender, messages) = mpsc::channel();
     let (log_sender, logs) = mpsc::sync_channel(MAX_WAITING_LOGS);
-    let sender = Sender { messages: sender, bell: Arc::downgrade(&bell), logs: log_sender };
-    Ok((sender, Inbox { messages, bell, logs }))
+    let sender = Sender { messages: sender, wakeup: Arc::downgrade(&wakeup), logs: log_sender };
+    Ok((sender, Inbox { messages, wakeup, logs }))
 }
 
 impl Sender {
@@ -74,15 +75,15 @@ impl Sender {
         if matches!(message, Message::Log(_)) {
             let _ = self.logs.send(());
         }
-        if let (Ok(()), Some(bell)) = (self.messages.send(message), self.bell.upgrade()) {
-            let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
+        if let (Ok(()), Some(wakeup)) = (self.messages.send(message), self.wakeup.upgrade()) {
+            let _ = rustix::io::write(wakeup, &1u64.to_ne_bytes());
         }
     }
 }
 
 impl Inbox {
     pub(super) fn take_all(&self) -> Vec<Message> {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
+        let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
         let messages: Vec<_> = self.messages.try_iter().collect();
         messages.iter().for_each(|message| self.make_room_after(message));
         messages
@@ -101,6 +102,6 @@ impl Inbox {
 
 impl AsFd for Inbox {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
+        self.wakeup.as_fd()
     }
 }

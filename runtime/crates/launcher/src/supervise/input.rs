@@ -9,8 +9,9 @@ use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice, tee};
 
 use super::relay::BUFFER_BYTES;
 
-/// A command that has read this much of a pipe is taken to want all of it, and is fed ahead.
-const LENT_BYTES: usize = 1 << 20;
+/// A command that has read this much of a pipe is assumed to want all of it, so from there on the
+/// pipe is read ahead, which is faster.
+const PEEKED_BYTES: usize = 1 << 20;
 
 pub(super) struct Input {
     pub source: File,
@@ -30,27 +31,29 @@ impl Input {
     pub fn carry(self, stopped: &PipeReader) {
         let _ = rustix::io::ioctl_fionbio(&self.pipe, true);
         if rustix::pipe::fcntl_getpipe_size(&self.source).is_ok() {
-            let _ = self.lend(stopped);
+            let _ = self.peek(stopped);
             let _ = fcntl_setpipe_size(&self.pipe, BUFFER_BYTES);
         }
         self.feed(stopped);
     }
 
-    /// A pipe cannot be wound back, so its bytes are copied, and taken only once they have been read.
-    fn lend(&self, stopped: &PipeReader) -> io::Result<()> {
+    /// A pipe cannot be rewound. So its bytes are copied with `tee`, and removed from it only once
+    /// the command has read them.
+    fn peek(&self, stopped: &PipeReader) -> io::Result<()> {
         let nowhere = File::options().write(true).open("/dev/null")?;
         // With room for one piece, the pipe is writable just when it is empty.
         fcntl_setpipe_size(&self.pipe, 1)?;
         let mut total = 0;
-        while total < LENT_BYTES && is_ready(&self.source, PollFlags::IN, stopped) {
-            let lent @ 1.. = tee(&self.source, &self.pipe, BUFFER_BYTES, SpliceFlags::NONBLOCK)?
+        while total < PEEKED_BYTES && is_ready(&self.source, PollFlags::IN, stopped) {
+            let copied @ 1.. = tee(&self.source, &self.pipe, BUFFER_BYTES, SpliceFlags::NONBLOCK)?
             else {
                 break;
             };
             let goes_on = is_ready(&self.pipe, PollFlags::OUT, stopped);
-            let read = if goes_on { lent } else { lent.saturating_sub(unread_in(&self.unread)) };
+            let read =
+                if goes_on { copied } else { copied.saturating_sub(unread_in(&self.unread)) };
             splice(&self.source, None, &nowhere, None, read, SpliceFlags::NONBLOCK)?;
-            total += lent;
+            total += copied;
         }
         Ok(())
     }

@@ -6,17 +6,18 @@ mod inbox;
 mod input;
 mod outcome;
 mod relay;
+mod sample;
 mod screen;
 mod streams;
 mod supervisor;
 mod tree;
 mod watchdog;
 
-pub use inbox::Inbox;
-pub use streams::Streams;
+pub(crate) use inbox::Inbox;
+pub(crate) use streams::Streams;
 pub(crate) use supervisor::RunResources;
-pub use tree::{Node, Slot};
-pub use watchdog::Probes;
+pub(crate) use tree::{Node, Slot};
+pub(crate) use watchdog::Probes;
 
 use std::os::fd::AsFd;
 

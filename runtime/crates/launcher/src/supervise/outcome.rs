@@ -15,7 +15,8 @@ pub(super) fn conclude(
     exit: Option<Exit>,
     ending: Option<Ending>,
 ) {
-    (report.usage.tokens, report.usage.model_requests, report.denials) = node.ledger();
+    (report.usage.tokens, report.usage.model_requests, report.denials) =
+        node.model_use_and_denials();
     report.usage.cpu_ms = node.total().cpu_time.as_millis() as u64;
     report.usage.peak_memory_bytes = watchdog.peak_memory_bytes;
     let killed = Status::Signal(rustix::process::Signal::KILL.as_raw());
@@ -54,7 +55,7 @@ pub(super) fn conclude(
         Status::Code(code) => report.exit_code = Some(code),
         Status::Signal(signal) => report.signal = Some(signal),
     }
-    // With room for one process, a run that needed no more is full too.
+    // Under `--processes 1` every run is at its limit, so that counts only if the run failed.
     let was_hindered = !report.succeeded() || node.limits.processes > Some(1);
     if was_hindered && watchdog.ran_out_of_processes() {
         report.limit.get_or_insert(Limit::Processes);

@@ -1,4 +1,4 @@
-//! The tree of running jails, and what its members share: places, budgets and their end.
+//! The tree of running jails, and what its members share: slots, budgets and their end.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
@@ -12,12 +12,12 @@ use subjail_shim::Jail;
 
 use super::cgroup::Cgroup;
 use super::inbox::{self, Ending, Inbox, Message, Sender};
-use super::watchdog::Sample;
+use super::sample::Sample;
 
 /// A report lists no more different denials than this.
 const MAX_DENIALS: usize = 100;
-/// How often a launch that waits for a place checks that its caller is still there.
-const PATIENCE: Duration = Duration::from_millis(200);
+/// How often a launch that waits for a slot checks that its caller is still there.
+const RECHECK: Duration = Duration::from_millis(200);
 
 /// One running jail.
 pub struct Node {
@@ -27,7 +27,7 @@ pub struct Node {
     pub(super) limits: Limits,
     pub(super) inbox: Sender,
     /// Shared by the whole tree. Held while a jail joins or leaves, and signalled afterwards.
-    gate: Arc<(Mutex<()>, Condvar)>,
+    tree_lock: Arc<(Mutex<()>, Condvar)>,
     state: Mutex<State>,
 }
 
@@ -38,42 +38,42 @@ struct State {
     /// This jail alone, as last sampled.
     own: Sample,
     cgroup: Option<Arc<Cgroup>>,
-    /// What descendants that have ended leave on the bill.
+    /// The processor time of the descendants that have ended.
     ended_cpu_time: Duration,
     /// Whether a descendant was refused a fork under a limit that it shares with this jail.
     was_refused_below: bool,
     /// What descendants keep on disk: their copies of this jail's files and, once ended, all else.
-    billed_folders: PathSet,
+    charged_folders: PathSet,
     /// These two include every descendant.
     tokens: Tokens,
     model_requests: u64,
     denials: Vec<Denial>,
 }
 
-/// A jail's place in the tree, given up when dropped.
+/// A jail's membership of the tree, given up when dropped.
 pub struct Slot(Arc<Node>);
 
 impl Node {
-    /// Joins the tree below `parent`, waiting for a place under every ancestor's `--max-children`.
+    /// Joins the tree below `parent`, waiting for a free slot under every ancestor's `--max-children`.
     pub fn slot(
         parent: Option<&Arc<Node>>,
         limits: Limits,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<(Slot, Inbox)> {
         let (sender, inbox) = inbox::new().cannot("create an event descriptor")?;
-        let gate = parent.map(|parent| parent.gate.clone()).unwrap_or_default();
+        let tree_lock = parent.map(|parent| parent.tree_lock.clone()).unwrap_or_default();
         let node = Arc::new(Node {
             identity: OnceLock::new(),
             parent: parent.cloned(),
             jail: OnceLock::new(),
             limits,
             inbox: sender,
-            gate,
+            tree_lock,
             state: Mutex::default(),
         });
         if let Some(parent) = parent {
-            let (gate, changed) = &*parent.gate;
-            let mut held = lock(gate);
+            let (tree_lock, changed) = &*parent.tree_lock;
+            let mut held = lock(tree_lock);
             loop {
                 if lock(&parent.state).is_closed || !is_wanted() {
                     return Err(Error::refused("the jail that asked has ended", "start it again"));
@@ -82,23 +82,23 @@ impl Node {
                     break;
                 }
                 held =
-                    changed.wait_timeout(held, PATIENCE).unwrap_or_else(PoisonError::into_inner).0;
+                    changed.wait_timeout(held, RECHECK).unwrap_or_else(PoisonError::into_inner).0;
             }
             lock(&parent.state).children.push(node.clone());
         }
         Ok((Slot(node), inbox))
     }
 
-    /// A jail lends its own place to its first child, so a full tree can always go deeper and no
-    /// ancestor waits for a place that it holds itself.
+    /// A jail's first child shares its slot. Otherwise a tree whose slots are all held by parents
+    /// that wait for their children would deadlock.
     fn has_room(&self) -> bool {
         let is_under =
-            |node: &Node| node.limits.max_children.is_none_or(|most| node.places_taken() < most);
+            |node: &Node| node.limits.max_children.is_none_or(|most| node.slots_taken() < most);
         self.children().is_empty() || self.lineage().all(is_under)
     }
 
-    fn places_taken(&self) -> u64 {
-        self.children().iter().map(|child| child.places_taken().max(1)).sum()
+    fn slots_taken(&self) -> u64 {
+        self.children().iter().map(|child| child.slots_taken().max(1)).sum()
     }
 
     pub fn id(&self) -> &str {
@@ -116,8 +116,8 @@ impl Node {
 
     /// Takes no more children, ends those that there are, and waits for them.
     pub(super) fn close(&self) {
-        let (gate, changed) = &*self.gate;
-        let held = lock(gate);
+        let (tree_lock, changed) = &*self.tree_lock;
+        let held = lock(tree_lock);
         lock(&self.state).is_closed = true;
         changed.notify_all();
         for child in self.children() {
@@ -161,7 +161,8 @@ impl Node {
         }
     }
 
-    /// The highest goes first, or it might end on its own, of its child's failure.
+    /// The outermost jail is told first. Otherwise it might see its child fail and exit by itself,
+    /// and its report would not name the limit.
     fn end_up_to(&self, holder: usize, limit: Limit) {
         let lineage: Vec<_> = self.lineage().take(holder + 1).collect();
         lineage.iter().rev().for_each(|node| node.inbox.send(Message::End(Ending::Limit(limit))));
@@ -191,17 +192,17 @@ impl Node {
         lock(&self.state).was_refused_below
     }
 
-    pub(super) fn billed_folders(&self) -> PathSet {
-        lock(&self.state).billed_folders.clone()
+    pub(super) fn charged_folders(&self) -> PathSet {
+        lock(&self.state).charged_folders.clone()
     }
 
     /// Counts what `folders` hold towards this jail's disk.
     pub(super) fn bill<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
-        lock(&self.state).billed_folders.extend(folders);
+        lock(&self.state).charged_folders.extend(folders);
     }
 
     /// Tokens, model requests and denials.
-    pub(super) fn ledger(&self) -> (Tokens, u64, Vec<Denial>) {
+    pub(super) fn model_use_and_denials(&self) -> (Tokens, u64, Vec<Denial>) {
         let state = lock(&self.state);
         (state.tokens, state.model_requests, state.denials.clone())
     }
@@ -227,7 +228,7 @@ impl subjail_net::Account for Node {
     }
 
     fn admit_model_request(&self) -> bool {
-        let _one_at_a_time = lock(&self.gate.0);
+        let _one_at_a_time = lock(&self.tree_lock.0);
         let lineage: Vec<_> = self.lineage().collect();
         let highest_spent = lineage
             .iter()
@@ -259,10 +260,18 @@ impl Slot {
     /// Gives the run a cgroup, inside its parent's, where the host allows. Returns the command's leaf.
     pub fn make_cgroup(&self) -> Option<PathBuf> {
         let above = match &self.0.parent {
-            Some(parent) => parent.cgroup()?.folder().to_owned(),
-            None => subjail_shim::cgroup::delegated()?.to_owned(),
+            Some(parent) => parent.cgroup().map(|cgroup| cgroup.folder().to_owned()),
+            None => subjail_shim::cgroup::delegated().map(Path::to_owned),
         };
-        let cgroup = Cgroup::create(&above, self.0.id(), self.0.limits).ok()?;
+        let Some(above) = above else {
+            log::debug!("the watchdog keeps the limits: no cgroup above the run is delegated");
+            return None;
+        };
+        let created = Cgroup::create(&above, self.0.id(), self.0.limits).inspect_err(|error| {
+            let above = above.display();
+            log::debug!("the watchdog keeps the limits: no cgroup can be made in {above}: {error}");
+        });
+        let cgroup = created.ok()?;
         Some(lock(&self.0.state).cgroup.insert(Arc::new(cgroup)).leaf())
     }
 
@@ -284,16 +293,16 @@ impl Drop for Slot {
         let cgroup = lock(&self.0.state).cgroup.take();
         drop(cgroup);
         let Some(parent) = &self.0.parent else { return };
-        let (gate, changed) = &*self.0.gate;
+        let (tree_lock, changed) = &*self.0.tree_lock;
         let cpu_time = self.0.total().cpu_time;
-        let mut folders = self.0.billed_folders();
+        let mut folders = self.0.charged_folders();
         folders.extend(self.0.identity.get().map(|(_, folder)| folder.clone()));
 
-        let _held = lock(gate);
+        let _held = lock(tree_lock);
         let mut state = lock(&parent.state);
         state.children.retain(|child| !Arc::ptr_eq(child, &self.0));
         state.ended_cpu_time += cpu_time;
-        state.billed_folders.extend(folders.iter().filter(|folder| folder.exists()));
+        state.charged_folders.extend(folders.iter().filter(|folder| folder.exists()));
         changed.notify_all();
     }
 }

@@ -7,27 +7,29 @@ use std::os::fd::OwnedFd;
 use procfs::process::{MMapPath, MemoryMap, MemoryMaps};
 use procfs::{FromRead, SharedMemorySegments};
 
-use super::processes::{MEMFD, Nameless};
-use super::{Probes, number_after, processes};
+use super::processes::{MEMFD, UnlinkedFiles};
+use super::{Probes, processes};
+use crate::supervise::sample::number_after;
 
 /// What the kernel itself holds for each file of a tmpfs, about.
 const INODE_BYTES: u64 = 1024;
 
 #[derive(Default)]
-pub(super) struct Memory {
-    /// The resident sizes when they were last confirmed, and what they came to.
+pub(super) struct MemoryCounter {
+    /// The sum of the resident sizes at the last exact count, and the result of that count.
     confirmed: (u64, u64),
     /// The last result.
     known: u64,
 }
 
-impl Memory {
-    /// `resident` counts shared pages many times over. It is confirmed page by page when it has
-    /// changed much, and whenever it could put the jail past its limit.
+impl MemoryCounter {
+    /// `resident` is cheap to get, but counts a shared page once for each process that maps it. The
+    /// exact count is slow, so it is redone only when `resident` has changed by an eighth, or could
+    /// put the jail past its limit.
     pub fn measure(&mut self, probes: &Probes, resident: u64, headroom: u64) -> u64 {
         let Probes { proc, jail, .. } = probes;
         let tmpfs = rustix::fs::fstat(&jail.root).map_or(0, |root| root.st_dev);
-        let open = processes::nameless_files(proc, tmpfs);
+        let open = processes::unlinked_files(proc, tmpfs);
         let files = in_files(probes) + open.in_memory;
         let could_exceed = resident + files > self.known.saturating_add(headroom);
         if could_exceed || resident.abs_diff(self.confirmed.0) > self.confirmed.0 / 8 {
@@ -56,10 +58,10 @@ fn in_segments(table: &OwnedFd) -> Option<u64> {
 }
 
 /// A process's share of the pages that belong to no file.
-fn share_of(proc: &OwnedFd, pid: u32, open: &Nameless) -> u64 {
+fn share_of(proc: &OwnedFd, pid: u32, open: &UnlinkedFiles) -> u64 {
     let read = |file| read_to_string(processes::open(proc, &format!("{pid}/{file}"))?).ok();
     let Some(rollup) = read("smaps_rollup") else {
-        // A process can keep its maps to itself, but not its totals.
+        // A process that is not dumpable hides its maps, but its totals can still be read.
         let status = read("status").unwrap_or_default().replace('\t', " ");
         return (number_after(&status, "RssAnon") + number_after(&status, "VmSwap")) << 10;
     };
@@ -69,7 +71,7 @@ fn share_of(proc: &OwnedFd, pid: u32, open: &Nameless) -> u64 {
 }
 
 /// Anonymous shared mappings, and those of memfds that are not `open`. No other count has them.
-fn in_shared_maps(proc: &OwnedFd, pid: u32, open: &Nameless) -> Option<u64> {
+fn in_shared_maps(proc: &OwnedFd, pid: u32, open: &UnlinkedFiles) -> Option<u64> {
     let maps = MemoryMaps::from_read(processes::open(proc, &format!("{pid}/smaps"))?).ok()?;
     let is_uncounted = |map: &&MemoryMap| {
         let MMapPath::Path(path) = &map.pathname else { return false };

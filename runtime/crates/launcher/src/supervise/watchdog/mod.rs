@@ -1,84 +1,55 @@
 //! Measures what a jail uses, for the limits that the kernel does not keep by itself.
 //!
-//! Measuring is dear, so each tick reads only a few host-wide gauges. A measure is taken when its
-//! gauge has risen by enough to put the jail past a limit, and otherwise at a slow pace.
+//! A true measurement is expensive: it reads `/proc` for each of the jail's processes, or walks its
+//! folders. So each tick reads only a few *gauges*, which are cheap counters of the whole host,
+//! such as its free memory. The jail's use cannot have grown by more than its gauge has. When a
+//! gauge has risen by more than the jail has left under a limit, the jail is measured at once.
+//! Otherwise it is measured now and then, for its report.
 
 mod disk;
 mod memory;
 mod pace;
 mod processes;
+mod walk;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use subjail_policy::{Limit, Limits};
+use subjail_policy::Limit;
 use subjail_shim::Exit;
 
 use super::cgroup::Cgroup;
 use super::inbox::{Ending, Message};
+use super::sample::Sample;
 use super::tree::Node;
 use crate::caller::ParentJail;
 
-pub(super) use disk::{Disk, Folders};
-use memory::{HostMemory, Memory};
+pub(super) use disk::{DiskMonitor as Disk, Folders};
+use memory::{HostMemory, MemoryCounter};
 use pace::Pace;
-use processes::Census;
+use processes::ProcessCounter;
 
 /// A run shorter than this is measured only at its end.
 pub(super) const SHORTEST_TICK: Duration = Duration::from_millis(15);
 const LONGEST_TICK: Duration = Duration::from_millis(100);
-/// How fast a jail is taken to fill memory or disk.
+/// The fastest that a jail is assumed to fill memory or disk. Ticks get shorter near a limit.
 const BYTES_PER_MILLISECOND: u64 = 2 << 20;
-/// The limits that one look at the processes measures, and how much of each a millisecond can take.
+/// The limits that one pass over the processes measures.
 const GAUGED: [Limit; 3] = [Limit::Memory, Limit::Processes, Limit::CpuTime];
+/// How much of each of [`GAUGED`] a jail can use up in a millisecond.
 const RATES: [u64; 3] = [BYTES_PER_MILLISECOND, 16, 16];
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Sample {
-    pub memory_bytes: u64,
-    pub processes: u64,
-    pub disk_bytes: u64,
-    pub cpu_time: Duration,
-}
-
-impl std::ops::AddAssign for Sample {
-    fn add_assign(&mut self, more: Self) {
-        self.memory_bytes = self.memory_bytes.saturating_add(more.memory_bytes);
-        self.processes += more.processes;
-        self.disk_bytes = self.disk_bytes.saturating_add(more.disk_bytes);
-        self.cpu_time += more.cpu_time;
-    }
-}
-
-impl Sample {
-    /// The use that `limit` bounds, in its unit.
-    pub fn get(self, limit: Limit) -> u64 {
-        match limit {
-            Limit::Memory => self.memory_bytes,
-            Limit::Processes => self.processes,
-            Limit::Disk => self.disk_bytes,
-            Limit::CpuTime => self.cpu_time.as_millis() as u64,
-            _ => 0,
-        }
-    }
-
-    pub fn first_excess(self, limits: Limits) -> Option<Limit> {
-        Limit::ALL
-            .into_iter()
-            .find(|&limit| limits.get(limit).is_some_and(|most| self.get(limit) > most))
-    }
-}
 
 /// What a launch gives its watchdog to read.
 pub struct Probes {
     pub jail: Arc<ParentJail>,
     pub node: Arc<Node>,
     pub proc: OwnedFd,
+    /// The jail's table of System V shared memory.
     pub segments: Option<OwnedFd>,
     pub is_in_cgroup: bool,
-    /// As it was before the command started.
+    /// The store's free space before the command started.
     pub free_disk: u64,
 }
 
@@ -95,8 +66,8 @@ pub(super) struct Watchdog {
     cgroup: Option<Arc<Cgroup>>,
     disk: Disk,
     pace: Pace<3>,
-    census: Census,
-    memory: Memory,
+    counter: ProcessCounter,
+    memory: MemoryCounter,
     has_ticked: bool,
     pub peak_memory_bytes: u64,
     peak_processes: u64,
@@ -111,8 +82,8 @@ impl Watchdog {
             node,
             disk,
             pace: Pace::default(),
-            census: Census::default(),
-            memory: Memory::default(),
+            counter: ProcessCounter::default(),
+            memory: MemoryCounter::default(),
             has_ticked: false,
             peak_memory_bytes: 0,
             peak_processes: 0,
@@ -125,7 +96,7 @@ impl Watchdog {
         let headroom = GAUGED.map(|limit| self.node.headroom(limit));
         let gauges = [host.used, rustix::system::sysinfo().procs.into(), processes::cpu_gauge()];
         if self.pace.is_due(gauges, [headroom[0].min(host.available), headroom[1], headroom[2]])
-            || self.census.may_lose_children(headroom[2])
+            || self.counter.may_lose_children(headroom[2])
         {
             let mut pace = std::mem::take(&mut self.pace);
             pace.measure(gauges, || Some(self.measure()));
@@ -153,7 +124,7 @@ impl Watchdog {
             Some(cgroup) => cgroup.sample(),
             None => {
                 let headroom = self.node.headroom(Limit::Memory);
-                let rough = self.census.take(&self.probes.proc);
+                let rough = self.counter.count(&self.probes.proc);
                 let memory_bytes = self.memory.measure(&self.probes, rough.memory_bytes, headroom);
                 Sample { memory_bytes, ..rough }
             }
@@ -201,11 +172,4 @@ impl Watchdog {
             None => self.node.limits.processes.is_some_and(|most| self.peak_processes >= most),
         }
     }
-}
-
-/// The number that follows `key` in one of the kernel's tables of names and numbers, or 0.
-pub(super) fn number_after(table: &str, key: &str) -> u64 {
-    let mut rests =
-        table.lines().filter_map(|line| line.strip_prefix(key)?.strip_prefix([' ', ':']));
-    rests.next().and_then(|rest| rest.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }

@@ -1,29 +1,34 @@
-//! When a dear measure is worth taking, judged by cheap gauges that rise along with it.
+//! Decides when to take an expensive measurement, from `N` cheap gauges of the whole host.
+//!
+//! An *alarm* is a gauge that has risen by as much as the jail has left under its limit.
 
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// Far from a limit, the pause after a measure is this many times its cost.
-const LEISURE: u32 = 400;
-const SHORTEST_LEISURE: Duration = Duration::from_millis(50);
+/// With no alarm, the pause after a measurement is this many times its cost, so that measuring
+/// takes a quarter of a percent of one processor.
+const PAUSE_PER_COST: u32 = 400;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Pace<const N: usize> {
     last: Option<Instant>,
+    /// The processor time that the last measurement took.
     cost: Duration,
-    /// The lowest that each gauge has stood at since the last measure.
+    /// The lowest that each gauge has stood at since the last measurement.
     floors: [u64; N],
     measured: [u64; N],
-    /// By how much each gauge had risen, if that made the measure due.
+    /// The rise of each gauge that is in alarm.
     alarms: [Option<u64>; N],
-    /// Grows with each alarm that the rest of the host caused, and stretches the least pause.
-    doubt: u32,
+    /// The pause during an alarm, in multiples of `cost`. It doubles with each false alarm, which
+    /// is one that other programs on the host caused, and a true alarm resets it.
+    backoff: u32,
 }
 
 impl<const N: usize> Default for Pace<N> {
     fn default() -> Self {
         let (floors, measured, alarms) = ([u64::MAX; N], [0; N], [None; N]);
-        Self { last: None, cost: Duration::ZERO, floors, measured, alarms, doubt: 0 }
+        Self { last: None, cost: Duration::ZERO, floors, measured, alarms, backoff: 0 }
     }
 }
 
@@ -32,7 +37,7 @@ impl<const N: usize> Pace<N> {
         Self { floors, ..Self::default() }
     }
 
-    /// How far each gauge has risen since the last measure.
+    /// How far each gauge has risen since the last measurement.
     pub fn rises(&self, gauges: [u64; N]) -> [u64; N] {
         std::array::from_fn(|at| gauges[at].saturating_sub(self.floors[at]))
     }
@@ -49,9 +54,9 @@ impl<const N: usize> Pace<N> {
 
     pub fn is_due(&mut self, gauges: [u64; N], headroom: [u64; N]) -> bool {
         let pause = if self.is_alarmed(gauges, headroom) {
-            self.cost * self.doubt
+            self.cost * self.backoff
         } else {
-            (self.cost * LEISURE).max(SHORTEST_LEISURE)
+            (self.cost * PAUSE_PER_COST).max(SHORTEST_PAUSE)
         };
         self.last.is_none_or(|last| last.elapsed() >= pause)
     }
@@ -65,10 +70,10 @@ impl<const N: usize> Pace<N> {
         let Some(measured) = measured else { return };
         let is_own =
             |at: usize| Some(measured[at].saturating_sub(self.measured[at]) > self.alarms[at]? / 8);
-        self.doubt = match (0..N).filter_map(is_own).max() {
-            Some(false) => (self.doubt * 2 + 1).min(LEISURE),
+        self.backoff = match (0..N).filter_map(is_own).max() {
+            Some(false) => (self.backoff * 2 + 1).min(PAUSE_PER_COST),
             Some(true) => 0,
-            None => self.doubt / 2,
+            None => self.backoff / 2,
         };
         (self.floors, self.measured) = (gauges, measured);
     }

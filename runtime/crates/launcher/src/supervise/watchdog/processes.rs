@@ -10,7 +10,8 @@ use procfs::process::{Schedstat, Stat};
 use rustix::fs::{self, Dir, Mode, OFlags, Stat as FileStat};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{SHORTEST_TICK, Sample};
+use super::SHORTEST_TICK;
+use crate::supervise::sample::Sample;
 
 /// How the name of a memfd starts, in `/proc`.
 pub(super) const MEMFD: &[u8] = b"/memfd:";
@@ -26,23 +27,24 @@ pub(super) fn cpu_gauge() -> u64 {
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct ProcessCounter {
     /// The clock ticks of each process, by its id and its start.
     seen: HashMap<(i32, u64), u64>,
     ticks: u64,
-    /// The processes that ignore `SIGCHLD`. The kernel keeps no account of their children.
-    careless: HashSet<i32>,
-    /// An estimate for those children that lived too briefly to be counted.
-    glimpsed: Duration,
+    /// The processes that ignore `SIGCHLD`. The kernel reaps their children for them, and adds
+    /// those children's processor time to nobody's total.
+    non_reapers: HashSet<i32>,
+    /// An estimate of the processor time of such children that lived too briefly to be counted.
+    estimated: Duration,
     taken_at: Option<Instant>,
 }
 
-impl Census {
+impl ProcessCounter {
     /// The memory in the result counts a shared page once for each process that maps it.
-    pub fn take(&mut self, proc: &OwnedFd) -> Sample {
+    pub fn count(&mut self, proc: &OwnedFd) -> Sample {
         let (mut sample, mut with_children) = (Sample::default(), 0);
         let before = std::mem::take(&mut self.seen);
-        let careless = std::mem::take(&mut self.careless);
+        let non_reapers = std::mem::take(&mut self.non_reapers);
         let interval = self.taken_at.replace(Instant::now()).map(|last| last.elapsed());
         for stat in numbered(proc, ".").filter_map(|pid| stat_of(proc, pid)) {
             with_children += stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs();
@@ -53,15 +55,16 @@ impl Census {
             self.ticks += own.saturating_sub(before.get(&identity).copied().unwrap_or(0));
             self.seen.insert(identity, own);
             with_children += own;
-            self.careless.extend((stat.sigignore & IGNORES_CHILDREN != 0).then_some(stat.pid));
-            // A newcomer that is caught running stands for all that came and went since the last look.
+            self.non_reapers.extend((stat.sigignore & IGNORES_CHILDREN != 0).then_some(stat.pid));
+            // This samples as a profiler does: a new child that is caught running is taken to show
+            // that such children have been running ever since the last count.
             if own == 0
                 && stat.state == 'R'
-                && careless.contains(&stat.ppid)
+                && non_reapers.contains(&stat.ppid)
                 && !before.contains_key(&identity)
             {
                 let interval = interval.unwrap_or_default().min(2 * SHORTEST_TICK);
-                self.glimpsed += interval.mul_f64(share_running(proc, stat.pid).unwrap_or(0.0));
+                self.estimated += interval.mul_f64(share_running(proc, stat.pid).unwrap_or(0.0));
             }
             let living = (stat.state == 'Z' && stat.num_threads > 1)
                 .then(|| stat_of(proc, other_thread(proc, stat.pid.unsigned_abs())?));
@@ -69,15 +72,16 @@ impl Census {
             sample.memory_bytes += pages * procfs::page_size();
             sample.processes += stat.num_threads.unsigned_abs();
         }
-        // The running sum misses short lives, and this one misses children that nobody waited for.
+        // `ticks` misses processes that came and went between two counts. `with_children` has those,
+        // but misses children that nobody waited for. Both are too low, so the higher one wins.
         self.ticks = self.ticks.max(with_children);
-        sample.cpu_time = self.glimpsed + duration_of(self.ticks);
+        sample.cpu_time = self.estimated + duration_of(self.ticks);
         sample
     }
 
     /// Whether a limit on processor time depends on seeing children while they live.
     pub fn may_lose_children(&self, cpu_headroom: u64) -> bool {
-        !self.careless.is_empty() && cpu_headroom < u64::MAX
+        !self.non_reapers.is_empty() && cpu_headroom < u64::MAX
     }
 }
 
@@ -99,7 +103,7 @@ fn share_running(proc: &OwnedFd, pid: i32) -> Option<f64> {
     let times = Schedstat::from_read(open(proc, &format!("{pid}/schedstat"))?).ok()?;
     let (running, waiting) = (times.sum_exec_runtime as f64, times.run_delay as f64);
     Some(match times.pcount {
-        // The times lag behind a process that has yet to start, or is in its first turn.
+        // The times lag behind a process that has yet to start, or is in its first time slice.
         0 => 0.0,
         1 => 1.0,
         _ => running / (running + waiting).max(1.0),
@@ -125,7 +129,7 @@ pub(super) fn open(proc: &OwnedFd, path: &str) -> Option<File> {
 
 /// The sum of the bytes in files that have no name but are still open, in memory and on disk.
 #[derive(Default)]
-pub(super) struct Nameless {
+pub(super) struct UnlinkedFiles {
     pub in_memory: u64,
     pub on_disk: u64,
     /// The inodes of those in memory.
@@ -133,18 +137,18 @@ pub(super) struct Nameless {
 }
 
 /// Files on the device `counted` are left out.
-pub(super) fn nameless_files(proc: &OwnedFd, counted: u64) -> Nameless {
+pub(super) fn unlinked_files(proc: &OwnedFd, counted: u64) -> UnlinkedFiles {
     let mut found = HashMap::new();
     for pid in pids(proc) {
         for number in numbered(proc, &format!("{pid}/fd")) {
             let link = format!("{pid}/fd/{number}");
-            let is_nameless = |file: &FileStat| {
+            let is_unlinked = |file: &FileStat| {
                 file.st_nlink == 0
                     && fs::FileType::from_raw_mode(file.st_mode).is_file()
                     && file.st_dev != counted
             };
             if let Some(file) =
-                fs::statat(proc, &link, fs::AtFlags::empty()).ok().filter(is_nameless)
+                fs::statat(proc, &link, fs::AtFlags::empty()).ok().filter(is_unlinked)
             {
                 let name = fs::readlinkat(proc, &link, []).unwrap_or_default();
                 let is_memory = name.as_bytes().starts_with(MEMFD);
@@ -160,7 +164,7 @@ pub(super) fn nameless_files(proc: &OwnedFd, counted: u64) -> Nameless {
     };
     let memfds =
         found.iter().filter(|(_, (is_memory, _))| *is_memory).map(|(&(_, inode), _)| inode);
-    Nameless { in_memory: sum(true), on_disk: sum(false), memfds: memfds.collect() }
+    UnlinkedFiles { in_memory: sum(true), on_disk: sum(false), memfds: memfds.collect() }
 }
 
 /// The entries of a folder whose names are numbers.
