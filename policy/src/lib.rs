@@ -14,6 +14,7 @@ mod network;
 mod paths;
 mod policy;
 mod refusal;
+mod secret;
 mod shared;
 
 pub use admit::{Ceiling, Request, admit};
@@ -24,3 +25,4 @@ pub use network::{Network, Reach};
 pub use paths::PathSet;
 pub use policy::Policy;
 pub use refusal::{Excess, Field, Refusal};
+pub use secret::{BadSecretGrant, SecretGrant};

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::refusal::list;
-use crate::{Excess, Field, Host, HostPattern, HostRule, is_inward};
+use crate::{Excess, Field, Host, HostPattern, HostRule, SecretGrant, is_inward};
 
 /// What a jail may reach beyond its own loopback. The default is nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,9 @@ pub struct Network {
     pub publish: BTreeSet<u16>,
     /// Whether the model provider may search the web for an agent.
     pub web_search: bool,
+    /// Tokens that the launcher adds to requests. The jail holds placeholders.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secrets: BTreeSet<SecretGrant>,
 }
 
 /// How far a grant goes for one host and port.
@@ -33,6 +36,12 @@ pub enum Reach {
 impl Network {
     pub fn reach(&self, host: &Host, port: u16) -> Reach {
         self.reach_of(&HostPattern::Exact(host.clone()), port)
+    }
+
+    /// Adds `secret`, and with it its host, unless it is for only some requests to that host.
+    pub fn grant_secret(&mut self, secret: SecretGrant) {
+        self.hosts.extend((!secret.is_narrowed()).then(|| secret.rule()));
+        self.secrets.insert(secret);
     }
 
     fn reach_of(&self, pattern: &HostPattern, port: u16) -> Reach {
@@ -71,6 +80,10 @@ impl Network {
         }
         if self.web_search && !parent.web_search {
             return Err(Excess::new(Field::WebSearch, "on", "off"));
+        }
+        let is_granted = |secret: &&SecretGrant| parent.secrets.iter().any(|it| it.covers(secret));
+        if let Some(secret) = self.secrets.iter().find(|secret| !is_granted(secret)) {
+            return Err(Excess::new(Field::Secret, secret, list(&parent.secrets)));
         }
         let goes_further = |rule: &&HostRule| {
             self.reach_of(&rule.pattern, rule.port) > parent.reach_of(&rule.pattern, rule.port)

@@ -21,6 +21,7 @@ pub enum Field {
     HostPort,
     Publish,
     WebSearch,
+    Secret,
     Limit(Limit),
 }
 
@@ -40,6 +41,7 @@ impl Display for Field {
             Self::HostPort => "--host-port",
             Self::Publish => "--publish",
             Self::WebSearch => "--web-search",
+            Self::Secret => "--secret",
             Self::Limit(limit) => limit.flag(),
         })
     }

@@ -25,16 +25,18 @@ fn paths() -> impl Strategy<Value = PathSet> {
 }
 
 fn network() -> impl Strategy<Value = Network> {
+    let secrets = rarely(btree_set("A@a\\.test(/x)?(,GET)?", 1..3));
     let rules = vec(select(GRANTS), 1..3)
         .prop_map(|grants| grants.into_iter().flat_map(HostRule::parse).flatten().collect());
     let ports = || rarely(btree_set(1..3u16, 1..3));
-    (any::<bool>(), rules, ports(), ports(), rarely(any::<bool>())).prop_map(
-        |(on, hosts, host_ports, publish, web_search)| Network {
+    (any::<bool>(), rules, ports(), ports(), rarely(any::<bool>()), secrets).prop_map(
+        |(on, hosts, host_ports, publish, web_search, secrets)| Network {
             on,
             hosts,
             host_ports,
             publish,
             web_search,
+            secrets: secrets.iter().map(|grant| grant.parse().unwrap()).collect(),
         },
     )
 }
@@ -78,6 +80,10 @@ fn authority(policy: &Policy) -> Vec<u64> {
         [1, 2].into_iter().flat_map(|port| [host_ports.contains(&port), publish.contains(&port)]);
     let grants =
         grants.chain(["A", "B"].map(|name| policy.env.contains(name))).chain([*web_search]);
+    let requests = [("GET", "/x"), ("GET", "/y"), ("PUT", "/x")];
+    let grants = grants.chain(requests.map(|(method, path)| {
+        policy.network.secrets.iter().any(|secret| secret.allows(method, path))
+    }));
     let grants = grants.chain(["A", "B"].map(|name| policy.agents.contains(name)));
     found.extend(grants.map(|granted| u64::from(granted || is_full)));
     found.extend(Limit::ALL.map(|limit| policy.limits.get(limit).unwrap_or(u64::MAX)));

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, Shutdown, TcpListener, TcpStream, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::{fs, thread};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -214,7 +214,13 @@ fn serve_file(mut client: impl Read + Write, address: IpAddr, log: &Log) -> io::
     }
 }
 
-fn tls_config(host: &TestHost) -> Arc<rustls::ServerConfig> {
+/// For a server of any certified name. The first call writes `ca.pem`.
+pub fn tls_config(host: &TestHost) -> Arc<rustls::ServerConfig> {
+    static CONFIG: OnceLock<Arc<rustls::ServerConfig>> = OnceLock::new();
+    CONFIG.get_or_init(|| certify(host)).clone()
+}
+
+fn certify(host: &TestHost) -> Arc<rustls::ServerConfig> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "Test CA");

@@ -13,6 +13,7 @@ mod nested;
 mod network;
 mod peers;
 mod scratch;
+mod secret;
 mod store;
 mod tools;
 mod watchdog;
@@ -36,6 +37,7 @@ const ROWS: &[Row] = &[
     ("crowd", crowd::run),
     ("watchdog", watchdog::run),
     ("network", network::run),
+    ("secret", secret::run),
     ("codex", codex::run),
     ("tools", tools::run),
     ("scratch", scratch::run),

@@ -18,7 +18,7 @@ const CHUNK: usize = 1 << 18;
 
 pub fn set_up(setup: &Setup) {
     setup.add_address("203.0.113.7/32");
-    setup.replace_file("/etc/hosts", "127.0.0.1 localhost\n203.0.113.7 service.test\n");
+    setup.replace_file("/etc/hosts", "127.0.0.1 localhost\n203.0.113.7 service.test a.test\n");
 }
 
 /// Each client names a number of bytes, gets them, and closes.
@@ -66,7 +66,7 @@ fn allow_many_descriptors() {
 }
 
 /// The median of the times, in seconds, on the lines of `text`.
-fn reported(text: &str) -> Duration {
+pub fn reported(text: &str) -> Duration {
     let seconds = text.lines().map(|line| line.parse().unwrap_or_else(|_| panic!("{text}")));
     median(seconds.map(Duration::from_secs_f64).collect())
 }

@@ -2,4 +2,5 @@
 
 mod clients;
 mod grants;
+mod secrets;
 mod sockets;

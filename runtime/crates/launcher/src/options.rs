@@ -62,6 +62,9 @@ pub struct Options {
     /// A port of the jail to offer on the host's loopback
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     pub publish: Vec<std::num::NonZeroU16>,
+    /// The use of a variable's token at one host; the jail holds a placeholder
+    #[arg(long, value_name = "NAME@HOST", help_heading = "Network")]
+    pub secret: Vec<String>,
     /// Let an agent use its model provider's web search
     #[arg(long, help_heading = "Network")]
     pub web_search: bool,
@@ -129,6 +132,7 @@ impl Options {
             allow_host: both(saved.allow_host, self.allow_host),
             host_port: both(saved.host_port, self.host_port),
             publish: both(saved.publish, self.publish),
+            secret: both(saved.secret, self.secret),
             web_search: self.web_search || saved.web_search,
             timeout: self.timeout.or(saved.timeout),
             memory: self.memory.or(saved.memory),
@@ -145,8 +149,8 @@ impl Options {
 
     /// These options without any grant of network.
     pub fn offline(self) -> Self {
-        let Self { allow_host, host_port, publish, web_search, .. } = Self::default();
-        Self { net: Some(Switch::Off), allow_host, host_port, publish, web_search, ..self }
+        let Self { allow_host, host_port, publish, secret, web_search, .. } = Self::default();
+        Self { net: Some(Switch::Off), allow_host, host_port, publish, secret, web_search, ..self }
     }
 
     pub fn limits(&self) -> Limits {

@@ -71,6 +71,7 @@ pub fn load_project(path: &Path, opened: io::Result<impl Read>) -> Result<Option
         ("allow-host", !options.allow_host.is_empty()),
         ("host-port", !options.host_port.is_empty()),
         ("publish", !options.publish.is_empty()),
+        ("secret", !options.secret.is_empty()),
         ("web-search", options.web_search),
         ("writable", options.writable),
         ("parent", !options.parent.is_empty()),

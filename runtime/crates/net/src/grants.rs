@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use subjail_base::{Error, Result};
-use subjail_policy::{Host, HostPattern, HostRule, Mode, Network, Policy, Reach};
+use subjail_policy::{Host, HostPattern, HostRule, Mode, Network, Policy, Reach, SecretGrant};
 
 /// The hosts that each `--allow-host @NAME` stands for.
 const SETS: &[(&str, &[&str])] = &[
@@ -103,19 +103,27 @@ fn set_with(name: &str) -> Option<&'static str> {
 
 /// The furthest that `host` is granted, on any port.
 pub(super) fn reach_on_any_port(network: &Network, host: &Host) -> Reach {
+    if network.secrets.iter().any(|secret| secret.host == *host) {
+        return Reach::Anywhere;
+    }
     let ports = network.hosts.iter().map(|rule| rule.port).chain([443]);
     ports.map(|port| network.reach(host, port)).max().unwrap_or(Reach::Denied)
 }
 
 /// Whether any grant is for more than the host's loopback.
 pub(super) fn leads_outside(network: &Network) -> bool {
-    network.on || network.hosts.iter().any(|rule| loopback_host(rule).is_none())
+    network.on || rules(network).any(|rule| loopback_host(&rule).is_none())
+}
+
+/// Each host that the jail may connect to, if only for some requests.
+fn rules(network: &Network) -> impl Iterator<Item = HostRule> {
+    network.hosts.iter().cloned().chain(network.secrets.iter().map(SecretGrant::rule))
 }
 
 /// The granted addresses of the host's loopback, each with those to try for it in order.
 pub(super) fn loopback_forwards(network: &Network) -> BTreeMap<SocketAddr, Vec<SocketAddr>> {
-    let named = network.hosts.iter().filter(|rule| rule.inward);
-    let named = named.filter_map(|rule| Some(loopback_addresses(loopback_host(rule)?, rule.port)));
+    let named = rules(network).filter(|rule| rule.inward);
+    let named = named.filter_map(|rule| Some(loopback_addresses(loopback_host(&rule)?, rule.port)));
     let ports = network.host_ports.iter().map(|&port| on_both_loopbacks(port).to_vec());
     let mut forwards = BTreeMap::new();
     for addresses in named.chain(ports) {
@@ -135,7 +143,7 @@ fn loopback_host(rule: &HostRule) -> Option<&Host> {
     }
 }
 
-fn loopback_addresses(host: &Host, port: u16) -> Vec<SocketAddr> {
+pub(super) fn loopback_addresses(host: &Host, port: u16) -> Vec<SocketAddr> {
     match host {
         _ if !host.is_loopback() => Vec::new(),
         Host::Address(address) => vec![(*address, port).into()],

@@ -15,6 +15,7 @@ mod publish;
 mod pump;
 mod relay;
 mod resolver_files;
+mod secret;
 mod service;
 mod stand_ins;
 #[cfg(test)]
@@ -26,6 +27,7 @@ pub use gateway::Provider;
 pub use grants::{explain, parse_grant};
 pub use named_ports::add_ports;
 pub use resolver_files::resolver_files;
+pub use secret::{SecretProxy, parse_secret};
 pub use service::Service;
 
 use subjail_base::{Denial, Tokens};

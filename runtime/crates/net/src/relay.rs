@@ -1,5 +1,6 @@
 //! Carries a jail's TCP connections to the hosts that it was granted, and resets the others.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
@@ -7,15 +8,16 @@ use std::sync::Arc;
 
 use rustix::net::sockopt::{ip_original_dst, ipv6_original_dst};
 use subjail_base::DenialKind;
-use subjail_policy::{Host, Network, Reach};
+use subjail_policy::{Host, Network, Reach, SecretGrant};
 use tokio::net::TcpStream;
 
 use super::accept::ConnectionLimit;
 use super::dial::{self, Unreachable};
-use super::grants::flag_for;
+use super::grants::{flag_for, loopback_addresses, loopback_forwards};
 use super::outside;
 use super::proxy::Scheme;
 use super::pump::{self, Link};
+use super::secret::{Interception, SecretProxy};
 use super::stand_ins::StandIns;
 use super::tasks::Scope;
 use super::tls::{self, Opening};
@@ -27,12 +29,13 @@ pub(super) struct Relay {
     pub network: Network,
     pub limit: ConnectionLimit,
     pub stand_ins: StandIns,
+    secrets: Option<Arc<SecretProxy>>,
 }
 
 impl Relay {
-    pub fn new(scope: Scope, network: Network) -> Self {
+    pub fn new(scope: Scope, network: Network, secrets: Option<Arc<SecretProxy>>) -> Self {
         let limit = ConnectionLimit::new(&scope, DenialKind::Network, MAX_CONNECTIONS);
-        Self { scope, network, limit, stand_ins: StandIns::default() }
+        Self { scope, network, limit, secrets, stand_ins: StandIns::default() }
     }
 
     /// Serves the listener that gets every connection bound for outside.
@@ -40,16 +43,39 @@ impl Relay {
         let relay = self.clone();
         self.limit.accept(listener, move |inside| {
             let relay = relay.clone();
-            async move { relay.carry(&inside).await.inspect_err(|_| pump::reset(&inside)) }
+            async move {
+                let (host, port) =
+                    relay.destination(&inside).inspect_err(|_| pump::reset(&inside))?;
+                let is_destination = |it: &SecretGrant| it.host == host && it.port == port;
+                match relay.intercept(is_destination, Vec::new(), relay.network.reach(&host, port))
+                {
+                    Some(opened) => Box::pin(opened.serve(inside)).await,
+                    None => {
+                        relay.carry(&inside, host, port).await.inspect_err(|_| pump::reset(&inside))
+                    }
+                }
+            }
         })
     }
 
     /// Serves a port of the jail's loopback that leads to `targets` on the host's.
     pub fn serve_host_port(&self, listener: OwnedFd, targets: Vec<SocketAddr>) -> io::Result<()> {
+        let is_destination = |it: &SecretGrant| {
+            targets.first().is_some_and(|own| loopback_addresses(&it.host, it.port).contains(own))
+        };
+        let without_secrets = Network { secrets: BTreeSet::new(), ..self.network.clone() };
+        let is_granted = targets
+            .first()
+            .is_some_and(|own| loopback_forwards(&without_secrets).contains_key(own));
+        let other_requests = if is_granted { Reach::Anywhere } else { Reach::Denied };
+        let opened = self.intercept(is_destination, targets.clone(), other_requests);
         let scope = self.scope.clone();
         self.limit.accept(listener, move |inside| {
-            let (scope, targets) = (scope.clone(), targets.clone());
+            let (scope, targets, opened) = (scope.clone(), targets.clone(), opened.clone());
             async move {
+                if let Some(opened) = opened {
+                    return Box::pin(opened.serve(inside)).await;
+                }
                 let connected = dial::connect_directly(targets).await;
                 let outside = connected.inspect_err(|_| pump::reset(&inside))?;
                 Link { inside: &inside, outside: &outside }.run(&scope).await
@@ -57,8 +83,22 @@ impl Relay {
         })
     }
 
-    async fn carry(&self, inside: &TcpStream) -> io::Result<()> {
-        let (host, port) = self.destination(inside)?;
+    fn intercept(
+        &self,
+        is_destination: impl Fn(&SecretGrant) -> bool,
+        loopback: Vec<SocketAddr>,
+        other_requests: Reach,
+    ) -> Option<Interception> {
+        Interception::find(
+            &self.scope,
+            self.secrets.as_ref()?,
+            is_destination,
+            loopback,
+            other_requests,
+        )
+    }
+
+    async fn carry(&self, inside: &TcpStream, host: Host, port: u16) -> io::Result<()> {
         let reach = self.network.reach(&host, port);
         if reach == Reach::Denied {
             return Err(self.refuse(&host, port));

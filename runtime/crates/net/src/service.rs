@@ -15,6 +15,7 @@ use subjail_shim::network::{Plan, listen};
 use super::gateway::{Gateway, Provider};
 use super::grants::{self, on_both_loopbacks};
 use super::relay::Relay;
+use super::secret::SecretProxy;
 use super::tasks::{Scope, Tasks};
 use super::{Account, dns, publish};
 
@@ -29,6 +30,7 @@ pub struct Service {
     network: Network,
     plan: Option<Plan>,
     provider: Option<Arc<Provider>>,
+    secrets: Option<Arc<SecretProxy>>,
     gateway_port: u16,
     gateway_path: String,
     /// The jail's loopback addresses that lead to the host's, and where each leads.
@@ -56,6 +58,7 @@ impl Service {
             network: policy.network.clone(),
             plan: None,
             provider,
+            secrets: None,
             gateway_port: 0,
             gateway_path: "/v1".into(),
             forwarded: BTreeMap::new(),
@@ -72,6 +75,13 @@ impl Service {
             service.listen_on_host().cannot("open the model gateway")?;
         }
         Ok(service)
+    }
+
+    /// Has connections to the hosts of the policy's secrets go through `secrets`.
+    #[must_use]
+    pub fn with_secrets(mut self, secrets: Option<Arc<SecretProxy>>) -> Self {
+        self.secrets = secrets;
+        self
     }
 
     fn plan_namespace(&mut self) -> Result<()> {
@@ -169,7 +179,7 @@ impl Service {
 
     fn serve(&mut self, scope: &Scope) -> io::Result<()> {
         let _runtime = scope.enter();
-        let relay = Arc::new(Relay::new(scope.clone(), self.network.clone()));
+        let relay = Arc::new(Relay::new(scope.clone(), self.network.clone(), self.secrets.clone()));
         let inside = self.helper.take().map(publish::Inside::new).transpose()?.map(Arc::new);
         for (role, socket) in std::mem::take(&mut self.dormant) {
             match (role, &self.provider, &inside) {

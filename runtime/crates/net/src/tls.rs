@@ -1,4 +1,4 @@
-//! Reads the server name from the start of a connection. TLS is never opened.
+//! Reads the server name from the start of a connection, without opening it.
 
 use std::io;
 

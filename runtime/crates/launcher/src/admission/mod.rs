@@ -170,15 +170,25 @@ fn network(options: &Options, flags: &Options) -> Result<Network> {
             "use `-w` for a jail with no network",
         ));
     }
+    if options.mode() == Some(Mode::Full) && !flags.secret.is_empty() {
+        return Err(Error::bad_input(
+            "`--secret` cannot keep a token from the mode `full`, which has your variables",
+            "use `-w`",
+        ));
+    }
     let mut network = Network {
         on: options.net == Some(Switch::On),
         hosts: BTreeSet::new(),
         host_ports: options.host_port.iter().map(|port| port.get()).collect(),
         publish: options.publish.iter().map(|port| port.get()).collect(),
         web_search: options.web_search,
+        secrets: BTreeSet::new(),
     };
     for grant in &options.allow_host {
         network.hosts.extend(subjail_net::parse_grant(grant)?);
+    }
+    for grant in &options.secret {
+        network.grant_secret(subjail_net::parse_secret(grant)?);
     }
     Ok(network)
 }

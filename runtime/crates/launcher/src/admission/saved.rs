@@ -60,9 +60,12 @@ fn within_checked(mut saved: Options, request: &Request) -> Options {
     saved.host_port.retain(|port| {
         all_reached(Network { host_ports: [port.get()].into(), ..Network::default() })
     });
+    saved.secret.retain(|grant| {
+        all_reached(Network { secrets: grant.parse().into_iter().collect(), ..Network::default() })
+    });
     saved.net.take_if(|net| {
         *net == Switch::On && !all_reached(Network { on: true, ..Network::default() })
     });
-    let Options { env, allow_host, host_port, net, hide, protect, parent, .. } = saved;
-    Options { env, allow_host, host_port, net, hide, protect, parent, ..Options::default() }
+    let Options { env, allow_host, host_port, secret, net, hide, protect, parent, .. } = saved;
+    Options { env, allow_host, host_port, secret, net, hide, protect, parent, ..Options::default() }
 }

@@ -1,5 +1,6 @@
 //! The launcher's own side, where the store and the jails are.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ pub(super) struct Engine {
     pub caller: Caller,
     /// The caller's place in the tree of running jails, if it is a jail.
     pub node: Option<Arc<Node>>,
+    /// The values of the caller's secrets, if it is a jail.
+    pub tokens: Arc<BTreeMap<String, String>>,
     pub pool: JailPool,
     pub registry: Registry,
 }
@@ -43,6 +46,7 @@ impl Engine {
         self.prepare_agents(&mut request)?;
         let policy = self.caller.policy_for(&request)?;
         self.check_agent_names(&policy)?;
+        self.tokens_for(&request, &policy)?;
         Ok(policy)
     }
 

@@ -1,6 +1,7 @@
 //! The one API that joins plan, jail, store, changes and network.
 
 mod engine;
+mod secrets;
 mod stage;
 mod start;
 
@@ -49,7 +50,9 @@ impl Launcher {
             return Ok(Self::nested());
         }
         let caller = Caller { host: Arc::new(Host::discover()?), parent: None };
-        Ok(Self { engine: Some(Engine { caller, node: None, pool, registry }) })
+        Ok(Self {
+            engine: Some(Engine { caller, node: None, tokens: Arc::default(), pool, registry }),
+        })
     }
 
     /// For code that runs only inside a jail.

@@ -8,10 +8,12 @@ use std::time::Instant;
 use serde_json::Value;
 use subjail_base::{Error, LimitMechanism, Report, Result};
 use subjail_changes::Staging;
+use subjail_net::SecretProxy;
 use subjail_policy::Mode;
 use subjail_shim::{EmptyJail, Network, Plan, Stage};
 
 use super::engine::Engine;
+use super::secrets;
 use crate::adapter::{Launch, PreparedAgent};
 use crate::caller::{Caller, ParentJail};
 use crate::layout::Layout;
@@ -73,6 +75,9 @@ impl Engine {
         let toolchains = Toolchains::of(caller, &request, admitted);
         let policy = &admitted.policy;
         self.check_agent_names(policy)?;
+        let tokens = Arc::new(self.tokens_for(&request, policy)?);
+        let proxy = SecretProxy::new(&policy.network.secrets, &tokens)?;
+        proxy.iter().for_each(|proxy| secrets::equip(proxy, &mut extras));
         let parent = self.node.as_ref();
         let (slot, orders) = Node::slot(parent, policy.limits, is_wanted)?;
         let is_confined = policy.mode < Mode::Full;
@@ -81,7 +86,8 @@ impl Engine {
         let mut run = caller.host.store.create(request.name.as_deref(), &slot.ancestors())?;
         slot.begin(run.id(), run.folder());
         let network =
-            subjail_net::Service::prepare(policy, agents.first().map(|agent| agent.provider()))?;
+            subjail_net::Service::prepare(policy, agents.first().map(|agent| agent.provider()))?
+                .with_secrets(proxy);
         let launch = Launch {
             caller,
             request: &request,
@@ -124,7 +130,7 @@ impl Engine {
         };
         run.record_start(&report, &staging)?;
         Ok(Prepared {
-            engine: self.clone(),
+            engine: Self { tokens, ..self.clone() },
             empty,
             plan,
             layout,

@@ -60,7 +60,7 @@ impl Options {
     #[doc(hidden)]
     #[must_use]
     pub fn for_check(&self) -> Self {
-        let Self { profile, parent, env, net, allow_host, host_port, .. } = self.clone();
-        Self { profile, parent, env, net, allow_host, host_port, ..Self::default() }
+        let Self { profile, parent, env, net, allow_host, host_port, secret, .. } = self.clone();
+        Self { profile, parent, env, net, allow_host, host_port, secret, ..Self::default() }
     }
 }
