@@ -12,8 +12,8 @@ use subjail_base::Result;
 use subjail_policy::{Ceiling, Mode, Policy};
 
 use crate::host::Host;
-use crate::layout::Layout;
 use crate::store::Catalog;
+use crate::view::Layout;
 
 /// Who asks the launcher for something: the user, or one of its jails.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl ParentJail {
 
     pub fn ceiling(&self) -> Ceiling {
         let mut policy = self.policy.clone();
-        policy.read.extend(self.layout.ambient());
+        policy.read.extend(self.layout.surroundings.paths());
         Ceiling::jail(self.holder(), policy)
     }
 

@@ -10,7 +10,6 @@ mod credentials;
 mod delegation;
 pub mod host;
 mod launcher;
-mod layout;
 pub mod operation;
 mod options;
 pub mod own_folder;
@@ -25,6 +24,7 @@ mod selection;
 pub mod settings;
 pub mod store;
 pub mod supervise;
+mod view;
 
 pub use adapter::Adapter;
 pub use launcher::{Launcher, Registry};

@@ -16,11 +16,11 @@ use super::engine::Engine;
 use super::secrets;
 use crate::adapter::{Launch, PreparedAgent};
 use crate::caller::{Caller, ParentJail};
-use crate::layout::Layout;
-use crate::plan::{self, Draft, JailExtras, Toolchains};
+use crate::plan::{self, Draft, JailExtras};
 use crate::pool::{explain, explain_exec};
 use crate::store::{LiveRun, now_ms};
 use crate::supervise::{Inbox, Node, Probes, RunResources, Slot, Streams};
+use crate::view::Layout;
 use crate::{Request, Running, Stdio, admission, delegation};
 
 /// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
@@ -72,7 +72,7 @@ impl Engine {
     ) -> Result<Prepared> {
         let caller = &self.caller;
         let admitted = &admission::admit(caller, &request)?;
-        let toolchains = Toolchains::of(caller, &request, admitted);
+        let surroundings = plan::surroundings(caller, &request, admitted);
         let policy = &admitted.policy;
         self.check_agent_names(policy)?;
         let tokens = Arc::new(self.tokens_for(&request, policy)?);
@@ -98,7 +98,7 @@ impl Engine {
         };
         agents.into_iter().try_for_each(|agent| agent.equip(&launch, &mut extras))?;
         let (wanted, files) = plan::wanted(caller, admitted)?;
-        let mut draft = Draft::new(&caller.host, &request, admitted, &toolchains, &extras);
+        let mut draft = Draft::new(&caller.host, &request, admitted, surroundings, &extras);
         // The jail builds its home while the rest is planned.
         let empty = self.pool.house(spare, draft.home(&wanted, run.folder())?)?;
 

@@ -9,7 +9,6 @@ use subjail_policy::{Mode, PathSet, Policy};
 use subjail_shim::{Access, Grant, Place, Step};
 
 use super::mounts::Mounts;
-use super::system;
 use crate::admission::Admitted;
 use crate::caller::{Caller, ParentJail};
 
@@ -51,7 +50,11 @@ pub fn wanted<'a>(caller: &'a Caller, admitted: &Admitted) -> Result<(Vec<RootSp
                 files.insert(path.to_owned());
                 continue;
             }
-            Some(jail) if is_in_every_jail(jail, path) => continue,
+            Some(jail)
+                if jail.layout.surroundings.toolchains().is_some_and(|it| it.shows(path)) =>
+            {
+                continue;
+            }
             Some(_) => Source::Copy(
                 caller
                     .open_folder(path)
@@ -109,13 +112,6 @@ fn check_parent_sees(jail: &ParentJail, asked: &PathSet) -> Result<()> {
             "name a path inside that jail's workspace, or give it `--read` for this one too",
         ))
     })
-}
-
-fn is_in_every_jail(jail: &ParentJail, path: &Path) -> bool {
-    let tools = &jail.layout.toolchains;
-    system::covers(path) && !tools.private.covers(path)
-        || tools.folders.covers(path)
-        || tools.files.covers(path)
 }
 
 fn not_a_file(path: &Path) -> Error {

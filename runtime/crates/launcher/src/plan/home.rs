@@ -10,9 +10,8 @@ use subjail_policy::PathSet;
 use subjail_shim::{Access, Grant, Place, Step};
 
 use super::mounts::Mounts;
-use super::system;
-use super::toolchains::Toolchains;
 use crate::pool::Home;
+use crate::view::Toolchains;
 
 /// `granted` are the folders that other overlays fill. `spare` is on disk, and goes with the run.
 pub(super) fn plan(
@@ -28,11 +27,8 @@ pub(super) fn plan(
     {
         mounts.private_folder(folder);
     }
-    let is_empty_space = |path: &Path| {
-        is_ours(path)
-            && !tools.folders.covers(path)
-            && (tools.private.covers(path) || !system::covers(path))
-    };
+    let is_empty_space =
+        |path: &Path| is_ours(path) && !tools.folders.covers(path) && !tools.is_system(path);
     for (path, content) in tools.settings.iter().filter(|(path, _)| is_empty_space(path)) {
         mounts.add(Step::File { at: Place::jail(path), content: content.clone() });
     }

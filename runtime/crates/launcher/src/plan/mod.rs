@@ -1,20 +1,14 @@
-//! An admitted policy and this host, turned into a plan for the shim.
+//! The mounts that give a jail its view, as a plan for the shim.
 
-mod environment;
 mod extras;
 mod folders;
-mod git_identity;
 mod home;
-mod known_homes;
 mod mounts;
-mod programs;
-pub(crate) mod system;
-mod toolchains;
+mod system;
 
 pub use extras::{Instructions, JailExtras};
 pub use folders::wanted;
 pub use system::foundation;
-pub use toolchains::Toolchains;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,19 +21,40 @@ use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
 use crate::admission::Admitted;
+use crate::caller::Caller;
 use crate::host::Host;
-use crate::layout::Layout;
 use crate::pool::Home;
+use crate::view::{Layout, Search, Surroundings, Toolchains, environment};
 use crate::{Request, credentials, own_folder};
 use mounts::Mounts;
 
+/// Only a launch by the user looks for toolchains. A nested jail gets those of its parent, so that
+/// nothing the parent wrote has a say.
+pub(crate) fn surroundings(
+    caller: &Caller,
+    request: &Request,
+    admitted: &Admitted,
+) -> Surroundings {
+    match caller.parent.as_ref().map(|jail| &jail.layout.surroundings) {
+        _ if admitted.policy.mode == Mode::Full => Surroundings::WholeHost,
+        Some(confined @ Surroundings::Confined(_)) => confined.clone(),
+        _ => Surroundings::Confined(Arc::new(Toolchains::find(Search {
+            host: &caller.host,
+            request,
+            granted: &admitted.policy.readable(),
+            spellings: &admitted.spellings,
+            credentials: &admitted.credentials,
+        }))),
+    }
+}
+
 /// A plan in the making. Its home comes first, since that needs no staging.
-pub struct Draft<'a> {
+pub(crate) struct Draft<'a> {
     host: &'a Host,
     request: &'a Request,
     admitted: &'a Admitted,
     extras: &'a JailExtras,
-    toolchains: &'a Arc<Toolchains>,
+    surroundings: Surroundings,
     mounts: Mounts,
 }
 
@@ -48,28 +63,25 @@ impl<'a> Draft<'a> {
         host: &'a Host,
         request: &'a Request,
         admitted: &'a Admitted,
-        toolchains: &'a Arc<Toolchains>,
+        surroundings: Surroundings,
         extras: &'a JailExtras,
     ) -> Self {
-        let is_confined = admitted.policy.mode < Mode::Full;
         let mut hidden = admitted.policy.hide.clone();
-        if is_confined {
+        if let Some(toolchains) = surroundings.toolchains() {
             hidden.extend(secrets(host, admitted, toolchains, extras));
         }
         let mut mounts = Mounts::new(hidden, admitted.redacted.clone());
-        system::stand_on_foundation(&mut mounts, is_confined);
-        Self { host, request, admitted, extras, toolchains, mounts }
+        system::stand_on_foundation(&mut mounts, &surroundings);
+        Self { host, request, admitted, extras, surroundings, mounts }
     }
 
     /// `run` is a folder on disk that goes with the run.
     pub fn home(&mut self, wanted: &[RootSpec], run: &Path) -> Result<Home> {
         let policy = &self.admitted.policy;
-        if policy.mode == Mode::Full {
-            return Ok(Home::default());
-        }
+        let Some(toolchains) = self.surroundings.toolchains() else { return Ok(Home::default()) };
         let roots: PathSet = wanted.iter().map(|root| &root.path).collect();
         let (filled, spare) = (roots.intersection(&policy.readable()), run.join("private"));
-        home::plan(&mut self.mounts, &self.host.home, self.toolchains, &filled, &spare)
+        home::plan(&mut self.mounts, &self.host.home, toolchains, &filled, &spare)
     }
 
     pub fn layout(&self, roots: Vec<Root>, files: PathSet) -> Layout {
@@ -79,7 +91,7 @@ impl<'a> Draft<'a> {
             writable: self.admitted.writable.clone(),
             repository: self.admitted.repository.clone(),
             redacted: self.admitted.redacted.clone(),
-            toolchains: self.toolchains.clone(),
+            surroundings: self.surroundings.clone(),
         }
     }
 
@@ -96,7 +108,7 @@ impl<'a> Draft<'a> {
         let Self { host, request, admitted, extras, mut mounts, .. } = self;
         let policy = &admitted.policy;
         let mut visible = policy.readable();
-        if policy.mode == Mode::Full {
+        if matches!(layout.surroundings, Surroundings::WholeHost) {
             visible.insert("/".into());
         } else {
             for file in layout.files.iter() {
@@ -104,12 +116,7 @@ impl<'a> Draft<'a> {
             }
         }
         folders::add(&mut mounts, &layout.roots, &visible, &layout.writable, &policy.protect);
-        let is_visible = |path: &Path| {
-            visible.covers(path)
-                || system::covers(path) && !layout.toolchains.private.covers(path)
-                || layout.toolchains.folders.covers(path)
-                || layout.toolchains.files.covers(path)
-        };
+        let is_visible = |path: &Path| visible.covers(path) || layout.surroundings.shows(path);
         add_own_folder(&mut mounts, binary, extras, &is_visible);
         for Instructions { path, text, on_conflicts } in &extras.instructions {
             let content = (text.clone() + &on_conflicts(marked)).into();
@@ -148,9 +155,7 @@ fn secrets(
     extras: &JailExtras,
 ) -> Vec<PathBuf> {
     let granted = admitted.policy.readable();
-    let is_amid_the_system = |path: &&Path| {
-        system::covers(path) && !toolchains.private.covers(path) && !granted.covers(path)
-    };
+    let is_amid_the_system = |path: &&Path| toolchains.is_system(path) && !granted.covers(path);
     let known = admitted.credentials.iter().chain([host.store.root()]);
     let mut secrets = toolchains.secrets.clone();
     secrets.extend(known.filter(is_amid_the_system).map(Path::to_owned));

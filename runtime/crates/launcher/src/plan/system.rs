@@ -3,38 +3,13 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use subjail_base::mount_table::has_mounts_beneath;
-use subjail_policy::PathSet;
 use subjail_shim::{Access, Grant, Network, Place, Step};
 
 use super::mounts::Mounts;
-
-const PACKAGE_STORES: &[&str] = &["/nix/store", "/gnu/store"];
-
-pub const FOLDERS: &[&str] = &[
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/libx32",
-    "/etc",
-    "/opt",
-    "/snap",
-    "/nix/store",
-    "/nix/var/nix/profiles",
-    "/gnu/store",
-    "/var/lib/dpkg",
-    "/var/lib/ca-certificates",
-    "/var/cache/fontconfig",
-    "/sys/devices/system/cpu",
-];
-
-/// Empty and writable in every jail.
-pub const TEMPORARY: &[&str] = &["/tmp", "/var/tmp", "/dev/shm", "/run"];
+use crate::view::Surroundings;
+use crate::view::system::{FOLDERS, TEMPORARY};
 
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -63,15 +38,6 @@ const ROOTS_PROC_FILES: &[&str] = &[
     "tty/driver",
 ];
 
-pub(super) fn covers(path: &Path) -> bool {
-    static ALL: LazyLock<PathSet> = LazyLock::new(|| FOLDERS.iter().collect());
-    ALL.covers(path)
-}
-
-pub(super) fn is_package_store(path: &Path) -> bool {
-    PACKAGE_STORES.iter().any(|store| path.starts_with(store))
-}
-
 /// What every jail of this kind starts from, and the trees of mounts that it refers to.
 pub fn foundation(network: Network) -> (Vec<Step>, Vec<OwnedFd>) {
     let mut mounts = Mounts::for_foundation();
@@ -84,8 +50,8 @@ pub fn foundation(network: Network) -> (Vec<Step>, Vec<OwnedFd>) {
 }
 
 /// Tells `mounts`, which go on top of the foundation, what that holds and allows.
-pub(super) fn stand_on_foundation(mounts: &mut Mounts, is_confined: bool) {
-    if !is_confined {
+pub(super) fn stand_on_foundation(mounts: &mut Mounts, surroundings: &Surroundings) {
+    if matches!(surroundings, Surroundings::WholeHost) {
         mounts.mirrored.insert("/".into());
         return mounts.grant("/", Grant::Everything);
     }

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 
 use rustix::fs::FileType;
 use subjail_base::text;
@@ -12,8 +11,6 @@ use subjail_policy::{Mode, PathSet};
 
 use super::known_homes::{CERTIFICATE_VARIABLES, INSTALL_VARIABLES, KNOWN_HOMES};
 use super::{git_identity, programs, system};
-use crate::admission::Admitted;
-use crate::caller::Caller;
 use crate::host::Host;
 use crate::probe::Probe;
 use crate::{Request, credentials};
@@ -53,17 +50,30 @@ pub(super) struct Finder<'a> {
     found: Toolchains,
 }
 
+/// What the search for toolchains starts from.
+pub struct Search<'a> {
+    pub host: &'a Host,
+    pub request: &'a Request,
+    /// The folders that the policy names.
+    pub granted: &'a PathSet,
+    /// Those folders as the caller wrote them, since the symlinks on the way must work too.
+    pub spellings: &'a [PathBuf],
+    /// The user's credential files, which no toolchain brings with it.
+    pub credentials: &'a PathSet,
+}
+
 impl Toolchains {
-    pub fn of(caller: &Caller, request: &Request, admitted: &Admitted) -> Arc<Self> {
-        match &caller.parent {
-            _ if admitted.policy.mode == Mode::Full => Arc::default(),
-            Some(jail) if jail.policy.mode < Mode::Full => jail.layout.toolchains.clone(),
-            _ => Arc::new(Self::find(&caller.host, request, admitted)),
-        }
+    /// Whether a jail with these toolchains sees the host's `path` with no grant.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.is_system(path) || self.folders.covers(path) || self.files.covers(path)
     }
 
-    fn find(host: &Host, request: &Request, admitted: &Admitted) -> Self {
-        let (granted, spellings) = (&admitted.policy.readable(), &admitted.spellings);
+    /// Whether `path` is in a system folder, and not in a private one such as a home under `/usr`.
+    pub fn is_system(&self, path: &Path) -> bool {
+        system::covers(path) && !self.private.covers(path)
+    }
+
+    pub fn find(Search { host, request, granted, spellings, credentials }: Search) -> Self {
         let confined = request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full);
         let mut callers = PathSet::default();
         confined.for_each(|(_, ceiling)| callers.extend(ceiling.writable().iter()));
@@ -99,7 +109,7 @@ impl Toolchains {
             finder.variable(name).iter().for_each(|path| finder.show(path));
         }
         programs::add(&mut finder);
-        finder.finish(&admitted.credentials)
+        finder.finish(credentials)
     }
 }
 
@@ -176,7 +186,7 @@ impl Finder<'_> {
 
     /// Whether `real` is the system's, or in a granted folder.
     pub fn is_given(&self, real: &Path) -> bool {
-        system::covers(real) && !self.found.private.covers(real) || self.granted.covers(real)
+        self.found.is_system(real) || self.granted.covers(real)
     }
 
     pub fn is_visible(&self, real: &Path) -> bool {

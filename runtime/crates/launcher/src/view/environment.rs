@@ -63,7 +63,7 @@ fn is_allowed(name: &OsStr) -> bool {
 }
 
 /// `added` outranks the rest.
-pub(super) fn build<'a>(
+pub fn build<'a>(
     request: &Request,
     policy: &Policy,
     home: &Path,
