@@ -1,4 +1,5 @@
-//! Landlock: a second wall behind the mounts, and the reason why a jail cannot mount.
+//! Landlock. The mounts decide what a jail can see; this refuses a second time the writes that
+//! they should not allow, and signals and abstract sockets that lead out.
 
 use std::ffi::OsString;
 use std::io;

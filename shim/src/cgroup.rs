@@ -1,6 +1,6 @@
 //! Starts the command inside a cgroup v2, and removes that cgroup even if the launcher is killed.
 //!
-//! The command is born in it, because moving a process makes the kernel wait for milliseconds. PID 1 stays
+//! The command is forked into it, because moving a process takes the kernel milliseconds. PID 1 stays
 //! outside, where the memory limit cannot kill it.
 
 use std::ffi::{CStr, CString};

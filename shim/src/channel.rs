@@ -1,3 +1,5 @@
+//! The framing of all that the launcher, PID 1 and a delegating child say to each other.
+
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

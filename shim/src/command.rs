@@ -20,30 +20,37 @@ pub(crate) struct Started {
     pub pid: Pid,
     pub landlock_abi: u32,
     pub is_in_cgroup: bool,
-    pub renames: Option<OwnedFd>,
+    /// The seccomp listener, on which PID 1 hears of the calls that it intercepts.
+    pub intercepted: Option<OwnedFd>,
 }
 
 /// Returns once the command runs. It starts in `cgroup`, if the kernel lets it.
 pub(crate) fn start(
     plan: &Plan,
     network: Network,
+    rules: syscalls::Rules,
     streams: Sources,
     cgroup: Option<OwnedFd>,
 ) -> Result<Started, SetupError> {
     let (ours, init) = Channel::pair().during(Stage::Process, "create a socket")?;
     let become_command = |is_in_cgroup| {
-        let Err(error) = confine_and_exec(plan, network, streams, is_in_cgroup, &init);
+        let Err(error) = confine_and_exec(plan, network, rules, streams, is_in_cgroup, &init);
         let _ = init.send(&Err::<(), _>(error), &[]);
     };
     let placed =
         cgroup.and_then(|cgroup| sys::fork_into(cgroup.as_fd(), || become_command(true)).ok());
-    let spawn =
-        || sys::vfork(CloneFlags::CLONE_NEWCGROUP, STACK_BYTES, &mut || become_command(false));
+    let spawn = || {
+        let mut task = || become_command(false);
+        // SAFETY: the task changes only the allocator's state and `environ`. If it is killed before
+        // it has reported, this function fails and PID 1 exits. After that it allocates only for
+        // `exec`, and PID 1 never reads a variable.
+        unsafe { sys::vfork(CloneFlags::CLONE_NEWCGROUP, STACK_BYTES, &mut task) }
+    };
     let pid =
         placed.map_or_else(spawn, Ok).during(Stage::Namespaces, "start the command's process")?;
     drop(init);
 
-    let (confined, mut renames): (Result<u32, SetupError>, _) =
+    let (confined, mut listener): (Result<u32, SetupError>, _) =
         ours.receive().during(Stage::Process, "confine the command")?;
     let landlock_abi = confined?;
     // A successful `exec` closes the socket.
@@ -53,7 +60,7 @@ pub(crate) fn start(
             pid,
             landlock_abi,
             is_in_cgroup: placed.is_some(),
-            renames: renames.pop(),
+            intercepted: listener.pop(),
         }),
     }
 }
@@ -61,6 +68,7 @@ pub(crate) fn start(
 fn confine_and_exec(
     plan: &Plan,
     network: Network,
+    rules: syscalls::Rules,
     streams: Sources,
     is_in_cgroup: bool,
     init: &Channel,
@@ -70,7 +78,7 @@ fn confine_and_exec(
         limit_processes(plan).during(Stage::Process, "limit the processes")?;
     }
     let landlock_abi = access::restrict(&plan.grants, network)?;
-    let renames = syscalls::deny_dangerous()?;
+    let listener = syscalls::deny_dangerous(rules)?;
     privileges::drop_all()?;
     std::env::set_current_dir(&plan.cwd)
         .during(Stage::Process, &format!("enter `{}`", plan.cwd.display()))?;
@@ -80,7 +88,7 @@ fn confine_and_exec(
     rustix::process::setrlimit(Resource::Nofile, open_files)
         .during(Stage::Process, "limit the open files")?;
     let confined = Ok::<_, SetupError>(landlock_abi);
-    init.send(&confined, renames.as_ref().map(AsFd::as_fd).as_slice())
+    init.send(&confined, listener.as_ref().map(AsFd::as_fd).as_slice())
         .during(Stage::Process, "tell PID 1")?;
     Err(exec(plan)).during(Stage::Exec, "start the command")
 }

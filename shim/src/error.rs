@@ -1,3 +1,5 @@
+//! Why a jail could not be built.
+
 use std::io;
 
 use serde::{Deserialize, Serialize};

@@ -14,8 +14,6 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Statx, StatxFlags};
 use rustix::io::Errno;
 
-use crate::sys;
-
 #[cfg(target_arch = "x86_64")]
 pub(crate) const CALLS: &[libc::c_long] =
     &[libc::SYS_renameat2, libc::SYS_renameat, libc::SYS_rename];
@@ -27,33 +25,10 @@ const MAX_DEPTH: usize = 400;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Asked throughout the slow part, during which nothing has moved yet. False calls the rename off.
-type GoesOn<'a> = &'a mut dyn FnMut() -> bool;
-
-/// Answers one waiting rename. An error means that no process is left to ask.
-pub(crate) fn serve(listener: BorrowedFd, goes_on: GoesOn) -> io::Result<()> {
-    let mut waiting = [rustix::event::PollFd::new(&listener, rustix::event::PollFlags::IN)];
-    rustix::event::poll(&mut waiting, Some(&Default::default()))?;
-    if waiting[0].revents().contains(rustix::event::PollFlags::HUP) {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    }
-    // The caller may be killed at any point, which fails these two calls and harms nothing.
-    if let Ok(call) = sys::receive_notification(listener) {
-        let go_on = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        let flags = if rename_folder(&call, goes_on).is_ok() { 0 } else { go_on };
-        // A caller that heard of the failure would start copying, as `mv` does.
-        if !goes_on() {
-            return Ok(());
-        }
-        let _ = sys::answer_notification(
-            listener,
-            libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags },
-        );
-    }
-    Ok(())
-}
+pub(crate) type GoesOn<'a> = &'a mut dyn FnMut() -> bool;
 
 /// Does the rename if it is of a folder on an overlay. On any error the kernel gets the call.
-fn rename_folder(call: &libc::seccomp_notif, goes_on: GoesOn) -> io::Result<()> {
+pub(crate) fn rename_folder(call: &libc::seccomp_notif, goes_on: GoesOn) -> io::Result<()> {
     let here = libc::AT_FDCWD as u64;
     let [a, b, c, d, e, _] = call.data.args;
     let (from, to, flags) = match call.data.nr.into() {

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, WaitOptions};
 
 use crate::jail::Order;
-use crate::{Channel, Event, Exit, Status, folder_rename, network, sys};
+use crate::{Channel, Event, Exit, Status, intercept, network};
 
 /// How often a frozen jail is stopped again, since a timer of its own can wake a process.
 const REFREEZE: Duration = Duration::from_millis(100);
@@ -20,7 +20,8 @@ const REFREEZE: Duration = Duration::from_millis(100);
 pub(crate) struct Init {
     pub command: process::Pid,
     pub signals: SignalFd,
-    pub renames: Option<OwnedFd>,
+    /// The seccomp listener.
+    pub intercepted: Option<OwnedFd>,
     pub helper: Option<network::Helper>,
     pub deadline: Option<Instant>,
     /// Whether every process is stopped, because the launcher is.
@@ -47,8 +48,8 @@ impl Init {
             last_processes,
         };
         launcher.send(&Event::Exited(exit), &[])?;
-        // Leaving last makes the unmounting this process's work, and not the launcher's.
-        sys::stop_preempting();
+        // Whoever lets go of the mounts last has to wait for their teardown, so let that not be the
+        // launcher.
         let mut hang_up = [PollFd::new(launcher, PollFlags::RDHUP)];
         Ok(rustix::io::retry_on_intr(|| poll(&mut hang_up, None)).map(drop)?)
     }
@@ -56,7 +57,7 @@ impl Init {
     /// Serves the jail until the command ends, or, with `None`, until it must be ended.
     fn watch(&mut self, launcher: &Channel) -> io::Result<Option<Status>> {
         while self.goes_on() {
-            let [order, signal, rename, request] = self.wait(launcher)?;
+            let [order, signal, call, request] = self.wait(launcher)?;
             if self.is_frozen {
                 send_signal(-1, libc::SIGSTOP);
             }
@@ -66,9 +67,10 @@ impl Init {
             if signal && let Some(status) = self.take_signal(launcher)? {
                 return Ok(Some(status));
             }
-            if rename && let Some(listener) = self.renames.take() {
-                let served = folder_rename::serve(listener.as_fd(), &mut || self.attend(launcher));
-                self.renames = served.is_ok().then_some(listener);
+            if call && let Some(listener) = self.intercepted.take() {
+                let served =
+                    intercept::serve(listener.as_fd(), &mut || self.check_orders(launcher));
+                self.intercepted = served.is_ok().then_some(listener);
             }
             if request {
                 self.helper.take_if(|helper| helper.serve().is_err());
@@ -85,8 +87,8 @@ impl Init {
         Ok(())
     }
 
-    /// Takes a waiting order, amid other work. Returns whether the jail goes on.
-    fn attend(&mut self, launcher: &Channel) -> bool {
+    /// Obeys an order, if one waits, in the middle of slow work. Returns whether the jail goes on.
+    fn check_orders(&mut self, launcher: &Channel) -> bool {
         let waiting = poll(&mut [PollFd::new(launcher, PollFlags::IN)], Some(&Timespec::default()));
         (waiting != Ok(1) || self.obey(launcher).is_ok()) && self.goes_on()
     }
@@ -99,12 +101,12 @@ impl Init {
         self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Which of the launcher, the signals, the renames and the network's helper need attention.
+    /// Which of the launcher, the signals, the intercepted calls and the network's helper need attention.
     fn wait(&self, launcher: &Channel) -> io::Result<[bool; 4]> {
         let sources = [
             Some(launcher.as_fd()),
             Some(self.signals.as_fd()),
-            self.renames.as_ref().map(AsFd::as_fd),
+            self.intercepted.as_ref().map(AsFd::as_fd),
             self.helper.as_ref().map(network::Helper::descriptor),
         ];
         let mut polled: Vec<_> =

@@ -161,23 +161,11 @@ impl Jail {
         });
     }
 
-    /// For a jail that has ended: has PID 1 be the last to close `remains`, since freeing a deleted
-    /// folder can wait for the disk. They lie unread in its socket until it leaves.
-    pub fn close_in_pid1(&self, remains: Vec<OwnedFd>) {
-        if !remains.is_empty() {
-            self.tell_with(&Order::End, &remains.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        }
-    }
-
-    fn tell(&self, order: &Order) {
-        self.tell_with(order, &[]);
-    }
-
     /// An order is dropped if PID 1 is too far behind to take it, so that no child can stall the launcher.
-    fn tell_with(&self, order: &Order, descriptors: &[BorrowedFd]) {
+    fn tell(&self, order: &Order) {
         let mut writable = [PollFd::new(self, PollFlags::OUT)];
         if poll(&mut writable, Some(&Default::default())) == Ok(1) {
-            let _ = self.0.channel.send(order, descriptors);
+            let _ = self.0.channel.send(order, &[]);
         }
     }
 }

@@ -1,11 +1,32 @@
-//! Turns a [`Plan`] into a rootless jail. It decides nothing, and holds all of subjail's `unsafe`.
+//! Turns a [`Plan`] into a rootless jail, and holds all of subjail's `unsafe`. What a jail may see
+//! is decided by the launcher; this crate only carries that out.
 //!
-//! `setup.rs` lists the steps by which a forked process builds the jail and becomes its PID 1
-//! (`init.rs`). `command.rs` lists those by which the command is confined. The launcher holds the
-//! other end of a socket, as a [`Jail`]; when that closes, the jail ends.
+//! A forked process builds the jail and becomes its PID 1. The launcher holds the other end of a
+//! socket, as a [`Jail`]. When that socket closes, the jail ends.
 //!
-//! To audit the guards, read `setup.rs`, `command.rs`, `privileges.rs`, `access.rs`, `syscalls.rs`,
-//! `root/` and `sys.rs`, in that order. `folder_rename.rs` and `network/` hold none: they only give.
+//! # What to read for an audit
+//!
+//! How a jail is built and a command confined, in order:
+//!
+//! 1. `spawn.rs`: where the process comes from, and why it holds no secret.
+//! 2. `setup.rs`, `identity.rs` and `root/`: the namespaces and the mounts.
+//! 3. `command.rs` and `streams.rs`: the command's process, up to its `exec`.
+//! 4. `access.rs`, `syscalls/` and `privileges.rs`: Landlock, seccomp and capabilities.
+//! 5. `init.rs` and `cgroup.rs`: how every process is ended.
+//! 6. `sys.rs`: the `unsafe` calls behind all of these.
+//!
+//! What handles input that a child controls:
+//!
+//! - `intercept.rs` and `folder_rename.rs` read a child's system calls and memory, and rename
+//!   folders for it. They run in PID 1, which has the jail's mounts and no capabilities, but is
+//!   under neither Landlock nor seccomp.
+//! - `init.rs` gets a child's signals and exit status.
+//! - `root/places.rs` and `root/overlay.rs` open paths, with all capabilities, in layers that an
+//!   earlier child or a parent jail wrote.
+//! - `channel.rs` frames a child's requests in the launcher.
+//! - `owner.rs` opens files whose modes a child set, in the launcher.
+//!
+//! `network/` reads nothing from a child. It makes the sockets that the launcher serves.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
@@ -17,6 +38,7 @@ mod error;
 mod folder_rename;
 mod identity;
 mod init;
+mod intercept;
 mod jail;
 pub mod network;
 mod owner;
@@ -35,5 +57,4 @@ pub use jail::{EmptyJail, Event, Exit, Jail, Started, Status};
 pub use owner::as_owner;
 pub use plan::*;
 pub use root::as_seen_by_others;
-pub use spawn::{ForkServer, fork_server_main};
-pub use sys::trim_heap;
+pub use spawn::{ForkServer, Reaper, fork_server_main};

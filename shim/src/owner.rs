@@ -1,9 +1,9 @@
 //! Reaches the user's own files whatever their permission bits, without changing those bits.
 
 use std::io;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::process::{WaitOptions, waitpid};
 
 use crate::identity::Identity;
@@ -14,16 +14,25 @@ const STACK_BYTES: usize = 256 << 10;
 /// Runs `call`, a few system calls, with every capability over the files that this user owns.
 ///
 /// It runs in a short-lived process that has a user namespace of its own, and shares this one's
-/// memory and descriptors. A panic in `call` aborts that process.
+/// memory and descriptors. If that process panics or is killed in the middle of `call`, this one
+/// aborts, as it would if one of its threads had died.
 pub fn as_owner<T>(call: impl FnOnce() -> T) -> io::Result<T> {
     let identity = Identity::current();
-    let (mut call, mut result) = (Some(call), None);
-    let mut task = || result = call.take().map(|call| identity.map().map(|()| call()));
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let child =
-        sys::vfork(CloneFlags::CLONE_FILES | CloneFlags::CLONE_NEWUSER, STACK_BYTES, &mut task);
-    mask.thread_set_mask()?;
-    // It has ended; if another thread reaped it, nothing is lost.
+    let (mut call, mut result, mut is_in_task) = (Some(call), None, false);
+    let mut task = || {
+        is_in_task = true;
+        compiler_fence(Ordering::SeqCst);
+        result = call.take().map(|call| identity.map().map(|()| call()));
+        compiler_fence(Ordering::SeqCst);
+        is_in_task = false;
+    };
+    let flags = CloneFlags::CLONE_FILES | CloneFlags::CLONE_NEWUSER;
+    // SAFETY: `is_in_task` tells whether the task was cut short, and then nothing else runs.
+    let child = unsafe { sys::vfork(flags, STACK_BYTES, &mut task) };
+    if is_in_task {
+        std::process::abort();
+    }
+    // It has ended. If another thread has reaped it, nothing is lost.
     let _ = waitpid(Some(child?), WaitOptions::empty());
     result.ok_or(io::ErrorKind::Interrupted)?
 }

@@ -11,7 +11,9 @@ use crate::network;
 /// Whose network a jail has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Network {
+    /// A namespace of its own.
     Own,
+    /// The host's.
     Hosts,
 }
 
@@ -20,7 +22,7 @@ pub enum Network {
 pub struct Plan {
     /// Carried out in order, after those that were sent ahead.
     pub steps: Vec<Step>,
-    /// The size of the one tmpfs behind the root and the backstage.
+    /// The size of the one tmpfs that holds the root and the [`Place::StagingTmpfs`] paths.
     pub tmpfs_bytes: u64,
     /// Landlock's rules. The whole root is readable; nothing else is allowed unless listed.
     pub grants: Vec<(OsString, Grant)>,
@@ -68,8 +70,8 @@ pub enum Grant {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     Host(OsString),
-    /// In a private tmpfs that the jail sees only through binds.
-    Backstage(OsString),
+    /// In the tmpfs where mounts are prepared. The jail sees it only through binds.
+    StagingTmpfs(OsString),
     Jail(OsString),
 }
 
@@ -79,7 +81,7 @@ impl Place {
     }
 
     pub fn staging_tmpfs(path: impl AsRef<Path>) -> Self {
-        Self::Backstage(path.as_ref().into())
+        Self::StagingTmpfs(path.as_ref().into())
     }
 
     pub fn jail(path: impl AsRef<Path>) -> Self {
@@ -87,7 +89,7 @@ impl Place {
     }
 
     pub fn path(&self) -> &Path {
-        let (Self::Host(path) | Self::Backstage(path) | Self::Jail(path)) = self;
+        let (Self::Host(path) | Self::StagingTmpfs(path) | Self::Jail(path)) = self;
         Path::new(path)
     }
 }

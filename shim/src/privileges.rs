@@ -1,8 +1,10 @@
+//! Capabilities. PID 1 holds them all in its user namespace while it builds the jail, and no longer.
+
 use std::io;
 
-use caps::CapSet;
 use rustix::thread::{
-    CapabilitiesSecureBits as Bits, set_capabilities_secure_bits, set_no_new_privs,
+    CapabilitiesSecureBits as Bits, CapabilitySet, CapabilitySets, set_capabilities,
+    set_capabilities_secure_bits, set_no_new_privs,
 };
 
 use crate::error::During;
@@ -15,8 +17,10 @@ pub(crate) fn forbid_gaining() -> Result<(), SetupError> {
 
 /// Gives up every capability, and reads the sets back to be sure.
 pub(crate) fn drop_all() -> Result<(), SetupError> {
-    // A new user namespace starts with empty inheritable and ambient sets.
-    let cleared = caps::clear(None, CapSet::Permitted).map_err(io::Error::other);
+    // The ambient set is always a subset of the permitted one, so this empties it too.
+    let none = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    let cleared = set_capabilities(None, sets).map_err(io::Error::from);
     cleared.and_then(|()| verify_none_left()).during(Stage::Process, "drop capabilities")
 }
 
@@ -26,7 +30,7 @@ fn empty_bounding_set() -> io::Result<()> {
     set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED)?;
     // By number, so that capabilities newer than any library go too.
     for number in 0..u64::BITS {
-        let capability = rustix::thread::CapabilitySet::from_bits_retain(1 << number);
+        let capability = CapabilitySet::from_bits_retain(1 << number);
         match rustix::thread::remove_capability_from_bounding_set(capability) {
             Err(rustix::io::Errno::INVAL) => break,
             dropped => dropped?,

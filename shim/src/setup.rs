@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::time::Instant;
 
@@ -18,18 +18,18 @@ use crate::init::Init;
 use crate::jail::{Confirmation, Instruction};
 use crate::network::{HOSTNAME, Loopback};
 use crate::root::Root;
-use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges, streams, sys};
+use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges};
+use crate::{streams, sys, syscalls};
 
 /// All that a jail's first process does.
-pub(crate) fn main(socket: BorrowedFd, identity: Identity, network: Network) -> ! {
-    let Ok(launcher) = sys::close_all_except(socket).map(Channel::from) else { sys::exit(1) };
+pub(crate) fn main(socket: OwnedFd, (identity, network): (Identity, Network)) {
+    let launcher = Channel::from(socket);
     let mut cgroup_guard = None;
     let _ = match set_up(&launcher, identity, network, &mut cgroup_guard) {
         Ok(init) => init.serve(&launcher),
         Err(error) => launcher.send(&Err::<Confirmation, _>(error), &[]),
     };
     drop(cgroup_guard);
-    sys::exit(0)
 }
 
 fn set_up(
@@ -39,12 +39,14 @@ fn set_up(
     cgroup_guard: &mut Option<CgroupGuard>,
 ) -> Result<Init, SetupError> {
     identity.map().during(Stage::Namespaces, "map the user into its namespace")?;
-    let signals = leave_the_launcher().during(Stage::Process, "start PID 1")?;
+    let signals = detach_from_launcher().during(Stage::Process, "start PID 1")?;
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS)
         .during(Stage::Namespaces, "create the jail's namespaces")?;
     privileges::forbid_gaining()?;
     let loopback = (network == Network::Own).then(own_network).transpose()?;
 
+    // This reads `/proc/sys`, which the next step covers.
+    let rules = syscalls::Rules::of_this_host(identity);
     let mut root = Root::empty()?;
     let (plan, passed) = build_until_launch(launcher, &mut root)?;
     let cgroup = plan.cgroup.as_ref().and_then(|leaf| CgroupGuard::take(leaf.as_ref()).ok());
@@ -54,11 +56,11 @@ fn set_up(
     });
     root.build(&plan.steps, &[])?;
     root.resize(plan.tmpfs_bytes)?;
-    let furnished = loopback.map(|loopback| loopback.finish(&plan.network));
-    let (sockets, helper) = furnished.transpose()?.unwrap_or_default();
+    let served = loopback.map(|loopback| loopback.finish(&plan.network));
+    let (sockets, helper) = served.transpose()?.unwrap_or_default();
     let root = root.enter()?;
 
-    // Before the command starts, since it could shut the way to these and so blind the watchdog.
+    // The watchdog needs these. They are opened now, since the command could make them unreachable.
     let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
     let segments = File::open("/proc/sysvipc/shm").ok().map(OwnedFd::from);
     let listener =
@@ -67,7 +69,7 @@ fn set_up(
         streams::open_terminal(&plan, &passed).during(Stage::Process, "open a terminal")?;
     let slave = terminal.as_ref().map(|terminal| &terminal.slave);
     let started =
-        command::start(&plan, network, streams::Sources { passed: &passed, slave }, leaf)?;
+        command::start(&plan, network, rules, streams::Sources { passed: &passed, slave }, leaf)?;
     privileges::drop_all()?;
 
     let confirmation = Confirmation {
@@ -86,7 +88,7 @@ fn set_up(
     Ok(Init {
         command: started.pid,
         signals,
-        renames: started.renames,
+        intercepted: started.intercepted,
         helper,
         deadline,
         is_frozen: false,
@@ -94,11 +96,10 @@ fn set_up(
     })
 }
 
-/// Sheds what the fork inherited. Returns the descriptor on which every signal now arrives.
-fn leave_the_launcher() -> io::Result<SignalFd> {
-    sys::wipe_environment();
+/// Leaves the launcher's session and signal handlers. Returns the descriptor on which every signal now arrives.
+fn detach_from_launcher() -> io::Result<SignalFd> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // The parent has one thread, or this is its first, so this follows the process.
+    // The signal comes when the forking thread ends. That is the parent's first, which ends last.
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     process::setsid()?;
     sys::reap_automatically(false)?;

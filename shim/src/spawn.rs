@@ -4,41 +4,50 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::sched::CloneFlags;
-use rustix::process::Pid;
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, PidfdFlags, WaitId, WaitIdOptions};
 
 use crate::error::During;
 use crate::identity::Identity;
 use crate::{Channel, EmptyJail, Network, SetupError, Stage, setup, sys};
 
-/// PID 1 makes the others itself, while the launcher goes on.
+/// PID 1 makes the other namespaces itself, so that the launcher need not wait for them.
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER.union(CloneFlags::CLONE_NEWPID);
 
 impl EmptyJail {
     /// Forks this process, which must still have one thread and must not have read a credential.
     pub fn fork(network: Network) -> Result<Self, SetupError> {
         let (channel, theirs) = Channel::pair().during(Stage::Process, "create a socket")?;
-        let identity = Identity::current();
-        match sys::fork(NAMESPACES).during(Stage::Namespaces, "create a user namespace")? {
-            Some((pid, pidfd)) => {
-                start_elsewhere(pid);
-                Ok(Self { channel, pidfd })
-            }
-            None => setup::main(theirs.as_fd(), identity, network),
-        }
+        let argument = (Identity::current(), network);
+        let become_pid_1 = || sys::start_afresh(theirs.as_fd(), argument, setup::main);
+        let pidfd = sys::fork(NAMESPACES, become_pid_1)
+            .during(Stage::Namespaces, "create a user namespace")?;
+        Ok(Self { channel, pidfd })
+    }
+
+    /// For a jail that this process forked itself.
+    pub fn reaper(&self) -> io::Result<Reaper> {
+        self.pidfd.try_clone().map(Reaper)
     }
 }
 
-/// Some schedulers queue a new process behind its maker, and the two halves of a launch would then
-/// run one after the other.
-fn start_elsewhere(process: Pid) {
-    let Ok(allowed) = sched_getaffinity(None) else { return };
-    let mut others = allowed;
-    others.unset(sched_getcpu());
-    if sched_setaffinity(Some(process), &others).is_ok() {
-        let _ = sched_setaffinity(Some(process), &allowed);
+/// A child to wait for before exiting. An orphan goes to a process above, and if that never reaps,
+/// as is common for PID 1 of a container, the orphan stays a zombie for good.
+pub struct Reaper(OwnedFd);
+
+impl Reaper {
+    /// Returns whether the child ended within `patience`.
+    pub fn reap(self, patience: Duration) -> bool {
+        let patience = Timespec::try_from(patience).unwrap_or_default();
+        let mut ended = [PollFd::new(&self.0, PollFlags::IN)];
+        let has_ended = rustix::io::retry_on_intr(|| poll(&mut ended, Some(&patience))) == Ok(1);
+        // With `SIGCHLD` ignored, the kernel has reaped it already.
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG;
+        let _ = process::waitid(WaitId::PidFd(self.0.as_fd()), options);
+        has_ended
     }
 }
 
@@ -49,8 +58,8 @@ pub struct ForkServer {
 }
 
 impl ForkServer {
-    /// The only argument of a nursery. A binary that sees it must call [`fork_server_main`].
-    pub const ARGUMENT: &str = concat!("--nursery-", env!("CARGO_PKG_VERSION"));
+    /// The only argument of a fork server. A binary that sees it must call [`fork_server_main`].
+    pub const ARGUMENT: &str = concat!("--fork-server-", env!("CARGO_PKG_VERSION"));
 
     pub fn start(binary: &Path) -> io::Result<Self> {
         let (channel, theirs) = Channel::pair()?;
@@ -65,12 +74,18 @@ impl ForkServer {
     }
 
     pub fn fork(&mut self, network: Network) -> Result<EmptyJail, SetupError> {
-        self.channel.send(&network, &[]).during(Stage::Process, "ask for a jail")?;
+        self.channel.send(&Some(network), &[]).during(Stage::Process, "ask for a jail")?;
         let (forked, descriptors): (Result<(), SetupError>, _) =
             self.channel.receive().during(Stage::Process, "receive a jail")?;
         forked?;
         let [socket, pidfd] = crate::jail::exactly(descriptors)?;
         Ok(EmptyJail { channel: socket.into(), pidfd })
+    }
+
+    /// Has the server wait until its jails are gone, and then exit. This does not end them.
+    pub fn close(&self) -> io::Result<Reaper> {
+        self.channel.send(&None::<Network>, &[])?;
+        Ok(Reaper(process::pidfd_open(Pid::from_child(&self.process), PidfdFlags::empty())?))
     }
 }
 
@@ -82,17 +97,27 @@ impl Drop for ForkServer {
 }
 
 /// Serves a [`ForkServer`] on standard input, until the launcher closes it.
-pub fn fork_server_main() -> io::Result<()> {
-    // A session of its own keeps Ctrl-C and Ctrl-Z, which are the launcher's to handle, away.
-    rustix::process::setsid()?;
+pub fn fork_server_main() -> ! {
+    sys::start_afresh(io::stdin().as_fd(), (), |socket, ()| {
+        // If the launcher has died, this exits at once, and the kernel kills the jails.
+        if serve(&Channel::from(socket)).is_ok() {
+            // With `SIGCHLD` ignored, this returns when every child is gone.
+            let _ = rustix::io::retry_on_intr(|| process::wait(process::WaitOptions::empty()));
+        }
+    })
+}
+
+fn serve(launcher: &Channel) -> io::Result<()> {
+    // Ctrl-C and Ctrl-Z are the launcher's to handle, and do not reach another session.
+    process::setsid()?;
     std::env::set_current_dir("/")?;
     sys::reap_automatically(true)?;
-    let launcher = Channel::from(sys::close_all_except(io::stdin().as_fd())?);
-    loop {
-        match EmptyJail::fork(launcher.receive()?.0) {
-            Ok(blank) => launcher
-                .send(&Ok::<_, SetupError>(()), &[blank.channel.as_fd(), blank.pidfd.as_fd()])?,
+    while let (Some(network), _) = launcher.receive()? {
+        match EmptyJail::fork(network) {
+            Ok(jail) => launcher
+                .send(&Ok::<_, SetupError>(()), &[jail.channel.as_fd(), jail.pidfd.as_fd()])?,
             Err(error) => launcher.send(&Err::<(), _>(error), &[])?,
         }
     }
+    Ok(())
 }

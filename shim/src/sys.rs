@@ -2,10 +2,11 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::AssertUnwindSafe;
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::Pid;
 
@@ -15,28 +16,42 @@ pub(crate) fn checked(result: impl Into<i64>) -> io::Result<i64> {
 }
 
 /// Ends this process without running the destructors and exit handlers that it was forked with.
-pub(crate) fn exit(status: i32) -> ! {
+fn exit(status: i32) -> ! {
     // SAFETY: `_exit` touches no memory of this process and does not return.
     unsafe { libc::_exit(status) }
 }
 
-/// Forks into new `namespaces`. Returns the child's id and a pidfd in the parent, `None` in the child.
-pub(crate) fn fork(namespaces: CloneFlags) -> io::Result<Option<(Pid, OwnedFd)>> {
-    // This changes nothing, but fails unless the caller is the only thread.
-    nix::sched::unshare(CloneFlags::CLONE_VM)?;
+/// Fails unless the caller is its process's only thread. The call itself changes nothing.
+fn require_one_thread() -> io::Result<()> {
+    Ok(nix::sched::unshare(CloneFlags::CLONE_VM)?)
+}
+
+/// Runs `task` and exits. Not even a panic returns to the code that this process was forked from.
+fn run_and_exit(task: impl FnOnce()) -> ! {
+    exit(std::panic::catch_unwind(AssertUnwindSafe(task)).is_err().into())
+}
+
+/// Runs `task` in a fork that has new `namespaces`. Returns a pidfd for it.
+pub(crate) fn fork(namespaces: CloneFlags, task: impl FnOnce()) -> io::Result<OwnedFd> {
+    if !(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID).contains(namespaces) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    require_one_thread()?;
     let flags = namespaces.bits() | libc::CLONE_PIDFD | libc::SIGCHLD;
     let mut pidfd: RawFd = -1;
     // SAFETY: with one thread, no lock is held while memory is copied, so the child may run any
     // code. With no stack given, it goes on with its copy of this one, as after `fork`.
-    let pid = checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) })?;
-    // SAFETY: in the parent, the kernel has just opened `pidfd`, and nothing else owns it.
-    Ok(Pid::from_raw(pid as i32).map(|pid| (pid, unsafe { OwnedFd::from_raw_fd(pidfd) })))
+    if checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0, &raw mut pidfd, 0, 0) })? == 0 {
+        run_and_exit(task);
+    }
+    // SAFETY: the kernel has just opened `pidfd`, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(pidfd) })
 }
 
-/// Runs `task` in a fork that is born in `cgroup`, which is the root of its cgroup namespace.
-/// The caller must have one thread.
+/// Runs `task` in a fork that starts in `cgroup`, which is the root of its cgroup namespace.
 pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    require_one_thread()?;
     // SAFETY: the struct holds only integers, and zero leaves each feature off.
     let mut request: libc::clone_args = unsafe { std::mem::zeroed() };
     request.flags = CLONE_INTO_CGROUP | libc::CLONE_NEWCGROUP as u64;
@@ -45,13 +60,10 @@ pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<P
     // SAFETY: as in `fork`, no other thread holds a lock, and the child goes on with a copy of this
     // stack. The kernel only reads `request`.
     let pid = unsafe { libc::syscall(libc::SYS_clone3, &raw const request, size_of_val(&request)) };
-    Ok(Pid::from_raw(checked(pid)? as i32).unwrap_or_else(|| {
-        task();
-        exit(1)
-    }))
+    Ok(Pid::from_raw(checked(pid)? as i32).unwrap_or_else(|| run_and_exit(task)))
 }
 
-/// Memory for a stack, above a part that no overflow can write to.
+/// Memory for a stack, with a guard area below it, so that an overflow faults.
 struct Stack {
     base: *mut libc::c_void,
     bytes: usize,
@@ -85,8 +97,13 @@ impl Drop for Stack {
 }
 
 /// Runs `task` in a process that shares this one's memory, and returns when that has called `exec`
-/// or ended. Every signal must be blocked, so that no handler runs there.
-pub(crate) fn vfork(
+/// or ended. It starts with every signal blocked, so that none of this program's handlers runs there.
+///
+/// # Safety
+///
+/// The process can be killed at any point of `task`, and what it wrote until then stays written.
+/// Unless the caller knows that `task` finished, it must not use anything that `task` changes.
+pub(crate) unsafe fn vfork(
     flags: CloneFlags,
     stack_bytes: usize,
     mut task: &mut dyn FnMut(),
@@ -99,10 +116,13 @@ pub(crate) fn vfork(
     }
     let stack = Stack::new(stack_bytes)?;
     let flags = flags.bits() | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     // SAFETY: `CLONE_VFORK` suspends this thread, so the child is the only user of `stack`, of
     // `task` and of this thread's local storage, and all three outlive its use of them.
-    let child = checked(unsafe { libc::clone(enter, stack.top(), flags, (&raw mut task).cast()) })?;
-    Pid::from_raw(child as i32).ok_or(io::ErrorKind::Other.into())
+    let child = checked(unsafe { libc::clone(enter, stack.top(), flags, (&raw mut task).cast()) });
+    // Setting a mask that was just read cannot fail.
+    let _ = mask.thread_set_mask();
+    Pid::from_raw(child? as i32).ok_or(io::ErrorKind::Other.into())
 }
 
 /// Starts a process that only waits to be killed, in a new user namespace. Any thread may call it.
@@ -121,28 +141,47 @@ pub(crate) fn spawn_namespace_holder() -> io::Result<nix::unistd::Pid> {
     }?)
 }
 
-/// In a freshly forked process, closes everything but `kept`, which it returns under a new number.
-/// The standard streams become copies of it, so that nothing opened later lands on them.
-pub(crate) fn close_all_except(kept: BorrowedFd) -> io::Result<OwnedFd> {
+/// Sheds the descriptors and variables that this process inherited, runs `main` and exits.
+///
+/// `main` gets `kept` under a new number. The standard streams become copies of it too, so that
+/// nothing opened later lands on them. It is a plain function and its argument is plain data,
+/// because a closure could carry a descriptor that is closed here.
+pub(crate) fn start_afresh<T: Copy + 'static>(
+    kept: BorrowedFd,
+    argument: T,
+    main: fn(OwnedFd, T),
+) -> ! {
     const KEPT: RawFd = 3;
-    for number in 0..=KEPT {
-        // SAFETY: the forked process never returns to the code that owns the replaced descriptor.
-        checked(unsafe { libc::dup2(kept.as_raw_fd(), number) })?;
-    }
-    // SAFETY: as above, the owners of the closed descriptors never run again in this process.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, KEPT + 1, RawFd::MAX, 0) })?;
-    // SAFETY: `dup2` has just made this descriptor, and nothing else that will run owns it.
-    let kept = unsafe { OwnedFd::from_raw_fd(KEPT) };
-    rustix::io::fcntl_setfd(&kept, rustix::io::FdFlags::CLOEXEC)?;
-    Ok(kept)
+    let shed = || -> io::Result<OwnedFd> {
+        require_one_thread()?;
+        // SAFETY: there is one thread, as was just checked.
+        unsafe { wipe_environment() };
+        for number in 0..=KEPT {
+            // SAFETY: the owner of the replaced descriptor never runs again: there is no other
+            // thread, and this function does not return.
+            checked(unsafe { libc::dup2(kept.as_raw_fd(), number) })?;
+        }
+        // SAFETY: as above, the owners of the closed descriptors never run again.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, KEPT + 1, RawFd::MAX, 0) })?;
+        // SAFETY: `dup2` has just made this descriptor, and nothing else that will run owns it.
+        let kept = unsafe { OwnedFd::from_raw_fd(KEPT) };
+        rustix::io::fcntl_setfd(&kept, rustix::io::FdFlags::CLOEXEC)?;
+        Ok(kept)
+    };
+    let Ok(kept) = shed() else { exit(1) };
+    run_and_exit(|| main(kept, argument))
 }
 
-/// Blanks the variables that this process was forked with, where `/proc` reads them.
-pub(crate) fn wipe_environment() {
+/// Overwrites this process's variables, so that `/proc` no longer shows them.
+///
+/// # Safety
+///
+/// The process must have one thread, since another could be reading a variable.
+unsafe fn wipe_environment() {
     unsafe extern "C" {
         static mut environ: *mut *mut libc::c_char;
     }
-    // SAFETY: the process has one thread. `environ` is null or a null-terminated list of the
+    // SAFETY: no other thread reads them. `environ` is null or a null-terminated list of the
     // writable strings that `execve` made, since this program never sets a variable.
     unsafe {
         let mut entry = environ;
@@ -180,8 +219,8 @@ pub(crate) fn install_filter(
     program: &[libc::sock_filter],
     listen: bool,
 ) -> io::Result<Option<OwnedFd>> {
-    let program =
-        libc::sock_fprog { len: program.len() as u16, filter: program.as_ptr().cast_mut() };
+    let len = u16::try_from(program.len()).map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     let listening =
         libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
     let flags = if listen { listening } else { 0 };
@@ -220,19 +259,4 @@ pub(crate) fn reap_automatically(automatic: bool) -> io::Result<()> {
     // SAFETY: neither disposition runs code in this process.
     unsafe { signal(Signal::SIGCHLD, disposition) }?;
     Ok(())
-}
-
-/// Has this process wait its turn when it wakes, in place of taking the processor from its waker.
-pub(crate) fn stop_preempting() {
-    // SAFETY: the kernel only reads the priority, an integer that outlives the call.
-    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_BATCH, &0i32) };
-}
-
-/// Gives the heap's free pages back to the kernel.
-pub fn trim_heap() {
-    // SAFETY: this takes the allocator's own locks, and touches only memory that is free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
 }

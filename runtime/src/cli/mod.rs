@@ -57,7 +57,7 @@ enum Command {
 pub fn main() -> u8 {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if first == subjail_shim::ForkServer::ARGUMENT {
-        return subjail_shim::fork_server_main().is_err().into();
+        subjail_shim::fork_server_main();
     }
     subjail_launcher::Launcher::adopt_process(first == "run");
     start_debug_log();
@@ -65,15 +65,18 @@ pub fn main() -> u8 {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),
     });
-    result.map_err(subjail_launcher::pool::minding_codex_sandbox).unwrap_or_else(|error| {
-        output::error(&error);
-        match error.kind {
-            ErrorKind::HeldBack => 1,
-            ErrorKind::CommandNotExecutable => 126,
-            ErrorKind::CommandNotFound => 127,
-            _ => FAILED,
-        }
-    })
+    let status =
+        result.map_err(subjail_launcher::pool::minding_codex_sandbox).unwrap_or_else(|error| {
+            output::error(&error);
+            match error.kind {
+                ErrorKind::HeldBack => 1,
+                ErrorKind::CommandNotExecutable => 126,
+                ErrorKind::CommandNotFound => 127,
+                _ => FAILED,
+            }
+        });
+    subjail_launcher::Launcher::release_process();
+    status
 }
 
 /// `SUBJAIL_LOG=debug` tells on stderr why each fall-back was taken.

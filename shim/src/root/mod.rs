@@ -18,9 +18,9 @@ use crate::error::During;
 use crate::{Access, Place, SetupError, Stage, Step, sys};
 use places::{Kind, Places, Tree};
 
-/// The backstage covers a folder that every host has and no plan needs. It is detached with the
+/// The staging tmpfs covers a folder that every host has and no plan needs. It is detached with the
 /// host's root, and lives on only through its binds.
-const BACKSTAGE: &str = "/proc/sys";
+const STAGING_TMPFS: &str = "/proc/sys";
 const INERT: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 
 pub(crate) struct Root {
@@ -35,14 +35,14 @@ impl Root {
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount::mount_change("/", private).during(Stage::Namespaces, "make the mounts private")?;
         let umask = rustix::process::umask(Mode::empty());
-        // For `by_descriptor`.
+        // From here, a descriptor's number is a path to it, which `by_descriptor` relies on.
         rustix::process::chdir("/proc/self/fd").during(Stage::Proc, "enter /proc")?;
-        let places = mount_backstage().during(Stage::Mounts, "mount the jail's tmpfs")?;
+        let places = mount_staging_tmpfs().during(Stage::Mounts, "mount the jail's tmpfs")?;
         Ok(Self { places, umask, steps_taken: 0 })
     }
 
     pub fn resize(&self, bytes: u64) -> Result<(), SetupError> {
-        mount::mount_remount(BACKSTAGE, INERT, format!("size={bytes}").as_str())
+        mount::mount_remount(STAGING_TMPFS, INERT, format!("size={bytes}").as_str())
             .during(Stage::Mounts, "size the jail's tmpfs")
     }
 
@@ -116,19 +116,19 @@ fn shadow(source: &OwnedFd, found: &OwnedFd) -> io::Result<()> {
 
 fn cover(places: &mut Places, found: &OwnedFd) -> io::Result<()> {
     let is_folder = is_folder(found)?;
-    let lid = Place::staging_tmpfs(if is_folder { "folder-lid" } else { "file-lid" });
-    shadow(&places.open_or_create(&lid, &Kind::empty(is_folder, 0))?, found)
+    let blank = Place::staging_tmpfs(if is_folder { "blank-folder" } else { "blank-file" });
+    shadow(&places.open_or_create(&blank, &Kind::empty(is_folder, 0))?, found)
 }
 
-fn mount_backstage() -> io::Result<Places> {
+fn mount_staging_tmpfs() -> io::Result<Places> {
     let open = |path: &str| {
         fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(Tree::new)
     };
-    let jail = format!("{BACKSTAGE}/root");
-    mount::mount("tmpfs", BACKSTAGE, "tmpfs", INERT, c"mode=0700")?;
+    let jail = format!("{STAGING_TMPFS}/root");
+    mount::mount("tmpfs", STAGING_TMPFS, "tmpfs", INERT, c"mode=0700")?;
     fs::mkdir(&jail, Mode::from_raw_mode(0o755))?;
     mount::mount_bind(&jail, &jail)?;
-    Ok(Places { host: open("/")?, staging_tmpfs: open(BACKSTAGE)?, jail: open(&jail)? })
+    Ok(Places { host: open("/")?, staging_tmpfs: open(STAGING_TMPFS)?, jail: open(&jail)? })
 }
 
 fn clone_tree(source: &OwnedFd, access: Access) -> io::Result<OwnedFd> {

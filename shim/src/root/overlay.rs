@@ -12,7 +12,7 @@ use super::places::{self, Kind, Places, Tree};
 use super::{INERT, by_descriptor, mount_fresh};
 use crate::{Mask, Overlay, Place};
 
-/// `index` sets this overlay's backstage folder apart.
+/// `index` makes the name of this overlay's mask layer unique.
 pub(super) fn mount(places: &mut Places, overlay: &Overlay, index: usize) -> io::Result<()> {
     let mut lower =
         overlay.lower.iter().map(|layer| places.open(layer)).collect::<io::Result<Vec<_>>>()?;

@@ -21,7 +21,7 @@ pub(super) struct Places {
 pub(super) struct Tree {
     pub top: OwnedFd,
     /// The folders down to where the last entry was made. Steps come sorted, so most are reused.
-    trail: Vec<(OsString, OwnedFd)>,
+    open_folders: Vec<(OsString, OwnedFd)>,
 }
 
 pub(super) enum Kind<'a> {
@@ -47,8 +47,8 @@ impl Places {
     /// `None` if nothing is there, or only by way of a symlink.
     pub fn find(&mut self, place: &Place) -> io::Result<Option<OwnedFd>> {
         let tree = self.tree(place);
-        // The caller mounts over what is found, which may lie on the trail.
-        tree.trail.clear();
+        // The caller mounts over what is found, which may be one of the open folders.
+        tree.open_folders.clear();
         match open_beneath(&tree.top, place.path()) {
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
             opened => Ok(Some(opened?)),
@@ -75,7 +75,7 @@ impl Places {
     fn tree(&mut self, place: &Place) -> &mut Tree {
         match place {
             Place::Host(_) => &mut self.host,
-            Place::Backstage(_) => &mut self.staging_tmpfs,
+            Place::StagingTmpfs(_) => &mut self.staging_tmpfs,
             Place::Jail(_) => &mut self.jail,
         }
     }
@@ -83,7 +83,7 @@ impl Places {
 
 impl Tree {
     pub fn new(top: OwnedFd) -> Self {
-        Self { top, trail: Vec::new() }
+        Self { top, open_folders: Vec::new() }
     }
 
     /// Leaves alone whatever is at `path` already. Returns the folder that it is in, and its name.
@@ -96,18 +96,20 @@ impl Tree {
     ) -> io::Result<(&OwnedFd, &'a OsStr)> {
         let mut folders = names(path);
         let name = folders.pop().ok_or(Errno::INVAL)?;
-        let known = self.trail.iter().zip(&folders).take_while(|((open, _), name)| open == *name);
-        self.trail.truncate(known.count());
-        for (depth, &folder) in folders.iter().enumerate().skip(self.trail.len()) {
+        let known =
+            self.open_folders.iter().zip(&folders).take_while(|((open, _), name)| open == *name);
+        self.open_folders.truncate(known.count());
+        for (depth, &folder) in folders.iter().enumerate().skip(self.open_folders.len()) {
             make(self.innermost(), folder, &Kind::Folder(mode_of(depth + 1)?))?;
-            self.trail.push((folder.into(), open_beneath(self.innermost(), folder.as_ref())?));
+            self.open_folders
+                .push((folder.into(), open_beneath(self.innermost(), folder.as_ref())?));
         }
         make(self.innermost(), name, kind)?;
         Ok((self.innermost(), name))
     }
 
     fn innermost(&self) -> &OwnedFd {
-        self.trail.last().map_or(&self.top, |(_, folder)| folder)
+        self.open_folders.last().map_or(&self.top, |(_, folder)| folder)
     }
 }
 

@@ -113,3 +113,22 @@ fn a_child_that_signals_all_it_can_harms_only_its_own_run() {
         assert_eq!(sleepers(host), 0);
     });
 }
+
+#[test]
+fn a_parent_that_never_reaps_is_left_no_zombie() {
+    as_user(|host| {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
+        let adopted = || {
+            host.read("/proc/thread-self/children")
+                + &host.read(format!("/proc/self/task/{}/children", std::process::id()))
+        };
+        host.write("rows.csv", "n\n1\n2\n3\n");
+        MODES.iter().for_each(|mode| drop(host.jailed(mode, "subjail run -- true").ok()));
+        host.subjail(["run", "--", "no-such-program"]).exits(127);
+        host.subjail(["run", "--no-such-flag"]).exits(125);
+        host.subjail(["batch", "rows.csv", "-o", "/srv/outside/out.csv", "--", "echo", "{n}"]).ok();
+        assert_eq!(adopted(), "");
+        host.sh("true &").ok();
+        assert_ne!(adopted(), "", "an orphan must come to this process");
+    });
+}

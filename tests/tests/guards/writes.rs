@@ -183,3 +183,59 @@ fn a_child_has_no_capabilities_and_cannot_gain_any() {
     as_user(check);
     subjail_tests::as_root(check);
 }
+
+#[test]
+fn the_filter_refuses_the_mount_calls_and_unknown_flags() {
+    use nix::libc;
+    as_user(|host| {
+        // With null arguments, a call that reaches the kernel fails with another error.
+        let user_namespace = "unshare --map-root-user";
+        for (call, arguments) in [
+            (libc::SYS_mount, "0 0 0 0 0"),
+            (libc::SYS_umount2, "0 0"),
+            (libc::SYS_open_tree, "-1 0 0"),
+            (libc::SYS_fsconfig, "-1 0 0 0 0"),
+            (libc::SYS_mount_setattr, "-1 0 0 0 0"),
+            (libc::SYS_setns, "-1 0"),
+            (libc::SYS_unshare, "1"),
+            (libc::SYS_unshare, "1099511627776"),
+        ] {
+            let probe = format!("{user_namespace} probe syscall {call} {arguments}");
+            assert_ne!(host.sh(&probe).run().probe_result(), Err(Errno::EPERM), "{probe}");
+            assert_eq!(host.jailed(&[], &probe).run().probe_result(), Err(Errno::EPERM), "{probe}");
+        }
+    });
+}
+
+#[test]
+fn a_child_does_not_inherit_the_right_that_apparmor_gives_subjail() {
+    const SETTING: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    as_user_with(
+        |setup| {
+            // The kernel gives a fresh `/proc` only while one with nothing covered is in view.
+            setup.mkdir("/run/proc");
+            setup.sh("mount -t proc proc /run/proc").ok();
+            setup.mount_tmpfs("/proc/sys/kernel", "mode=777");
+        },
+        |host| {
+            let probe =
+                format!("probe syscall {} {}", nix::libc::SYS_unshare, nix::libc::CLONE_NEWUSER);
+            host.write(SETTING, "0\n");
+            assert_eq!(host.jailed(&[], &probe).run().probe_result(), Ok(()));
+            host.write(SETTING, "1\n");
+            assert_eq!(host.refuses(&[], &probe), Errno::EPERM);
+        },
+    );
+}
+
+#[test]
+fn giving_a_file_away_fails_as_it_does_outside() {
+    as_user(|host| {
+        let script = r#"cd $(mktemp -d) && touch f && chown $(id -u):$(id -g) f &&
+            unshare --map-root-user chown 0:0 f && chown 0:0 f"#;
+        host.sh(script).exits(1).stderr_has("Operation not permitted");
+        host.jailed(&[], script).exits(1).stderr_has("'f': Operation not permitted");
+        let package = r#"f=$(mktemp) && chown 1:2 $f && stat -c %u:%g $f"#;
+        host.subjail(["run", "--", "fakeroot", "sh", "-c", package]).ok().stdout_is("1:2\n");
+    });
+}

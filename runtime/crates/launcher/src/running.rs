@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::{Error, ErrorKind, Report, Result};
@@ -15,8 +14,8 @@ pub struct Running {
     terminal: Option<OwnedFd>,
 }
 
-/// Blocks for a run's next news. It may give up, with `None`, once the time that it is given has come.
-type Source = dyn FnMut(Option<Instant>) -> Result<Option<Progress>> + Send;
+/// Blocks for a run's next news.
+type Source = dyn FnMut() -> Result<Progress> + Send;
 
 /// News from a run.
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,7 +34,7 @@ impl Running {
         id: String,
         control: Control,
         terminal: Option<OwnedFd>,
-        progress: impl FnMut(Option<Instant>) -> Result<Option<Progress>> + Send + 'static,
+        progress: impl FnMut() -> Result<Progress> + Send + 'static,
     ) -> Self {
         Self { id, control, progress: Box::new(progress), terminal }
     }
@@ -43,13 +42,13 @@ impl Running {
     /// Has a thread of its own follow the run, so that it goes on while nobody waits.
     pub fn in_background(mut self) -> Result<Self> {
         let (news, heard) = mpsc::channel();
-        let hear = move |_| heard.recv().map_err(|_| Self::no_more_news())?;
+        let hear = move || heard.recv().map_err(|_| Self::no_more_news())?;
         let mut source = std::mem::replace(&mut self.progress, Box::new(hear));
         subjail_base::threads::spawn(move || {
             let mut goes_on = true;
             while goes_on {
-                let progress = source(None);
-                goes_on = matches!(progress, Ok(None | Some(Progress::Suspended { .. })));
+                let progress = source();
+                goes_on = matches!(progress, Ok(Progress::Suspended { .. }));
                 let _ = news.send(progress);
             }
         })?;
@@ -58,11 +57,6 @@ impl Running {
 
     pub fn no_more_news() -> Error {
         Error::new(ErrorKind::Failed, "the run's supervisor has no more news")
-    }
-
-    /// As [`progress`](Self::progress). A run that this thread supervises gives `None` at `time`.
-    pub fn progress_until(&mut self, time: Instant) -> Result<Option<Progress>> {
-        (self.progress)(Some(time))
     }
 
     pub fn id(&self) -> &str {
@@ -81,7 +75,7 @@ impl Running {
 
     /// Blocks until there is news.
     pub fn progress(&mut self) -> Result<Progress> {
-        (self.progress)(None)?.ok_or_else(Self::no_more_news)
+        (self.progress)()
     }
 
     /// Blocks until the run has ended.

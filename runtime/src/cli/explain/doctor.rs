@@ -8,6 +8,7 @@ use subjail_base::error::Context;
 use subjail_base::text::inert;
 use subjail_base::{Error, ErrorKind, LimitMechanism, Report, Result};
 use subjail_launcher::host::Host;
+use subjail_launcher::pool::{Feature, Fix, HostError};
 use subjail_launcher::{Options, Request, Switch};
 
 use super::trial;
@@ -17,9 +18,13 @@ use crate::cli::output;
 const PROFILE: &str = include_str!("apparmor-profile");
 const PROFILES_BINARY: &str = "/usr/{,local/}bin/subjail";
 
-/// What every jail needs, and a word by which a failed launch names it.
-const FEATURES: [(&str, &str); 4] =
-    [("namespaces", "namespace"), ("seccomp", "seccomp"), ("landlock", "Landlock"), ("mounts", "")];
+/// The name of the check for each thing that every jail needs.
+const FEATURES: [(&str, Feature); 4] = [
+    ("namespaces", Feature::Namespaces),
+    ("seccomp", Feature::Seccomp),
+    ("landlock", Feature::Landlock),
+    ("mounts", Feature::Mounts),
+];
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -37,6 +42,8 @@ struct Check {
     status: Status,
     detail: String,
     fix: Vec<String>,
+    #[serde(skip)]
+    needs_profile: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -46,19 +53,29 @@ enum Status {
     /// Jails work, but some feature does not.
     Warn,
     Fail,
-    /// An earlier failure is in the way.
+    /// It could not be tried, because another check failed.
     Skip,
 }
 
 impl Check {
     fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Self {
-        Self { name, status, detail: detail.into(), fix: Vec::new() }
+        Self { name, status, detail: detail.into(), fix: Vec::new(), needs_profile: false }
     }
 
     fn of(name: &'static str, found: Result<String>, otherwise: Status) -> Self {
         match found {
             Ok(detail) => Self::new(name, Status::Ok, detail),
-            Err(error) => Self { name, status: otherwise, detail: error.message, fix: error.hints },
+            Err(error) => {
+                let fix = error.cause::<HostError>().map(|cause| cause.fix);
+                let needs_profile = fix == Some(Fix::InstallAppArmorProfile);
+                Self {
+                    name,
+                    status: otherwise,
+                    detail: error.message,
+                    fix: error.hints,
+                    needs_profile,
+                }
+            }
         }
     }
 
@@ -83,13 +100,13 @@ pub(super) fn run(args: Args) -> Result<u8> {
 
 fn render(checks: &[Check]) -> Result<String> {
     let mut text = String::new();
-    for Check { name, status, detail, fix } in checks {
+    for Check { name, status, detail, fix, .. } in checks {
         let status = serde_json::to_value(status).unwrap_or_default();
         text +=
             &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
         text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
     }
-    if checks.iter().flat_map(|check| &check.fix).any(|line| line.contains("AppArmor")) {
+    if checks.iter().any(|check| check.needs_profile) {
         text += &format!("\n{}", apparmor_profile()?);
     }
     Ok(text)
@@ -167,10 +184,8 @@ fn check_jails(
     let report = match look(read_only.clone()) {
         Ok((_, report)) => report,
         Err(error) => {
-            let failed = FEATURES
-                .iter()
-                .find(|(_, word)| error.message.contains(word))
-                .map(|(name, _)| *name);
+            let feature = error.cause().map_or(Feature::Mounts, |cause| HostError::feature(&cause));
+            let failed = FEATURES.iter().find(|(_, it)| *it == feature).map(|(name, _)| *name);
             let names =
                 FEATURES.iter().map(|(name, _)| *name).chain(["store", "network", "limits"]);
             let check = |name| match failed == Some(name) {

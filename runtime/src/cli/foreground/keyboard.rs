@@ -19,14 +19,14 @@ use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 use super::terminal::{Terminal, has_modes, is_readable};
 
 const BY_LINES: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO);
-/// How often to look at what gives no signal, such as `fg` on a running job.
-const GLANCE: Duration = Duration::from_millis(50);
+/// How often to check for what raises no event, such as `fg` on a running job.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A command that waits in `poll` cannot be seen to, so it gets a line that has lain this long.
 const UNCLAIMED: Duration = Duration::from_secs(1);
 
 pub(super) struct Keyboard {
     terminal: Terminal,
-    wires: Arc<Wires>,
+    pump: Arc<KeyPump>,
     /// The command's side of the jail's terminal. A jail may not open that of its child.
     slave: Option<OwnedFd>,
     /// Whether the output goes to the terminal, and not down a pipeline that may want the keys.
@@ -36,8 +36,8 @@ pub(super) struct Keyboard {
     has_taken_a_line: bool,
 }
 
-/// What is needed to pass keys on and to wait, which may block.
-pub(super) struct Wires {
+/// The half that passes keys on and waits. Both can block, so it works without the job's lock.
+pub(super) struct KeyPump {
     keys: File,
     master: File,
     /// Readable after the settings of the jail's terminal have changed.
@@ -45,10 +45,10 @@ pub(super) struct Wires {
 }
 
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct KeyBatch {
     pub keys: Vec<u8>,
     pub has_suspend_key: bool,
-    /// Whether the next key calls for the next turn.
+    /// Whether to read again as soon as a key comes, and not only after the interval.
     is_listening: bool,
 }
 
@@ -65,7 +65,7 @@ impl Keyboard {
             epoll::add(&changes, slave, epoll::EventData::new_u64(0), on_wake)?;
         }
         Ok(Self {
-            wires: Arc::new(Wires {
+            pump: Arc::new(KeyPump {
                 keys: terminal.file.try_clone()?,
                 master: master.into(),
                 changes,
@@ -79,17 +79,17 @@ impl Keyboard {
         })
     }
 
-    pub fn wires(&self) -> Arc<Wires> {
-        self.wires.clone()
+    pub fn pump(&self) -> Arc<KeyPump> {
+        self.pump.clone()
     }
 
     pub fn copy_size(&self) {
         let size = termios::tcgetwinsize(&self.terminal.file);
-        let _ = size.map(|size| termios::tcsetwinsize(&self.wires.master, size));
+        let _ = size.map(|size| termios::tcsetwinsize(&self.pump.master, size));
     }
 
     /// Leaves the caller's terminal as it was found, with no answer to the jail waiting in it.
-    pub fn hand_back(&mut self, may_have_asked: bool) {
+    pub fn release(&mut self, may_have_asked: bool) {
         if may_have_asked && self.is_free() {
             self.terminal.discard_answers();
         }
@@ -102,21 +102,23 @@ impl Keyboard {
     }
 
     /// Reads the keys that are the command's. `None` once the terminal is gone.
-    pub fn turn(&mut self) -> Option<Turn> {
+    pub fn read_keys(&mut self) -> Option<KeyBatch> {
         self.follow_mode();
         if !self.is_free() {
-            return Some(Turn::default());
+            return Some(KeyBatch::default());
         }
         if !is_readable(&self.terminal.file, Duration::ZERO) {
             self.line_since = None;
-            return Some(Turn { is_listening: true, ..Turn::default() });
+            return Some(KeyBatch { is_listening: true, ..KeyBatch::default() });
         }
         if !self.terminal.is_raw() && !self.is_line_wanted() {
-            return Some(Turn::default());
+            return Some(KeyBatch::default());
         }
         let mut keys = vec![0; 4096];
         let length = match self.terminal.file.read(&mut keys) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Some(Turn::default()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Some(KeyBatch::default());
+            }
             read => read.ok()?,
         };
         keys.truncate(length);
@@ -129,7 +131,7 @@ impl Keyboard {
             self.set_edited_elsewhere(!keys.is_empty());
             keys.extend(keys.is_empty().then_some(codes[SpecialCodeIndex::VEOF]));
         }
-        Some(Turn { keys, has_suspend_key, is_listening: true })
+        Some(KeyBatch { keys, has_suspend_key, is_listening: true })
     }
 
     /// Whether neither the shell nor another program of the pipeline has the terminal.
@@ -139,7 +141,7 @@ impl Keyboard {
     }
 
     fn follow_mode(&mut self) {
-        let wants_keys = !has_modes(&self.wires.master, BY_LINES);
+        let wants_keys = !has_modes(&self.pump.master, BY_LINES);
         // A shell goes back to lines for each command, and keys must not get lost in between.
         let keeps_keys = self.is_alone && self.terminal.is_raw();
         let cannot_use_lines = self.is_alone
@@ -158,7 +160,7 @@ impl Keyboard {
 
     fn is_line_wanted(&mut self) -> bool {
         let waited = self.line_since.get_or_insert_with(Instant::now).elapsed();
-        let Some(slave) = &self.slave else { return self.is_stdin && waited >= GLANCE };
+        let Some(slave) = &self.slave else { return self.is_stdin && waited >= POLL_INTERVAL };
         // Reading nothing fails only while another reader holds the terminal.
         let is_reading = rustix::io::read(slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
         let may_be_polling = self.is_stdin && (self.has_taken_a_line || waited >= UNCLAIMED);
@@ -167,22 +169,22 @@ impl Keyboard {
 
     /// With `EXTPROC`, the jail's terminal does not echo a line that the caller's has echoed.
     fn set_edited_elsewhere(&self, is_so: bool) {
-        let Ok(mut settings) = termios::tcgetattr(&self.wires.master) else { return };
+        let Ok(mut settings) = termios::tcgetattr(&self.pump.master) else { return };
         if settings.local_modes.contains(LocalModes::EXTPROC) != is_so {
             settings.local_modes.set(LocalModes::EXTPROC, is_so);
-            let _ = termios::tcsetattr(&self.wires.master, OptionalActions::Now, &settings);
+            let _ = termios::tcsetattr(&self.pump.master, OptionalActions::Now, &settings);
         }
     }
 }
 
-impl Wires {
-    /// Passes the turn's keys on, and waits until another turn is due.
-    pub fn finish(&self, turn: &Turn) {
-        let _ = (&self.master).write_all(&turn.keys);
-        let sources = [Some(self.changes.as_fd()), turn.is_listening.then(|| self.keys.as_fd())];
+impl KeyPump {
+    /// Passes the keys on, and waits until it is time to read again.
+    pub fn pass_on_and_wait(&self, batch: &KeyBatch) {
+        let _ = (&self.master).write_all(&batch.keys);
+        let sources = [Some(self.changes.as_fd()), batch.is_listening.then(|| self.keys.as_fd())];
         let mut polled: Vec<_> =
             sources.iter().flatten().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        let _ = poll(&mut polled, Timespec::try_from(GLANCE).ok().as_ref());
+        let _ = poll(&mut polled, Timespec::try_from(POLL_INTERVAL).ok().as_ref());
         let mut events = [std::mem::MaybeUninit::uninit()];
         let _ = epoll::wait(&self.changes, &mut events, Some(&Timespec::default()));
     }

@@ -24,12 +24,10 @@ const FORWARDED: [Signal; 8] =
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH];
 /// How long a command may take to obey `SIGTERM`, `SIGHUP` or Ctrl-Z.
 const GRACE: Duration = Duration::from_secs(5);
-/// A run that is over within this time needs no thread for signals. They wait that long.
-const BRIEF: Duration = Duration::from_millis(5);
 /// A nested command may be running for this long before its launch returns.
 const LAUNCH_LAG: Duration = Duration::from_millis(200);
 
-/// The run, for as long as it goes.
+/// `None` before the command starts and after it has ended.
 type Shared = Mutex<Option<Job>>;
 
 struct Job {
@@ -44,16 +42,16 @@ enum State {
     /// The user has asked for suspension, and the command has yet to stop.
     Asked {
         at: Instant,
-        by: Asker,
+        by: StopSource,
     },
     /// The command stopped unasked, which is no reason to stop its watchdog.
     Stopped,
     /// The launcher has yet to confirm that every process is stopped.
-    Freezing(Asker),
+    Freezing(StopSource),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Asker {
+enum StopSource {
     Signal,
     /// Ctrl-Z on a raw terminal, of which the rest of this process group knows nothing.
     Key,
@@ -61,55 +59,47 @@ enum Asker {
 
 pub(super) fn run(launcher: &Launcher, request: Request) -> Result<Report> {
     let job = Arc::new(Shared::default());
-    let report = attend(launcher, request, &job);
+    let report = supervise(launcher, request, &job);
     if let Some(Job { keyboard: Some(mut keyboard), .. }) = lock(&job).take() {
-        keyboard.hand_back(report.as_ref().map_or(true, |report| report.queried_terminal));
+        keyboard.release(report.as_ref().map_or(true, |report| report.queried_terminal));
     }
     let _ = FORWARDED.into_iter().collect::<SigSet>().thread_unblock();
     report
 }
 
-fn attend(launcher: &Launcher, request: Request, job: &Arc<Shared>) -> Result<Report> {
+fn supervise(launcher: &Launcher, request: Request, job: &Arc<Shared>) -> Result<Report> {
     // A nested launch can wait for its turn, and must hear signals meanwhile.
-    let mut is_listening = launcher.is_nested();
-    if is_listening {
-        hold_signals();
+    if launcher.is_nested() {
+        block_signals();
         listen_for_signals(job)?;
     }
-    let mut running = launcher.start_attended(request, Stdio::inherit(), &hold_signals)?;
+    let mut running = launcher.start_attended(request, Stdio::inherit(), &block_signals)?;
     let terminal = running.take_terminal();
     if terminal.is_some() {
-        // This thread is about to deal with a terminal, which can make it wait.
+        // A terminal can block this thread, and the limits must be enforced meanwhile.
         running = running.in_background()?;
     }
     let keyboard = terminal.map(Keyboard::new).transpose().cannot("read the keyboard")?;
-    let wires = keyboard.as_ref().map(Keyboard::wires);
+    let pump = keyboard.as_ref().map(Keyboard::pump);
     *lock(job) = Some(Job { control: running.control(), keyboard, state: State::Running });
-    let mut early = None;
-    match wires {
-        Some(wires) => {
-            let shared = job.clone();
-            spawn(move || forward_keys(&wires, &shared))?;
-        }
-        None => early = running.progress_until(Instant::now() + BRIEF)?,
+    if let Some(pump) = pump {
+        let shared = job.clone();
+        spawn(move || forward_keys(&pump, &shared))?;
+    }
+    if !launcher.is_nested() {
+        listen_for_signals(job)?;
     }
     loop {
-        if !matches!(early, Some(Progress::Ended(_))) && !std::mem::replace(&mut is_listening, true)
-        {
-            listen_for_signals(job)?;
-            // Most of the heap served only the launch.
-            subjail_shim::trim_heap();
-        }
-        match early.take().map_or_else(|| running.progress(), Ok)? {
+        match running.progress()? {
             Progress::Ended(report) => return Ok(*report),
             Progress::Suspended { queried_terminal } => {
-                lock(job).iter_mut().for_each(|job| job.hear_of_stop(queried_terminal))
+                lock(job).iter_mut().for_each(|job| job.on_command_stopped(queried_terminal))
             }
         }
     }
 }
 
-fn hold_signals() {
+fn block_signals() {
     // The last two would stop this process, and so the watchdog, while the jail ran on.
     let _ = FORWARDED.into_iter().chain([SIGTTIN, SIGTTOU]).collect::<SigSet>().thread_block();
 }
@@ -142,18 +132,18 @@ fn forward_signals(signals: &SignalFd, job: &Shared) {
     }
 }
 
-fn forward_keys(wires: &keyboard::Wires, job: &Shared) {
+fn forward_keys(pump: &keyboard::KeyPump, job: &Shared) {
     loop {
         let mut held = lock(job);
         let Some(job) = &mut *held else { return };
-        let Some(turn) = job.keyboard.as_mut().and_then(Keyboard::turn) else { return };
-        if turn.has_suspend_key {
-            job.ask_to_stop(Asker::Key);
-        } else if !turn.keys.is_empty() {
+        let Some(batch) = job.keyboard.as_mut().and_then(Keyboard::read_keys) else { return };
+        if batch.has_suspend_key {
+            job.ask_to_stop(StopSource::Key);
+        } else if !batch.keys.is_empty() {
             job.wake();
         }
         drop(held);
-        wires.finish(&turn);
+        pump.pass_on_and_wait(&batch);
     }
 }
 
@@ -168,7 +158,7 @@ impl Job {
             _ => self.send(signal),
         }
         match signal {
-            SIGTSTP => self.ask_to_stop(Asker::Signal),
+            SIGTSTP => self.ask_to_stop(StopSource::Signal),
             SIGINT | SIGQUIT => self.wake(),
             SIGTERM | SIGHUP => {
                 self.wake();
@@ -190,7 +180,7 @@ impl Job {
         }
     }
 
-    fn ask_to_stop(&mut self, by: Asker) {
+    fn ask_to_stop(&mut self, by: StopSource) {
         match self.state {
             State::Stopped => self.freeze(by),
             State::Freezing(_) => {}
@@ -198,7 +188,7 @@ impl Job {
         }
     }
 
-    fn hear_of_stop(&mut self, queried_terminal: bool) {
+    fn on_command_stopped(&mut self, queried_terminal: bool) {
         match self.state {
             State::Asked { at, by } if at.elapsed() < GRACE => self.freeze(by),
             State::Freezing(by) => self.suspend(by, queried_terminal),
@@ -206,15 +196,15 @@ impl Job {
         }
     }
 
-    fn freeze(&mut self, by: Asker) {
+    fn freeze(&mut self, by: StopSource) {
         self.state = State::Freezing(by);
         self.send(SIGSTOP);
     }
 
     /// Returns after `fg` or `bg`, or at once if no shell is there to give either.
-    fn suspend(&mut self, by: Asker, queried_terminal: bool) {
-        self.keyboard.iter_mut().for_each(|keyboard| keyboard.hand_back(queried_terminal));
-        let _ = kill(if by == Asker::Key { Pid::from_raw(0) } else { Pid::this() }, SIGTSTP);
+    fn suspend(&mut self, by: StopSource, queried_terminal: bool) {
+        self.keyboard.iter_mut().for_each(|keyboard| keyboard.release(queried_terminal));
+        let _ = kill(if by == StopSource::Key { Pid::from_raw(0) } else { Pid::this() }, SIGTSTP);
         let_through(SIGTSTP);
         self.keyboard.iter_mut().for_each(Keyboard::resume);
         self.state = State::Running;

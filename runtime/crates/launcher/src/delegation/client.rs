@@ -33,8 +33,8 @@ pub fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
     };
 
     let orders = Mutex::new(Arc::downgrade(&channel));
-    let progress = move |_| match next_answer(&channel)?.0 {
-        Answer::Progress(progress) => Ok(Some(progress)),
+    let progress = move || match next_answer(&channel)?.0 {
+        Answer::Progress(progress) => Ok(progress),
         _ => Err(unexpected_answer()),
     };
     let control = Control(Arc::new(move |order| {

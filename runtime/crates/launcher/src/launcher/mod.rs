@@ -69,6 +69,12 @@ impl Launcher {
         });
     }
 
+    /// For the `subjail` binary, as it exits: waits for the processes that it started for jails.
+    #[doc(hidden)]
+    pub fn release_process() {
+        OWN_POOL.get().into_iter().for_each(JailPool::close);
+    }
+
     /// Admits `request`, builds its jail and starts its command.
     pub fn start(&self, request: Request, stdio: Stdio) -> Result<Running> {
         self.start_attended(request, stdio, &|| ())?.in_background()

@@ -99,7 +99,7 @@ impl Mounts {
         let at =
             if self.mirrored.covers(path) { self.new_backstage_place() } else { Place::jail(path) };
         self.add(Step::Folder { at: at.clone(), mode: 0o700 });
-        if matches!(at, Place::Backstage(_)) {
+        if matches!(at, Place::StagingTmpfs(_)) {
             self.add(Step::Bind { from: at, to: Place::jail(path), access: Access::Unchanged });
         }
         self.grant(path, Grant::Everything);

@@ -1,28 +1,31 @@
-//! Fresh jails, with their foundations laid. A launcher that starts many has some made ahead.
+//! Supplies empty jails that already have the mounts which every jail needs. From its second launch
+//! on, a launcher keeps a few ready, which a background thread makes.
 
 mod host_errors;
 
-pub use host_errors::{explain, explain_exec, minding_codex_sandbox};
+pub use host_errors::{Feature, Fix, HostError, minding_codex_sandbox};
+pub(crate) use host_errors::{explain, explain_exec};
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use subjail_base::error::Context;
 use subjail_base::mount_table::mount_points;
 use subjail_base::threads::{lock, spawn_deaf};
-use subjail_base::{Error, Result};
-use subjail_shim::{EmptyJail, ForkServer, Network, Step};
+use subjail_base::{Error, ErrorKind, Result};
+use subjail_shim::{EmptyJail, ForkServer, Network, Reaper, Step};
 
 /// How many jails are kept ready.
-const STOCK: usize = 2;
+const READY_JAILS: usize = 2;
 /// A jail that waits holds on to the host's mounts, so it does not wait for long.
-const SHELF_LIFE: Duration = Duration::from_secs(10);
-/// How long the steps of one foundation serve for further jails of the stock.
-const FOUNDATION_LIFE: Duration = Duration::from_millis(100);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an exiting launcher waits for its jails' processes to go.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Gives the steps that every jail starts with, and the trees of mounts that they refer to.
 pub type Foundation = fn(Network) -> (Vec<Step>, Vec<OwnedFd>);
@@ -34,8 +37,9 @@ pub struct Home {
     pub sources: Vec<PathBuf>,
 }
 
-fn lay(empty: EmptyJail, (steps, trees): &(Vec<Step>, Vec<OwnedFd>)) -> EmptyJail {
-    empty.build(steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+fn with_foundation(empty: EmptyJail, foundation: Foundation, network: Network) -> EmptyJail {
+    let (steps, trees) = foundation(network);
+    empty.build(&steps, &trees.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     empty
 }
 
@@ -48,15 +52,20 @@ struct Shared {
     /// Whether this process is the `subjail` binary.
     is_own_binary: bool,
     fork_server: Mutex<Option<ForkServer>>,
-    stock: Mutex<Stock>,
+    state: Mutex<State>,
     taken_one: Condvar,
+    /// PID 1 of the jail that this process forked itself.
+    own_child: Mutex<Option<Reaper>>,
+    is_closed: AtomicBool,
 }
 
 #[derive(Default)]
-struct Stock {
+struct State {
     /// Each with the host's mounts as they were when it was made.
     ready: VecDeque<(PooledJail, Arc<[PathBuf]>)>,
+    /// Forked as the process started, for its first launch.
     forked: Option<EmptyJail>,
+    /// How many jails have been asked for.
     taken: usize,
     is_being_filled: bool,
     latest_home: Option<Arc<StampedHome>>,
@@ -70,7 +79,8 @@ pub struct PooledJail {
     home: Option<Arc<StampedHome>>,
 }
 
-/// Where two are equal, one that was built earlier serves for the other.
+/// A home with the state of its sources. If two are equal, a jail that was built with one can be
+/// used for the other.
 #[derive(PartialEq)]
 struct StampedHome {
     steps: Vec<Step>,
@@ -104,13 +114,37 @@ impl JailPool {
         // A failure shows again, and is explained, when the launch asks for its jail.
         let forked = will_launch.then(|| EmptyJail::fork(Network::Own)).and_then(Result::ok);
         let pool = Self::with(foundation, OnceLock::new(), true);
-        lock(&pool.0.stock).forked = forked.map(|empty| lay(empty, &foundation(Network::Own)));
+        *lock(&pool.0.own_child) = forked.as_ref().and_then(|empty| empty.reaper().ok());
+        lock(&pool.0.state).forked =
+            forked.map(|empty| with_foundation(empty, foundation, Network::Own));
         pool
     }
 
     fn with(foundation: Foundation, binary: OnceLock<PathBuf>, is_own_binary: bool) -> Self {
-        let (fork_server, stock, taken_one) = Default::default();
-        Self(Arc::new(Shared { foundation, binary, is_own_binary, fork_server, stock, taken_one }))
+        let (fork_server, state, taken_one, own_child, is_closed) = Default::default();
+        Self(Arc::new(Shared {
+            foundation,
+            binary,
+            is_own_binary,
+            fork_server,
+            state,
+            taken_one,
+            own_child,
+            is_closed,
+        }))
+    }
+
+    /// Ends the jails that are kept ready, and reaps this pool's processes. It makes no more.
+    pub(crate) fn close(&self) {
+        self.0.is_closed.store(true, Ordering::SeqCst);
+        *lock(&self.0.state) = State::default();
+        let fork_server = lock(&self.0.fork_server).take();
+        let closing = fork_server.as_ref().and_then(|server| server.close().ok());
+        for child in lock(&self.0.own_child).take().into_iter().chain(closing) {
+            if !child.reap(EXIT_PATIENCE) {
+                log::debug!("a jail is still there as the launcher exits");
+            }
+        }
     }
 
     /// The `subjail` binary, which starts the jails and is shown inside them.
@@ -133,80 +167,84 @@ impl JailPool {
     }
 
     pub fn take(&self, network: Network) -> Result<PooledJail> {
-        let mut stock = lock(&self.0.stock);
-        let forked = stock.forked.take();
+        let mut state = lock(&self.0.state);
+        let forked = state.forked.take();
         if network == Network::Hosts {
-            drop(stock);
+            drop(state);
             return self.make(network).map(PooledJail::from);
         }
-        stock.taken += 1;
-        if stock.taken > 1 && !stock.is_being_filled {
+        state.taken += 1;
+        if state.taken > 1 && !state.is_being_filled {
             let pool = self.clone();
-            stock.is_being_filled = spawn_deaf(move || pool.keep_stocked()).is_ok();
+            state.is_being_filled = spawn_deaf(move || pool.refill()).is_ok();
         }
-        stock.ready.retain(|(spare, mounts)| {
-            spare.empty.is_waiting() && Arc::ptr_eq(mounts, &mount_points())
+        state.ready.retain(|(pooled, mounts)| {
+            pooled.empty.is_waiting() && Arc::ptr_eq(mounts, &mount_points())
         });
         let ready = forked
             .map(PooledJail::from)
-            .or_else(|| stock.ready.pop_front().map(|(spare, _)| spare));
-        drop(stock);
+            .or_else(|| state.ready.pop_front().map(|(pooled, _)| pooled));
+        drop(state);
         self.0.taken_one.notify_one();
         ready.map_or_else(|| self.make(network).map(PooledJail::from), Ok)
     }
 
-    /// A jail with `home` in it. That is `spare`, unless it was given another home ahead of time.
-    pub fn house(&self, spare: PooledJail, home: Home) -> Result<EmptyJail> {
-        if spare.home.is_none() && !lock(&self.0.stock).is_being_filled {
-            spare.empty.build(&home.steps, &[]);
-            return Ok(spare.empty);
+    /// A jail with `home` in it. That is `pooled`, unless it was given another home ahead of time.
+    pub fn house(&self, pooled: PooledJail, home: Home) -> Result<EmptyJail> {
+        if pooled.home.is_none() && !lock(&self.0.state).is_being_filled {
+            pooled.empty.build(&home.steps, &[]);
+            return Ok(pooled.empty);
         }
         let home = Arc::new(StampedHome::from(home));
-        let mut stock = lock(&self.0.stock);
-        stock.is_home_steady = stock.latest_home.replace(home.clone()).as_ref() == Some(&home);
-        stock.ready.retain(|(spare, _)| spare.home.as_ref().is_none_or(|built| *built == home));
-        drop(stock);
-        let empty = match spare.home {
-            Some(built) if built == home => return Ok(spare.empty),
+        let mut state = lock(&self.0.state);
+        state.is_home_steady = state.latest_home.replace(home.clone()).as_ref() == Some(&home);
+        state.ready.retain(|(pooled, _)| pooled.home.as_ref().is_none_or(|built| *built == home));
+        drop(state);
+        let empty = match pooled.home {
+            Some(built) if built == home => return Ok(pooled.empty),
             Some(_) => self.make(Network::Own)?,
-            None => spare.empty,
+            None => pooled.empty,
         };
         empty.build(&home.steps, &[]);
         Ok(empty)
     }
 
-    fn keep_stocked(&self) {
-        let mut latest = None;
+    fn refill(&self) {
         loop {
-            let is_full = |stock: &mut Stock| stock.ready.len() >= STOCK;
+            let is_full = |state: &mut State| state.ready.len() >= READY_JAILS;
             let waited =
-                self.0.taken_one.wait_timeout_while(lock(&self.0.stock), SHELF_LIFE, is_full);
-            let (stock, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-            let home = stock.latest_home.clone().filter(|_| stock.is_home_steady);
-            drop(stock);
+                self.0.taken_one.wait_timeout_while(lock(&self.0.state), IDLE_TIMEOUT, is_full);
+            let (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+            let home = state.latest_home.clone().filter(|_| state.is_home_steady);
+            drop(state);
             if wait.timed_out() {
                 break;
             }
             let mounts = mount_points();
-            let Ok(empty) = self.fork(Network::Own) else { break };
-            // A tree of mounts can be attached only once.
-            latest.take_if(|(at, known, (_, trees)): &mut (Instant, _, (_, Vec<_>))| {
-                at.elapsed() > FOUNDATION_LIFE || !Arc::ptr_eq(known, &mounts) || !trees.is_empty()
-            });
-            let plan = || (Instant::now(), mounts.clone(), (self.0.foundation)(Network::Own));
-            let empty = lay(empty, &latest.get_or_insert_with(plan).2);
+            let made = self.make(Network::Own);
+            let Ok(empty) = made.inspect_err(|error| log::debug!("no jail is kept ready: {error}"))
+            else {
+                break;
+            };
             home.iter().for_each(|home| empty.build(&home.steps, &[]));
-            lock(&self.0.stock).ready.push_back((PooledJail { empty, home }, mounts));
+            let mut state = lock(&self.0.state);
+            if self.0.is_closed.load(Ordering::SeqCst) {
+                break;
+            }
+            state.ready.push_back((PooledJail { empty, home }, mounts));
         }
-        *lock(&self.0.stock) = Stock::default();
+        *lock(&self.0.state) = State::default();
     }
 
     fn make(&self, network: Network) -> Result<EmptyJail> {
-        Ok(lay(self.fork(network)?, &(self.0.foundation)(network)))
+        Ok(with_foundation(self.fork(network)?, self.0.foundation, network))
     }
 
     fn fork(&self, network: Network) -> Result<EmptyJail> {
         let mut slot = lock(&self.0.fork_server);
+        if self.0.is_closed.load(Ordering::SeqCst) {
+            return Err(Error::new(ErrorKind::Failed, "the launcher is exiting"));
+        }
         slot.take_if(|fork_server| !fork_server.is_alive());
         let fork_server = match &mut *slot {
             Some(fork_server) => fork_server,

@@ -6,8 +6,7 @@
 use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -234,23 +233,6 @@ impl LiveRun {
         written.map_err(|error| {
             error.hint("make room there; `subjail discard RUN` and `subjail gc` free some")
         })
-    }
-
-    /// Removes the mark that a `volatile` overlay makes as it is mounted, so that the run's end need
-    /// not. It only keeps a scratch from being mounted twice, and none is.
-    ///
-    /// Returns the removed folders. While those are open, removing the ones above them is quick too.
-    pub fn tidy_scratch(&self, staging: &Staging) -> Vec<OwnedFd> {
-        let tidy = |(_, work): &(PathBuf, PathBuf)| {
-            let folders =
-                ["work", "work/incompat", "work/incompat/volatile"].map(|it| work.join(it));
-            let unlock = |folder| fs::set_permissions(folder, fs::Permissions::from_mode(0o700));
-            folders.iter().try_for_each(unlock)?;
-            let innermost = File::open(&folders[2])?;
-            fs::remove_file(folders[2].join("dirty"))?;
-            folders[1..].iter().rev().try_for_each(fs::remove_dir).map(|()| innermost.into())
-        };
-        staging.roots.iter().filter_map(|root| root.scratch.as_ref()).flat_map(tidy).collect()
     }
 
     /// The file that `subjail logs` reads, opened for appending.

@@ -60,16 +60,11 @@ struct Supervisor {
     has_told_of_stop: bool,
     /// How many stops the caller has yet to be told of.
     untold_stops: usize,
-    /// The end of a command whose output was still under way when the caller had to go on.
-    unconcluded: Option<Option<Exit>>,
-    /// For [`Jail::close_in_pid1`].
-    remains: Vec<OwnedFd>,
 }
 
 /// What interrupts the watch.
-enum Turn {
+enum News {
     Stopped,
-    Late,
     /// `None` if PID 1 did not say how.
     Over(Option<Exit>),
 }
@@ -98,23 +93,14 @@ impl RunResources {
             is_interrupted: false,
             has_told_of_stop: false,
             untold_stops: 0,
-            unconcluded: None,
-            remains: self.run.tidy_scratch(&self.staging),
             resources: self,
         });
-        let progress = move |until| {
+        let progress = move || {
             let mut going = supervisor.take().ok_or_else(Running::no_more_news)?;
-            let progress = match going.watch(until) {
-                Turn::Over(exit) if until.is_some_and(|until| !going.drains_by(until)) => {
-                    going.unconcluded = Some(exit);
-                    None
-                }
-                Turn::Over(exit) => return going.conclude(exit).map(Some),
-                Turn::Stopped => Some(going.suspension()),
-                Turn::Late => None,
-            };
-            supervisor = Some(going);
-            Ok(progress)
+            match going.watch() {
+                News::Over(exit) => going.conclude(exit),
+                News::Stopped => Ok(supervisor.insert(going).suspension()),
+            }
         };
         let control = Control(Arc::new(move |order| inbox.send(order.into())));
         Running::new(id, control, terminal, progress)
@@ -150,27 +136,21 @@ impl RunResources {
 }
 
 impl Supervisor {
-    fn watch(&mut self, until: Option<Instant>) -> Turn {
-        if let Some(exit) = self.unconcluded.take() {
-            return Turn::Over(exit);
-        }
+    fn watch(&mut self) -> News {
         while self.untold_stops == 0 {
-            if until.is_some_and(|until| Instant::now() >= until) {
-                return Turn::Late;
-            }
-            let ready = self.resources.wait(until.unwrap_or(self.next_check).min(self.next_check));
+            let ready = self.resources.wait(self.next_check);
             if ready.message {
                 self.obey_all();
             }
             if ready.event {
                 match self.resources.jail.next_event() {
-                    Ok(Event::Exited(exit)) => return Turn::Over(Some(exit)),
+                    Ok(Event::Exited(exit)) => return News::Over(Some(exit)),
                     Ok(Event::Suspended) if self.is_frozen || self.has_told_of_stop => {}
                     Ok(Event::Suspended) => {
                         self.has_told_of_stop = true;
                         self.untold_stops += 1;
                     }
-                    Err(_) => return Turn::Over(None),
+                    Err(_) => return News::Over(None),
                 }
             }
             if ready.request {
@@ -185,7 +165,7 @@ impl Supervisor {
             }
             if Instant::now() >= self.next_check {
                 if self.has_ordered_end {
-                    return Turn::Over(None);
+                    return News::Over(None);
                 }
                 self.next_check = Instant::now() + self.watchdog.tick();
                 self.ending = self.ending.take().or_else(|| self.reason_to_end());
@@ -196,7 +176,7 @@ impl Supervisor {
             }
         }
         self.untold_stops -= 1;
-        Turn::Stopped
+        News::Stopped
     }
 
     fn conclude(mut self, exit: Option<Exit>) -> Result<Progress> {
@@ -215,7 +195,7 @@ impl Supervisor {
         self.watchdog.conclude(exit);
         self.obey_all();
 
-        let Self { mut resources, watchdog, ending, remains, .. } = self;
+        let Self { mut resources, watchdog, ending, .. } = self;
         let report = &mut resources.report;
         report.queried_terminal = lock(&resources.relays.meter.screen).has_asked;
         // This books the last denials and tokens.
@@ -226,7 +206,6 @@ impl Supervisor {
             let named = denials::of_named_paths(report, &resources.caller, &resources.probes.jail);
             report.denials.extend(named);
         }
-        resources.jail.close_in_pid1(remains);
         let stored = if resources.staging.is_throwaway {
             resources.run.erase();
             Ok(())
