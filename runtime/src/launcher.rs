@@ -1,11 +1,16 @@
 use std::ops::Deref;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use subjail_base::Result;
-use subjail_launcher::{Registry, review};
+use subjail_launcher::operation::Served;
+use subjail_launcher::{Registry, review, runs};
 
-const REGISTRY: Registry =
-    Registry { adapters: subjail_agents::ADAPTERS, operations: review::OPERATIONS };
+fn registry() -> Registry {
+    static OPERATIONS: LazyLock<Vec<Served>> =
+        LazyLock::new(|| [runs::OPERATIONS, review::OPERATIONS].concat());
+    Registry { adapters: subjail_agents::ADAPTERS, operations: &OPERATIONS }
+}
 
 /// Starts jails and agents, and reviews and applies what they changed.
 ///
@@ -18,12 +23,12 @@ impl Launcher {
     /// A launcher for this user, with the store that the environment names. It starts jails with
     /// the `subjail` binary on `PATH`, which must be of this library's version.
     pub fn new() -> Result<Self> {
-        subjail_launcher::Launcher::with_registry(REGISTRY, None).map(Self)
+        subjail_launcher::Launcher::with_registry(registry(), None).map(Self)
     }
 
     /// As [`new`](Self::new), with the `subjail` binary at `binary`.
     pub fn with_binary(binary: &Path) -> Result<Self> {
-        subjail_launcher::Launcher::with_registry(REGISTRY, Some(binary)).map(Self)
+        subjail_launcher::Launcher::with_registry(registry(), Some(binary)).map(Self)
     }
 }
 

@@ -15,10 +15,17 @@ pub use launcher::Launcher;
 pub use subjail_base::report::*;
 pub use subjail_base::{Error, ErrorKind, Result};
 pub use subjail_launcher::{
-    AgentRequest, Control, Options, Progress, Request, Running, Size, Span, Stdio, Switch, review,
+    AgentRequest, Control, Options, Progress, Request, Running, Size, Span, Stdio, Switch,
 };
 pub use subjail_policy as policy;
 pub use subjail_policy::Mode;
+
+/// What [`Launcher`] takes and returns when it lists, prints, applies and deletes stored runs.
+pub mod review {
+    pub use subjail_launcher::review::*;
+    pub use subjail_launcher::runs::Wait;
+    pub use subjail_launcher::store::{Freed, KEPT_FOR, Listing};
+}
 
 /// Codex as a jailed child.
 ///

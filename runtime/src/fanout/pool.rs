@@ -5,28 +5,9 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+pub(super) use subjail_base::threads::for_each;
 use subjail_base::threads::lock;
 use subjail_launcher::Control;
-
-/// Calls `work` for each item, on up to `parallel` threads. Items are drawn in order, as needed.
-pub(super) fn for_each<T>(
-    parallel: usize,
-    items: impl Iterator<Item = T> + Send,
-    work: impl Fn(T) + Sync,
-) {
-    let items = Mutex::new(items.fuse());
-    let next = || lock(&items).next();
-    let worker = || std::iter::from_fn(next).for_each(&work);
-    thread::scope(|scope| {
-        // If the system has no more threads to give, fewer do the work.
-        for _ in 1..parallel {
-            if thread::Builder::new().spawn_scoped(scope, worker).is_err() {
-                break;
-            }
-        }
-        worker();
-    });
-}
 
 /// Ends a fan-out early. Clones share one switch.
 #[derive(Clone, Default)]

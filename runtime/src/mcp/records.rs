@@ -14,7 +14,7 @@ use sha1::{Digest, Sha1};
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::threads::lock;
-use subjail_launcher::review::KEPT_FOR;
+use subjail_launcher::store::KEPT_FOR;
 use subjail_policy::Policy;
 
 const MAX_ID_BYTES: usize = 64;

@@ -3,8 +3,6 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 /// The caller's included. More would only wait for the file system's locks.
 const MAX_THREADS: usize = 4;
@@ -15,20 +13,11 @@ pub(super) fn try_each<T: Sync>(
     items: &[T],
     action: impl Fn(&T) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
-    let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-    let work = || {
-        while let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed)) {
-            if let Err(error) = action(item) {
-                failure.get_or_init(|| error);
-            }
+    let failure = OnceLock::new();
+    subjail_base::threads::for_each(items.len().min(MAX_THREADS), items.iter(), |item| {
+        if let Err(error) = action(item) {
+            failure.get_or_init(|| error);
         }
-    };
-    thread::scope(|scope| {
-        for _ in 1..items.len().min(MAX_THREADS) {
-            // The others take the share of a thread that cannot start.
-            let _ = thread::Builder::new().spawn_scoped(scope, work);
-        }
-        work();
     });
     failure.into_inner().map_or(Ok(()), Err)
 }

@@ -20,6 +20,7 @@ mod probe;
 mod request;
 pub mod review;
 mod running;
+pub mod runs;
 mod selection;
 pub mod settings;
 pub mod store;

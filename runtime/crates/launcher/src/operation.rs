@@ -22,6 +22,7 @@ pub trait Operation: Serialize + DeserializeOwned {
 }
 
 /// An [`Operation`] that jails may ask for, with its types erased.
+#[derive(Clone, Copy)]
 pub struct Served {
     pub name: &'static str,
     pub perform: fn(&str, &Caller, &mut dyn Write) -> Result<Value>,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use subjail_base::text::inert;
-use subjail_launcher::review::Listing;
+use subjail_launcher::store::Listing;
 
 use super::words::{age, ending};
 

@@ -13,7 +13,8 @@ pub(super) use summary::summary;
 use subjail_base::text::count;
 use subjail_base::{Report, Result};
 use subjail_launcher::Span;
-use subjail_launcher::review::{KEPT_FOR, Wait};
+use subjail_launcher::runs::Wait;
+use subjail_launcher::store::KEPT_FOR;
 
 use super::output;
 use crate::Launcher;

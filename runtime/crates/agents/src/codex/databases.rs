@@ -14,7 +14,7 @@ use std::time::Duration;
 use subjail_base::Outcome;
 use subjail_launcher::adapter::Launch;
 use subjail_launcher::caller::Caller;
-use subjail_launcher::review::KEPT_FOR;
+use subjail_launcher::store::KEPT_FOR;
 use subjail_launcher::{Request, Span, Switch};
 use subjail_policy::Mode;
 

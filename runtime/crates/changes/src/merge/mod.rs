@@ -54,7 +54,7 @@ impl Move {
 pub type Moves<'a> = Box<dyn Fn(&Path) -> Option<Move> + 'a>;
 
 /// Runs are named by their place in the order of merging.
-pub struct Clash {
+pub struct Conflict {
     pub path: PathBuf,
     pub reason: Reason,
     pub run: usize,
@@ -72,7 +72,7 @@ pub struct Merger<'a> {
     /// The paths that a run added and that were there already.
     taken: Vec<(PathBuf, usize)>,
     steps: BTreeMap<PathBuf, (Entry, usize)>,
-    clashes: Vec<Clash>,
+    conflicts: Vec<Conflict>,
     marked: Vec<PathBuf>,
 }
 
@@ -83,15 +83,15 @@ pub struct Plan {
     pub steps: Vec<Entry>,
     /// The run that each step comes from.
     pub runs: Vec<usize>,
-    pub clashes: Vec<Clash>,
+    pub conflicts: Vec<Conflict>,
     /// Files with conflict markers.
     pub marked: Vec<PathBuf>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(disk: Option<&'a MergedFs>, strategy: Strategy) -> Self {
-        let (applied_moves, merged_moves, taken, steps, clashes, marked) = Default::default();
-        Self { disk, strategy, applied_moves, merged_moves, taken, steps, clashes, marked }
+        let (applied_moves, merged_moves, taken, steps, conflicts, marked) = Default::default();
+        Self { disk, strategy, applied_moves, merged_moves, taken, steps, conflicts, marked }
     }
 
     /// Merges one run's sorted `entries` in. `has_inherited` says that the runs which it started
@@ -200,7 +200,7 @@ impl<'a> Merger<'a> {
             (Merged::Conflict(reason, marked), None) => {
                 let (path, has_markers) = (entry.path.clone(), marked.is_some());
                 let other = self.steps.get(&path).map(|&(_, other)| other);
-                self.clashes.push(Clash { path, reason, run, other, has_markers });
+                self.conflicts.push(Conflict { path, reason, run, other, has_markers });
                 return Ok(());
             }
         };
@@ -237,7 +237,7 @@ impl<'a> Merger<'a> {
         if let Some(disk) = self.disk {
             self.find_places(disk)?;
         }
-        let mut plan = Plan { clashes: self.clashes, marked: self.marked, ..Plan::default() };
+        let mut plan = Plan { conflicts: self.conflicts, marked: self.marked, ..Plan::default() };
         for (step, run) in self.steps.into_values() {
             if !step.before.same(&step.after).map_err(at(&step.path))? {
                 plan.steps.push(step);

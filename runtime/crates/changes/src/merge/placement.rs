@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::spelling::Spelling;
-use super::{Clash, Merger, Reason, Side};
+use super::{Conflict, Merger, Reason, Side};
 use crate::entry::Entry;
 use crate::node::Node;
 use crate::view::MergedFs;
@@ -25,9 +25,15 @@ impl Merger<'_> {
         }
         for (path, run) in std::mem::take(&mut self.taken) {
             if spelling.is_alias(&path)? {
-                self.clashes.retain(|clash| clash.path != path);
+                self.conflicts.retain(|conflict| conflict.path != path);
                 let reason = Reason::OtherSpelling;
-                self.clashes.push(Clash { path, reason, run, other: None, has_markers: false });
+                self.conflicts.push(Conflict {
+                    path,
+                    reason,
+                    run,
+                    other: None,
+                    has_markers: false,
+                });
             }
         }
         // Once the user has renamed it, the old name is as good as deleted.
@@ -103,7 +109,7 @@ impl Merger<'_> {
         self.steps.remove(path);
         if self.strategy.prefer != Some(Side::Ours) {
             let other = other.filter(|&other| other != run);
-            self.clashes.push(Clash {
+            self.conflicts.push(Conflict {
                 path: path.to_owned(),
                 reason,
                 run,
@@ -139,9 +145,9 @@ mod tests {
 
     #[test]
     fn a_change_of_letter_case_never_deletes_the_only_copy() {
-        assert_eq!(rename_case("a").clashes[0].reason, Reason::OtherSpelling);
+        assert_eq!(rename_case("a").conflicts[0].reason, Reason::OtherSpelling);
         let after_renaming_by_hand = rename_case("A");
-        assert!(after_renaming_by_hand.clashes.is_empty());
+        assert!(after_renaming_by_hand.conflicts.is_empty());
         assert!(after_renaming_by_hand.steps.is_empty());
     }
 }

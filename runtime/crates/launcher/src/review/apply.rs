@@ -15,7 +15,7 @@ use subjail_changes::node::Node;
 use subjail_changes::scope::Scope;
 use subjail_policy::Policy;
 
-use super::landing::Landing;
+use super::apply_plan::ApplyPlan;
 use super::{Applied, HeldBack, Side, State, Verdict, Verify, current_folder, diff};
 use crate::Launcher;
 use crate::caller::Caller;
@@ -61,16 +61,17 @@ impl Launcher {
     pub fn apply(&self, apply: &Apply, out: &mut dyn Write) -> Result<Verdict> {
         let cwd = current_folder()?;
         let scope = Scope::new(&cwd, &apply.paths, apply.ignored);
-        let land = Land { apply: apply.clone(), scope, cwd: Name::new(cwd), checked: None };
+        let terms =
+            ApplyRequest { apply: apply.clone(), scope, cwd: Name::new(cwd), checked: None };
         match &apply.verify {
-            Some(verify) => self.verify_and_land(land, verify, out),
-            None => self.perform(land, out),
+            Some(verify) => self.verify_and_apply(terms, verify, out),
+            None => self.perform(terms, out),
         }
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Land {
+pub(super) struct ApplyRequest {
     pub apply: Apply,
     pub scope: Scope,
     pub cwd: Name,
@@ -78,7 +79,7 @@ pub(super) struct Land {
     pub checked: Option<u64>,
 }
 
-impl Operation for Land {
+impl Operation for ApplyRequest {
     const NAME: &'static str = "apply";
     type Reply = Verdict;
 
@@ -91,21 +92,21 @@ impl Operation for Land {
         if let Some(part) = chosen.iter().find(is_torn) {
             return Ok(Verdict::HeldBack(HeldBack::Torn(part.run.listing.label().into())));
         }
-        let landing = Landing::plan(caller, &catalog, &chosen, &self)?;
-        if let Some(held) = landing.objection() {
+        let planned = ApplyPlan::new(caller, &catalog, &chosen, &self)?;
+        if let Some(held) = planned.held_back() {
             return Ok(Verdict::HeldBack(held));
         }
-        let steps = &*landing.file_steps();
+        let steps = &*planned.file_steps();
         let mut applied = Applied {
             runs: chosen.iter().map(|part| part.run.listing.id.clone()).collect(),
             labels: chosen.iter().map(|part| part.run.listing.label().into()).collect(),
-            changes: entry::describe(steps, landing.workspace()),
-            commits: landing.delivery.commits.clone(),
-            marked: landing
+            changes: entry::describe(steps, planned.workspace()),
+            commits: planned.delivery.commits.clone(),
+            marked: planned
                 .plan
                 .marked
                 .iter()
-                .map(|it| entry::name_in(landing.workspace(), it))
+                .map(|it| entry::name_in(planned.workspace(), it))
                 .collect(),
             fingerprint: 0,
         };
@@ -120,13 +121,13 @@ impl Operation for Land {
             drop(lock);
             diff::print(out, &chosen, &self.scope, self.apply.readable, |it| it.patch(steps))?;
         } else {
-            landing.write(&lock)?;
+            planned.write(&lock)?;
         }
         Ok(Verdict::Applied(applied))
     }
 }
 
-impl Land {
+impl ApplyRequest {
     fn choose<'a>(&self, catalog: &'a Catalog) -> Result<Vec<SelectedRun<'a>>> {
         let mut runs = catalog.find_all(&self.apply.runs)?;
         if runs.is_empty() {

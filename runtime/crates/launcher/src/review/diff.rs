@@ -86,7 +86,7 @@ impl Print {
             merger.add(index, &part.entries, false)?;
         }
         let plan = merger.finish()?;
-        if plan.clashes.is_empty() {
+        if plan.conflicts.is_empty() {
             return body(printer, &plan.steps);
         }
         printer.comment("these runs conflict, so each has a patch of its own")?;

@@ -1,115 +1,27 @@
-//! The launcher's operations on stored runs. Each also works inside a jail, on its descendants.
-//!
-//! A run is named by its name, its id, or the start of its id.
+//! Prints, checks, applies and takes back the changes of stored runs. Each also works inside a
+//! jail, on its descendants.
 
 mod apply;
+mod apply_plan;
 mod check_policy;
-mod cleanup;
 mod delivery;
 mod diff;
-mod landing;
-mod objection;
+mod held_back;
 mod undo;
 mod verdict;
 mod verify;
-mod watch;
 
 pub use apply::Apply;
-pub use cleanup::KEPT_FOR;
 pub use diff::Diff;
 pub use undo::Undone;
 pub use verdict::{Applied, Conflict, Flagged, HeldBack, Verdict};
 pub use verify::Verify;
-pub use watch::Wait;
 
-pub use crate::store::{Freed, Listing};
 pub use subjail_base::report::State;
 pub use subjail_changes::merge::{Reason, Side};
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use crate::operation::{Served, serve};
+use crate::runs::{current_folder, latest};
 
-use serde::{Deserialize, Serialize};
-use subjail_base::error::Context;
-use subjail_base::{Error, Report, Result};
-use subjail_changes::name::Name;
-
-use crate::Launcher;
-use crate::caller::Caller;
-use crate::operation::{Operation, Served, serve};
-use crate::store::{Catalog, Run};
-
-pub const OPERATIONS: &[Served] = &[
-    serve::<List>(),
-    serve::<Show>(),
-    serve::<diff::Print>(),
-    serve::<apply::Land>(),
-    serve::<undo::Undo>(),
-    serve::<cleanup::Discard>(),
-    serve::<cleanup::Collect>(),
-    serve::<Wait>(),
-    serve::<watch::Logs>(),
-    serve::<watch::Stop>(),
-];
-
-impl Launcher {
-    /// Every run, oldest first.
-    pub fn list(&self) -> Result<Vec<Listing>> {
-        self.perform(List {}, &mut io::sink())
-    }
-
-    /// A run's report. `None` is this folder's latest run with changes, or else its latest run.
-    pub fn show(&self, run: Option<&str>) -> Result<Report> {
-        let show = Show { run: run.map(str::to_owned), cwd: Name::new(current_folder()?) };
-        self.perform(show, &mut io::sink())
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct List {}
-
-impl Operation for List {
-    const NAME: &'static str = "list";
-    type Reply = Vec<Listing>;
-
-    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
-        let mut runs: Vec<_> = caller.catalog()?.runs().map(|run| run.listing.clone()).collect();
-        runs.sort_by_key(|run| run.started_ms);
-        Ok(runs)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Show {
-    run: Option<String>,
-    cwd: Name,
-}
-
-impl Operation for Show {
-    const NAME: &'static str = "show";
-    type Reply = Report;
-
-    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Report> {
-        let catalog = caller.catalog()?;
-        let run = match &self.run {
-            Some(run) => catalog.find(run)?,
-            None => latest(&catalog, self.cwd.as_path())?,
-        };
-        catalog.report(run)
-    }
-}
-
-/// The folder's latest run with changes to apply, or else its latest run.
-fn latest<'a>(catalog: &'a Catalog, cwd: &Path) -> Result<&'a Run> {
-    let pending = catalog.runs_at(cwd).find(|run| run.listing.state == State::Pending);
-    pending.or_else(|| catalog.runs_at(cwd).next()).ok_or_else(|| {
-        Error::bad_input(
-            format!("there is no run in `{}`", cwd.display()),
-            "`subjail list` shows the runs of every folder",
-        )
-    })
-}
-
-fn current_folder() -> Result<PathBuf> {
-    std::env::current_dir().cannot("find the current directory")
-}
+pub const OPERATIONS: &[Served] =
+    &[serve::<diff::Print>(), serve::<apply::ApplyRequest>(), serve::<undo::Undo>()];

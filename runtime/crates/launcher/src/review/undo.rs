@@ -15,7 +15,7 @@ use subjail_changes::node::Node;
 use subjail_changes::set_file;
 use subjail_changes::view::MergedFs;
 
-use super::landing::open_disk;
+use super::apply_plan::open_disk;
 use super::verdict::listed;
 use super::{State, current_folder};
 use crate::Launcher;
@@ -64,12 +64,12 @@ impl Operation for Undo {
         })?;
         let disk = open_disk(caller, undo.roots.iter().map(|root| &**root))?;
         let plan = reverse(steps, &disk).cannot("compare the files")?;
-        if !plan.clashes.is_empty() {
-            let paths = count(plan.clashes.len() as u64, "path");
+        if !plan.conflicts.is_empty() {
+            let paths = count(plan.conflicts.len() as u64, "path");
             let cause = format!("nothing was undone: {paths} changed after `{label}` was applied");
             let mut error = Error::new(ErrorKind::HeldBack, cause);
             let line = |path, reason| format!("`{}`: {reason}", entry::name_in(workspace, path));
-            error.hints = listed(plan.clashes.iter().map(|it| line(&it.path, it.reason)));
+            error.hints = listed(plan.conflicts.iter().map(|it| line(&it.path, it.reason)));
             return Err(error.hint("undo the later applies first, or take those edits back"));
         }
         let runs: Vec<_> =
@@ -77,7 +77,7 @@ impl Operation for Undo {
         let labels = runs.iter().map(|run| run.listing.label().into()).collect();
         let (into, undoes) = (applied.into.clone(), Some(applied.id.clone()));
         let journal = Journal { id: store::new_id(), undo, into, undoes, runs };
-        store.transact(&lock, &journal, &disk, &plan.steps)?;
+        store.write_changes(&lock, &journal, &disk, &plan.steps)?;
         Ok(Undone { labels, changes: entry::describe(&plan.steps, workspace) })
     }
 }

@@ -7,7 +7,7 @@ use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_policy::Policy;
 
-use super::apply::Land;
+use super::apply::ApplyRequest;
 use super::{Applied, HeldBack, Verdict};
 use crate::selection::inherit::ApplyTerms;
 use crate::{Control, Launcher, Options, Request, Stdio};
@@ -32,25 +32,25 @@ pub struct Verify {
 }
 
 impl Launcher {
-    pub(super) fn verify_and_land(
+    pub(super) fn verify_and_apply(
         &self,
-        mut land: Land,
+        mut terms: ApplyRequest,
         verify: &Verify,
         out: &mut dyn Write,
     ) -> Result<Verdict> {
         for _ in 0..ATTEMPTS {
-            let mut terms = Land { checked: None, ..land.clone() };
-            terms.apply.dry_run = true;
-            terms.apply.readable = true;
-            let planned = match self.perform(terms, &mut io::sink())? {
+            let mut dry = ApplyRequest { checked: None, ..terms.clone() };
+            dry.apply.dry_run = true;
+            dry.apply.readable = true;
+            let planned = match self.perform(dry, &mut io::sink())? {
                 Verdict::Applied(planned) => planned,
                 held => return Ok(held),
             };
-            if let Some(held) = self.check(&land, &planned, verify)? {
+            if let Some(held) = self.check(&terms, &planned, verify)? {
                 return Ok(Verdict::HeldBack(held));
             }
-            (land.apply.runs, land.checked) = (planned.runs, Some(planned.fingerprint));
-            match self.perform(land.clone(), out)? {
+            (terms.apply.runs, terms.checked) = (planned.runs, Some(planned.fingerprint));
+            match self.perform(terms.clone(), out)? {
                 Verdict::HeldBack(HeldBack::Moved) => {}
                 verdict => return Ok(verdict),
             }
@@ -58,14 +58,19 @@ impl Launcher {
         Ok(Verdict::HeldBack(HeldBack::Moved))
     }
 
-    fn check(&self, land: &Land, planned: &Applied, verify: &Verify) -> Result<Option<HeldBack>> {
+    fn check(
+        &self,
+        terms: &ApplyRequest,
+        planned: &Applied,
+        verify: &Verify,
+    ) -> Result<Option<HeldBack>> {
         let runs =
             planned.runs.iter().map(|run| self.show(Some(run))).collect::<Result<Vec<_>>>()?;
         let request = Request::new(["sh", "-c", &verify.command])?;
         let mut request = request.with_options(verify.options.clone()).checking(&runs);
         request.ceilings = verify.ceilings.clone();
         request.terms =
-            Some(ApplyTerms { scope: land.scope.clone(), strategy: land.apply.strategy() });
+            Some(ApplyTerms { scope: terms.scope.clone(), strategy: terms.apply.strategy() });
 
         let (mut reader, writer) = io::pipe().cannot("start the check")?;
         let stdout = Some(writer.try_clone().cannot("start the check")?.into());

@@ -10,7 +10,7 @@ use subjail_base::{Error, Result};
 use subjail_changes::Staging;
 use subjail_changes::entry::name_in;
 use subjail_changes::layers::Layers;
-use subjail_changes::merge::{Clash, Merger, Strategy};
+use subjail_changes::merge::{Conflict, Merger, Strategy};
 use subjail_changes::name::Name;
 use subjail_changes::scope::Scope;
 use subjail_changes::set::ChangeSet;
@@ -53,8 +53,8 @@ impl Inheritance<'_> {
 
         let merged = super::merge_onto(&disk, self.catalog, &chosen, strategy);
         let plan = merged.and_then(Merger::finish).cannot("merge the earlier runs")?;
-        if let Some(clash) = plan.clashes.first() {
-            return Err(self.explain(clash, &chosen));
+        if let Some(conflict) = plan.conflicts.first() {
+            return Err(self.explain(conflict, &chosen));
         }
         staging.marked = plan.marked.iter().map(Name::new).collect();
         let mut layers = Layers::new(&disk, folder, &mut staging.roots);
@@ -114,16 +114,16 @@ impl Inheritance<'_> {
         layers.offer_folders(&header.context, &folders)
     }
 
-    fn explain(&self, clash: &Clash, chosen: &[SelectedRun]) -> Error {
+    fn explain(&self, conflict: &Conflict, chosen: &[SelectedRun]) -> Error {
         let label = |run: usize| chosen[run].run.listing.label();
-        let other = clash.other.map_or("the workspace".into(), |it| format!("`{}`", label(it)));
-        let (run, path) = (label(clash.run), name_in(&self.policy.workspace, &clash.path));
+        let other = conflict.other.map_or("the workspace".into(), |it| format!("`{}`", label(it)));
+        let (run, path) = (label(conflict.run), name_in(&self.policy.workspace, &conflict.path));
         let settle = format!("`subjail apply --ours {run}` or `--theirs` settles the conflict");
         let hint = match self.is_resumed {
             true => format!("{settle}, and `subjail discard {run}` drops the edits; then resume"),
             false => format!("leave `{run}` out; {settle}"),
         };
-        let cause = format!("it conflicts with {other} in `{path}`: {}", clash.reason);
+        let cause = format!("it conflicts with {other} in `{path}`: {}", conflict.reason);
         Error::bad_input(format!("cannot start from `{run}`: {cause}"), hint)
     }
 }

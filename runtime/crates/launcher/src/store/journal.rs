@@ -76,7 +76,7 @@ impl Store {
     }
 
     /// Writes `steps` to `disk`, wholly or not at all.
-    pub fn transact(
+    pub fn write_changes(
         &self,
         _: &Lock,
         journal: &Journal,

@@ -19,11 +19,14 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use subjail_base::error::Context;
 use subjail_base::report::State;
 use subjail_base::{Error, ErrorKind, Result};
+
+/// How long `gc` keeps undo data, sessions and runs with nothing to apply, by default.
+pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 const FORMAT: u32 = 1;
 const FOLDERS: [&str; 5] = ["applies", "live", "names", "runs", "trash"];

@@ -15,17 +15,17 @@ use subjail_changes::view::{LayerStack, MergedFs};
 use subjail_policy::{PathSet, Policy};
 
 use super::State;
-use super::apply::Land;
+use super::apply::ApplyRequest;
 use super::delivery::Delivery;
 use crate::caller::Caller;
 use crate::selection::{self, SelectedRun};
 use crate::store::{self, Catalog, Journal, Lock, Run, Undo};
 
-pub(super) struct Landing<'a> {
+pub(super) struct ApplyPlan<'a> {
     caller: &'a Caller,
     pub catalog: &'a Catalog<'a>,
     pub chosen: &'a [SelectedRun<'a>],
-    pub land: &'a Land,
+    pub terms: &'a ApplyRequest,
     disk: MergedFs,
     pub plan: Plan,
     pub delivery: Delivery,
@@ -44,30 +44,30 @@ pub(super) fn open_disk<'p>(
     roots.collect::<PathSet>().iter().map(open).collect::<Result<_>>().map(MergedFs)
 }
 
-impl<'a> Landing<'a> {
-    pub fn plan(
+impl<'a> ApplyPlan<'a> {
+    pub fn new(
         caller: &'a Caller,
         catalog: &'a Catalog,
         chosen: &'a [SelectedRun],
-        land: &'a Land,
+        terms: &'a ApplyRequest,
     ) -> Result<Self> {
         let (disk, plan, delivery) = Default::default();
-        let mut landing = Self { caller, catalog, chosen, land, disk, plan, delivery };
+        let mut planned = Self { caller, catalog, chosen, terms, disk, plan, delivery };
         let mut roots = Vec::new();
         for part in chosen {
-            landing.check_is_not_private(part)?;
+            planned.check_is_not_private(part)?;
             let holds_change =
                 |root: &&Path| part.entries.iter().any(|it| it.path.starts_with(root));
             roots.extend(part.header.context.file_roots().map(|it| &*it.path).filter(holds_change));
             if caller.viewer().is_some() {
-                roots.extend(landing.commits_of(part).map(|commits| &*commits.repository));
+                roots.extend(planned.commits_of(part).map(|commits| &*commits.repository));
             }
         }
-        landing.disk = open_disk(caller, roots.into_iter())?;
-        landing.delivery = landing.plan_delivery().cannot("read the run's commits")?;
-        landing.plan = landing.merge().cannot("merge the changes")?;
-        landing.check_may_write()?;
-        Ok(landing)
+        planned.disk = open_disk(caller, roots.into_iter())?;
+        planned.delivery = planned.plan_delivery().cannot("read the run's commits")?;
+        planned.plan = planned.merge().cannot("merge the changes")?;
+        planned.check_may_write()?;
+        Ok(planned)
     }
 
     pub fn workspace(&self) -> &Path {
@@ -99,7 +99,7 @@ impl<'a> Landing<'a> {
     fn may_write(&self, path: &Path) -> bool {
         // A jail's mounts hold it to the rest of its policy.
         let is_open = |policy: &Policy| !policy.hide.covers(path) && !policy.protect.covers(path);
-        self.land.apply.ceiling.as_ref().is_none_or(|ceiling| ceiling.can_write(path))
+        self.terms.apply.ceiling.as_ref().is_none_or(|ceiling| ceiling.can_write(path))
             && self.caller.parent.as_ref().is_none_or(|jail| is_open(&jail.policy))
             && !path.starts_with(self.catalog.store.root())
     }
@@ -133,7 +133,7 @@ impl<'a> Landing<'a> {
     }
 
     fn commits_of(&self, part: &'a SelectedRun) -> impl Iterator<Item = &'a Commits> {
-        let is_due = self.land.scope.paths.is_empty() && !part.run.has_applied_commits();
+        let is_due = self.terms.scope.paths.is_empty() && !part.run.has_applied_commits();
         let may_write = |it: &Commits| self.may_write(&it.repository.join("refs/subjail"));
         let is_allowed = part.header.commits.iter().all(may_write);
         part.header.commits.iter().filter(move |_| is_due && is_allowed)
@@ -153,7 +153,7 @@ impl<'a> Landing<'a> {
     }
 
     fn merge(&self) -> io::Result<Plan> {
-        let strategy = self.land.apply.strategy();
+        let strategy = self.terms.apply.strategy();
         let mut merger = selection::merge_onto(&self.disk, self.catalog, self.chosen, strategy)?;
         self.delivery.merge_into(&mut merger)?;
         merger.finish()
@@ -174,7 +174,7 @@ impl<'a> Landing<'a> {
             undoes: None,
             runs,
         };
-        self.catalog.store.transact(lock, &journal, &self.disk, &self.plan.steps)
+        self.catalog.store.write_changes(lock, &journal, &self.disk, &self.plan.steps)
     }
 
     fn runs_afterwards(&self, id: &str, into: &Option<String>) -> Vec<Run> {
@@ -192,7 +192,7 @@ impl<'a> Landing<'a> {
             for run in included.chain([part.run]) {
                 let mut run =
                     run.with_state(if is_whole { State::Applied } else { State::Pending });
-                let (id, scope) = (id.to_owned(), self.land.scope.clone());
+                let (id, scope) = (id.to_owned(), self.terms.scope.clone());
                 run.applies.push(store::Applied {
                     id,
                     at_ms: run.touched_ms,

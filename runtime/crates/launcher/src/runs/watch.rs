@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
+use subjail_base::report::State;
 use subjail_base::{Error, Report, Result};
 use subjail_changes::folder::if_present;
 
-use super::State;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;

@@ -5,15 +5,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
+use subjail_base::report::State;
 use subjail_base::{Error, Result};
 
-use super::{Freed, Listing, State};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
-
-/// How long undo data, Codex sessions and runs with nothing to apply are kept by default.
-pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+use crate::store::{Freed, Listing};
 
 impl Launcher {
     /// Deletes runs that have ended, with their changes.

@@ -6,31 +6,31 @@ use std::path::{Path, PathBuf};
 use subjail_changes::entry::{Entry, name_in};
 use subjail_changes::set::ChangeSet;
 
-use super::landing::Landing;
+use super::apply_plan::ApplyPlan;
 use super::{Conflict, Flagged, HeldBack};
 use crate::store::Run;
 
 /// How many earlier applies are searched for the other side of a conflict.
 const MAX_SEARCHED_APPLIES: usize = 20;
 
-impl Landing<'_> {
-    pub fn objection(&self) -> Option<HeldBack> {
+impl ApplyPlan<'_> {
+    pub fn held_back(&self) -> Option<HeldBack> {
         let listing = |run: usize| &self.chosen[run].run.listing;
         let name = |path: &Path| name_in(self.workspace(), path);
-        if !self.plan.clashes.is_empty() {
+        if !self.plan.conflicts.is_empty() {
             let (earlier, arguments) = (self.earlier_applies(), self.arguments());
-            let conflicts = self.plan.clashes.iter().map(|clash| {
+            let conflicts = self.plan.conflicts.iter().map(|conflict| {
                 let wrote = earlier.iter().find(|(run, paths)| {
-                    run.listing.id != listing(clash.run).id && paths.contains(&clash.path)
+                    run.listing.id != listing(conflict.run).id && paths.contains(&conflict.path)
                 });
-                let other = clash.other.map(listing).or(wrote.map(|(run, _)| &run.listing));
+                let other = conflict.other.map(listing).or(wrote.map(|(run, _)| &run.listing));
                 Conflict {
-                    path: name(&clash.path),
-                    run: listing(clash.run).id.clone(),
-                    label: listing(clash.run).label().into(),
+                    path: name(&conflict.path),
+                    run: listing(conflict.run).id.clone(),
+                    label: listing(conflict.run).label().into(),
                     other: other.map(|other| other.label().into()),
-                    reason: clash.reason,
-                    is_text: clash.has_markers,
+                    reason: conflict.reason,
+                    is_text: conflict.has_markers,
                     arguments: arguments.clone(),
                 }
             });
@@ -43,12 +43,12 @@ impl Landing<'_> {
             label: listing(run).label().into(),
         };
         let flagged: Vec<_> = steps.filter(|(step, _)| step.sensitive).map(flag).collect();
-        (!flagged.is_empty() && !self.land.apply.allow_sensitive)
+        (!flagged.is_empty() && !self.terms.apply.allow_sensitive)
             .then_some(HeldBack::Sensitive(flagged))
     }
 
     fn arguments(&self) -> String {
-        let (scope, cwd) = (&self.land.scope, self.land.cwd.as_path());
+        let (scope, cwd) = (&self.terms.scope, self.terms.cwd.as_path());
         let mut words: Vec<_> =
             self.chosen.iter().map(|it| it.run.listing.label().into()).collect();
         words.extend(scope.ignored.then(|| "--ignored".into()));
