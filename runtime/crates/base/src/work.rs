@@ -11,6 +11,9 @@ pub struct Work {
     pub changes: Vec<Change>,
     /// Changed paths that ignore rules match, a folder as one. `--ignored` takes them in.
     pub ignored: usize,
+    /// Up to 100 of them: dependencies first, then the largest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_paths: Vec<IgnoredPath>,
     pub commits: Vec<NewCommits>,
     pub left_out: LeftOut,
     /// A crash may have left some of the changes half written.
@@ -18,6 +21,17 @@ pub struct Work {
     /// The latest `--verify` of this run's changes on their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
+}
+
+/// A file or folder that the run changed and that ignore rules match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct IgnoredPath {
+    pub path: String,
+    /// What the run wrote there.
+    pub bytes: u64,
+    /// The run changed installed packages in it, as in `.venv` or `node_modules`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_dependencies: bool,
 }
 
 /// What a `--verify` command found.
@@ -37,6 +51,11 @@ impl Work {
         !self.changes.is_empty() || !self.commits.is_empty()
     }
 
+    /// Whether the run left something to decide on: changes, or other versions of dependencies.
+    pub fn needs_review(&self) -> bool {
+        self.has_changes() || self.ignored_paths.iter().any(|it| it.has_dependencies)
+    }
+
     pub fn has_failed_check(&self) -> bool {
         self.check.as_ref().is_some_and(|check| !check.passed)
     }
@@ -50,7 +69,7 @@ pub enum State {
     Running,
     /// It has changes that are not applied.
     Pending,
-    /// It changed nothing, or only ignored paths.
+    /// It changed nothing, or only ignored paths that hold no dependencies.
     Clean,
     Applied,
     /// A later run of the same session holds its changes.
@@ -96,6 +115,9 @@ pub struct NewCommits {
     /// What the run did to its own branches and `HEAD`s. `apply` repeats none of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved: Vec<MovedRef>,
+    /// Paths where a commit holds content that the run's final files do not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only_in_commits: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -122,6 +144,31 @@ pub struct LeftOut {
     /// Branches and `HEAD`s that the run moved without making a commit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Moves>,
+    /// What else the run did to a repository.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub git: Vec<GitItem>,
+}
+
+/// A change inside a git folder that `apply` does not repeat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GitItem {
+    /// The repository's git folder.
+    pub repository: String,
+    pub kind: GitItemKind,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum GitItemKind {
+    /// A tag or a note that was made, moved or deleted, or a branch that was deleted.
+    Ref,
+    /// A key of the repository's configuration.
+    Setting,
+    /// A hook, or a file in `info/`.
+    File,
+    /// A path whose staged content is in no commit and not in the final file.
+    Staged,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -18,6 +18,8 @@ use super::staging::Staging;
 
 const CHANGES: &str = "changes";
 const IGNORED: &str = "ignored";
+/// The files that the child's commits touch and that are not among its changes.
+pub(crate) const COMMITTED: &str = "committed";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Header {
@@ -78,16 +80,21 @@ pub fn freeze(
     let run_layers = RunLayers::open(&context)?;
     let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } =
         run_layers.survey()?;
-    let commits = commits::collect(&run_layers, git_dirs, folder, &mut left_out)?;
+    let (commits, mut committed) = commits::collect(&run_layers, git_dirs, folder, &mut left_out)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
     let work = Work {
         changes: entry::describe(&plain, &policy.workspace),
         ignored: ignored.len() + entry::shown(&ignored_entries).len(),
+        ignored_paths: crate::ignored_paths::describe(&run_layers, &ignored, &ignored_entries)?,
         commits: commits.iter().flat_map(|commits| commits.describe(label)).collect(),
         left_out,
         ..Work::default()
     };
+    committed.retain(|file| plain.binary_search_by(|it| it.path.cmp(&file.path)).is_err());
+    if !committed.is_empty() {
+        set_file::publish(&folder.join(COMMITTED), &(), &committed)?;
+    }
     drop(plain);
     let needs_layers = !ignored.is_empty() || !commits.is_empty();
     let is_stored = needs_layers || !entries.is_empty();

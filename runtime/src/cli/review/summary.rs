@@ -1,7 +1,7 @@
 //! A run's report in words.
 
 use subjail_base::Report;
-use subjail_base::report::{Change, NewCommits, State, Work};
+use subjail_base::report::{Change, Check, GitItemKind, NewCommits, State, Work};
 use subjail_base::text::{count, inert};
 
 use super::words::{age, ending};
@@ -24,7 +24,7 @@ pub(in crate::cli) fn summary(report: &Report) -> Vec<String> {
         lines.extend(commit_lines(&work.commits));
     }
     lines.extend(omissions(work));
-    if work.state == State::Pending {
+    if work.state == State::Pending && work.has_changes() {
         lines.push(format!("review with `subjail diff {label}`, then `subjail apply {label}`"));
     } else if work.ignored > 0 {
         lines.push(format!("`subjail apply --ignored {}` would bring those over", report.id));
@@ -55,6 +55,7 @@ pub(super) fn page(report: &Report) -> String {
                 .map(|_| format!("{} ms, {} ms of CPU, {memory}", usage.wall_ms, usage.cpu_ms)),
         ),
         ("tokens", (usage.model_requests > 0).then(|| usage.tokens.total().to_string())),
+        ("check", work.check.as_ref().map(check_line)),
         ("state", Some(work.state.to_string())),
         ("changes", work.has_changes().then(|| totals(&work.changes, &work.commits))),
     ];
@@ -75,6 +76,13 @@ pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {
     }
 }
 
+fn check_line(check: &Check) -> String {
+    match check.passed {
+        true => format!("`{}` passed", check.command),
+        false => format!("`{}` failed with status {}", check.command, check.exit_code),
+    }
+}
+
 fn change_line(change: &Change) -> String {
     let from = change.from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
     let sensitive = if change.sensitive { "  (SENSITIVE)" } else { "" };
@@ -84,10 +92,17 @@ fn change_line(change: &Change) -> String {
 }
 
 pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = String> {
-    commits.iter().map(|it| {
+    commits.iter().flat_map(|it| {
         let names = [&it.reference].into_iter().chain(&it.others).take(MAX_LISTED);
         let names = names.map(String::as_str).collect::<Vec<_>>().join(", ");
-        format!("  {} as {names} in {}", count(it.count as u64, "commit"), it.repository)
+        let line =
+            format!("  {} as {names} in {}", count(it.count as u64, "commit"), it.repository);
+        let paths = &it.only_in_commits;
+        let warning = (!paths.is_empty()).then(|| {
+            let paths = some_of(paths.iter().cloned(), paths.len());
+            format!("  the commits hold content that the final files do not: {paths}")
+        });
+        [line].into_iter().chain(warning)
     })
 }
 
@@ -95,7 +110,6 @@ pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = Strin
 pub(super) fn omissions(work: &Work) -> impl Iterator<Item = String> {
     let left_out = &work.left_out;
     let counted = [
-        (work.ignored, "ignored path", " (`--ignored` includes them)"),
         (left_out.special, "special file", " (FIFOs and sockets)"),
         (left_out.forbidden, "hidden or read-only path", ""),
         (left_out.too_long, "path", " of more than 16,384 bytes"),
@@ -106,5 +120,37 @@ pub(super) fn omissions(work: &Work) -> impl Iterator<Item = String> {
     let moved = left_out.moves.iter().flat_map(|moves| &moves.moved).take(MAX_LISTED);
     let moved = moved.map(|it| format!("the move of `{}`, which has no new commit", it.name));
     let torn = work.torn.then(|| "subjail: a crash may have left files half written".to_owned());
-    counted.chain(commits).chain(moved).map(|what| format!("subjail: left out {what}")).chain(torn)
+    let all = ignored_paths(work).into_iter().chain(counted).chain(commits).chain(moved);
+    all.chain(git_items(work)).map(|what| format!("subjail: left out {what}")).chain(torn)
+}
+
+fn ignored_paths(work: &Work) -> Option<String> {
+    let named = work.ignored_paths.iter().map(|it| {
+        let kind = if it.has_dependencies { ", changed dependencies" } else { "" };
+        format!("{} ({}{kind})", it.path, bytesize::ByteSize(it.bytes))
+    });
+    let (number, named) =
+        (count(work.ignored as u64, "ignored path"), some_of(named, work.ignored));
+    (work.ignored > 0).then(|| format!("{number} (`--ignored` includes them): {named}"))
+}
+
+fn git_items(work: &Work) -> impl Iterator<Item = String> {
+    let kinds = [
+        (GitItemKind::Staged, "content that was only staged, in"),
+        (GitItemKind::Ref, "the change to"),
+        (GitItemKind::Setting, "the git settings"),
+        (GitItemKind::File, "the git folder's"),
+    ];
+    kinds.into_iter().filter_map(|(kind, phrase)| {
+        let items = || work.left_out.git.iter().filter(|item| item.kind == kind);
+        let names = some_of(items().map(|item| format!("`{}`", item.name)), items().count());
+        items().next().map(|_| format!("{phrase} {names}"))
+    })
+}
+
+/// The first of `names`, of which there are `total`.
+fn some_of(names: impl Iterator<Item = String>, total: usize) -> String {
+    let mut names: Vec<_> = names.take(MAX_LISTED).collect();
+    names.extend((total > names.len()).then(|| format!("and {} more", total - names.len())));
+    names.join(", ")
 }

@@ -11,15 +11,16 @@ use std::path::{Path, PathBuf};
 use super::quarantine::Quarantine;
 use super::{Commits, PACK_EXTENSIONS};
 use crate::entry::Entry;
-use crate::folder::Folder;
+use crate::folder::{Folder, split};
 use crate::git::Git;
+use crate::lfs;
 use crate::view::{LayerStack, MergedFs};
 
 pub struct CommitFiles {
     quarantine: Quarantine,
     /// The jail's refs, and those that are added.
     pub git: Git,
-    /// The packs and the loose refs that git may have made, from the top of the git folder.
+    /// The objects and the loose refs that git may have made, from the top of the git folder.
     added: BTreeSet<PathBuf>,
 }
 
@@ -29,16 +30,19 @@ impl CommitFiles {
         let quarantine = Quarantine::new(run, disk, repository)?;
         quarantine.git("before", disk, repository)?;
         let git = quarantine.git("after", disk, repository)?;
-        fs::create_dir(quarantine.path().join("objects/pack"))?;
         Ok(Self { quarantine, git, added: BTreeSet::new() })
     }
 
-    /// Adds the `commits` of the run in the folder `run`, with refs named after `label`.
-    pub fn add(&mut self, commits: &Commits, run: &Path, label: &str) -> io::Result<()> {
-        for name in PACK_EXTENSIONS.map(|extension| format!("{}.{extension}", commits.pack)) {
-            let path = Path::new("objects/pack").join(&name);
-            if self.added.insert(path.clone()) {
-                fs::hard_link(run.join(name), self.quarantine.path().join(path))?;
+    /// Adds the objects of `commits`, which `folder` keeps, and refs named after `label`.
+    pub fn add(&mut self, commits: &Commits, folder: &Path, label: &str) -> io::Result<()> {
+        let packs = PACK_EXTENSIONS.map(|extension| format!("{}.{extension}", commits.pack));
+        let packs = packs.into_iter().map(|name| (Path::new("objects/pack").join(&name), name));
+        let large = commits.lfs.iter().map(|id| (lfs::object_path(id), lfs::kept_name(id)));
+        for (path, name) in packs.chain(large) {
+            let target = self.quarantine.path().join(&path);
+            if self.added.insert(path) {
+                fs::create_dir_all(split(&target).0)?;
+                fs::hard_link(folder.join(name), target)?;
             }
         }
         for (name, id) in commits.refs(label) {
@@ -60,7 +64,8 @@ impl CommitFiles {
         }
         let mut entries = Vec::new();
         for path in paths {
-            let side = if path.starts_with("objects") { top } else { &after };
+            let side =
+                if path.starts_with("objects") || path.starts_with("lfs") { top } else { &after };
             let (old, new) = (disk.node(&before.join(&path))?, disk.node(&side.join(&path))?);
             if !old.same(&new)? {
                 entries.push(Entry::new(self.quarantine.repository.join(path), old, new));

@@ -1,39 +1,60 @@
 //! A child's commits, taken out of its scratch as one checked pack for each repository.
 
+mod contents;
+mod dropped;
 mod files;
+mod packer;
 mod quarantine;
 mod tips;
 
+pub use contents::CommitFile;
 pub use files::CommitFiles;
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::{LeftOut, MovedRef, Moves, NewCommits};
 
-use super::run_layers::{RunLayers, Stack};
-use super::view::MergedFs;
-use quarantine::Quarantine;
+use crate::entry::Entry;
+use crate::folder::normalize;
+use crate::git::Git;
+use crate::lfs;
+use crate::repository::Config;
+use crate::run_layers::{Context, RunLayers, Stack};
+use crate::view::MergedFs;
+use packer::{Found, Packer, Views};
 use tips::Tip;
 
-const MAX_LISTED: usize = 50;
 const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
+const MAX_NAMED_PATHS: usize = 50;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Commits {
     /// The git folder that holds the repository's objects and refs.
     pub repository: PathBuf,
     /// The pack's name in the run's folder, without `.pack` or `.idx`.
     pub pack: String,
-    /// The first is where the child left `HEAD`, if that is new.
+    /// The first is where the child left `HEAD`, unless `is_aside`.
     pub tips: Vec<Tip>,
+    /// `HEAD` has no new commit: they are all on other branches, in stashes or under tags.
+    is_aside: bool,
+    /// The parents of the new commits that are not new themselves.
+    boundary: Vec<String>,
+    /// The repository is a partial clone, so a commit may name blobs that only its remote has.
+    is_partial: bool,
+    /// The ids of the LFS objects that the run's folder keeps.
+    lfs: Vec<String>,
     pub count: usize,
     /// The newest commits, a line each.
     pub log: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The files of each commit in `log`.
+    pub files: Vec<Vec<CommitFile>>,
     pub moved: Vec<MovedRef>,
 }
 
@@ -45,131 +66,123 @@ impl Commits {
 
     pub fn describe(&self, label: &str) -> Option<NewCommits> {
         let (reference, tip) = self.refs(label).next()?;
-        let repository = self.repository.to_string_lossy().into();
-        let others = self.refs(label).skip(1).map(|(name, _)| name).collect();
-        let (count, moved) = (self.count, self.moved.clone());
-        Some(NewCommits { repository, reference, tip: tip.into(), others, count, moved })
+        let standing_out = self.files.iter().flatten().filter(|file| file.only_here.is_some());
+        let paths: BTreeSet<_> = standing_out.map(|file| &file.path).collect();
+        Some(NewCommits {
+            repository: self.repository.to_string_lossy().into(),
+            reference,
+            tip: tip.into(),
+            others: self.refs(label).skip(1).map(|(name, _)| name).collect(),
+            count: self.count,
+            moved: self.moved.clone(),
+            only_in_commits: paths.into_iter().take(MAX_NAMED_PATHS).cloned().collect(),
+        })
+    }
+
+    pub fn open_pack(&self, folder: &Path) -> io::Result<File> {
+        File::open(folder.join(&self.pack).with_extension("pack"))
+    }
+
+    /// Gives the host's repository the objects that `folder` keeps. They harm nothing while no ref
+    /// names them.
+    pub fn deliver_objects(&self, folder: &Path) -> io::Result<()> {
+        let git = Git::new(&self.repository);
+        let arguments = ["index-pack", "--stdin", pack_check(self.is_partial)];
+        git.pipe(&arguments, self.open_pack(folder)?, Stdio::null())?;
+        if self.is_partial {
+            let walk = ["--objects", "--quiet", "--missing=allow-promisor", "--not", "--all"];
+            git.run(&[&["rev-list", "--stdin"], &walk[..]].concat(), &tips::lines("", &self.tips))?;
+        }
+        self.lfs.iter().try_for_each(|id| lfs::deliver(id, folder, &self.repository))
     }
 }
 
-/// The files of a run, at the moments that are compared.
-struct Views {
-    before: MergedFs,
-    after: MergedFs,
-    /// Only what the run wrote.
-    fresh: MergedFs,
-    /// Every layer but the host's own folder, whose objects are borrowed and not copied.
-    above_host: MergedFs,
+impl Context {
+    /// Whether `path` means the same on the host, and is not only an enclosing jail's.
+    pub fn is_on_host(&self, path: &Path) -> bool {
+        !self.staging.roots.iter().any(|root| root.is_private && path.starts_with(&root.path))
+    }
 }
 
-/// Packs the new commits of each repository into `folder`. `left_out` gets those that git rejects,
-/// and the refs that moved in a repository with none.
+/// Both flags check the form of each object. `--strict` also wants every object that one names.
+fn pack_check(is_partial: bool) -> &'static str {
+    if is_partial { "--fsck-objects" } else { "--strict" }
+}
+
+fn is_partial(disk: &MergedFs, repository: &Path) -> io::Result<bool> {
+    let names = disk.names(&repository.join("objects/pack"))?;
+    Ok(names.iter().any(|name| Path::new(name).extension().is_some_and(|it| it == "promisor")))
+}
+
+/// Packs the new commits of each repository into `folder`. `left_out` gets the commits that git
+/// rejects, and whatever else the run did to a repository.
+///
+/// Also returns each file that the commits of the workspace's own repository touch, sorted.
 pub(super) fn collect(
     run_layers: &RunLayers,
     git_dirs: Vec<PathBuf>,
     folder: &Path,
     left_out: &mut LeftOut,
-) -> io::Result<Vec<Commits>> {
+) -> io::Result<(Vec<Commits>, Vec<Entry>)> {
     let views = Views {
         before: run_layers.disk(|stack| stack.base.clone()),
         after: run_layers.disk(Stack::all),
         fresh: run_layers.disk(|stack| stack.fresh.clone()),
         above_host: run_layers.disk(|it| it.all().into_iter().filter(|it| it.is_frozen).collect()),
     };
-    let main = run_layers.context.staging.repository.as_ref();
+    let context = run_layers.context;
+    let main = context.staging.repository.as_ref();
     let mut candidates: BTreeMap<_, _> = git_dirs.into_iter().map(|it| (it.clone(), it)).collect();
     candidates.extend(main.map(|main| (main.common_dir.clone(), main.git_dir.clone())));
-    let tops = candidates.iter().flat_map(|(common, own)| [common, own]);
+    add_submodules(&views, &mut candidates)?;
+
+    let (mut all, mut touched) = (Vec::new(), Vec::new());
+    for (common, own) in &candidates {
+        let objects = common.join("objects");
+        if context.hides(&objects) || context.policy.protect.covers(&objects) {
+            continue;
+        }
+        let main = main.filter(|main| main.common_dir == *common);
+        let top = &main.map_or_else(|| work_tree(&views.before, common), |it| it.top.clone());
+        let is_on_host = context.is_on_host(common);
+        let is_hidden = &|path: &Path| context.hides(path);
+        let packer = Packer { views: &views, common, own, top, is_hidden, is_on_host, folder };
+        let mut found = Found::default();
+        match packer.take(&mut found) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
+            Err(error) => left_out.commits.push(format!("`{}`: {error}", common.display())),
+        }
+        if !found.moved.is_empty() {
+            let repository = common.to_string_lossy().into();
+            left_out.moves.push(Moves { repository, moved: found.moved });
+        }
+        left_out.git.extend(found.dropped);
+        if main.is_some() && found.commits.is_some() {
+            touched = found.touched;
+        }
+        all.extend(found.commits);
+    }
+    Ok((all, touched))
+}
+
+/// Adds the git folder of each submodule that the run wrote to, at any depth.
+fn add_submodules(views: &Views, repositories: &mut BTreeMap<PathBuf, PathBuf>) -> io::Result<()> {
+    let tops = repositories.iter().flat_map(|(common, own)| [common, own]);
     let mut pending: Vec<_> = tops.map(|top| top.join("modules")).collect();
     while let Some(path) = pending.pop() {
         if views.before.node(&path.join("HEAD"))?.exists() {
             pending.push(path.join("modules"));
-            candidates.entry(path.clone()).or_insert(path);
+            repositories.entry(path.clone()).or_insert(path);
         } else if views.before.node(&path)?.is_folder() {
             pending.extend(views.fresh.names(&path)?.into_iter().map(|name| path.join(name)));
         }
     }
-
-    let mut all = Vec::new();
-    for (common, own) in candidates {
-        let objects = common.join("objects");
-        let was_written = |path: PathBuf| views.fresh.node(&path).is_ok_and(|it| it.exists());
-        let shared = ["refs", "packed-refs", "reftable"].map(|name| common.join(name));
-        let mut refs = shared.into_iter().chain(["HEAD", "reftable"].map(|name| own.join(name)));
-        let is_off_limits = run_layers.context.hides(&objects)
-            || run_layers.context.policy.protect.covers(&objects);
-        if is_off_limits || !refs.any(was_written) {
-            continue;
-        }
-        let is_private =
-            run_layers.stacks.iter().any(|(it, _)| it.is_private && common.starts_with(&it.path));
-        let quarantine = Quarantine::new(folder, &views.before, &common)?;
-        let packer = Packer { views: &views, common: &common, own: &own, quarantine };
-        match packer.pack(folder, !is_private) {
-            Ok(Found::Commits(commits)) => all.push(commits),
-            Ok(Found::Moves(moved)) if moved.is_empty() => {}
-            Ok(Found::Moves(moved)) => {
-                left_out.moves.push(Moves { repository: common.to_string_lossy().into(), moved })
-            }
-            Err(error) if error.kind() == io::ErrorKind::StorageFull => return Err(error),
-            Err(error) => left_out.commits.push(format!("`{}`: {error}", common.display())),
-        }
-    }
-    Ok(all)
+    Ok(())
 }
 
-enum Found {
-    Commits(Commits),
-    Moves(Vec<MovedRef>),
-}
-
-struct Packer<'a> {
-    views: &'a Views,
-    common: &'a Path,
-    /// The git folder that holds this worktree's `HEAD`.
-    own: &'a Path,
-    quarantine: Quarantine,
-}
-
-impl Packer<'_> {
-    fn pack(&self, folder: &Path, is_on_host: bool) -> io::Result<Found> {
-        self.quarantine.gather_objects(&self.views.above_host, is_on_host)?;
-        let before = self.quarantine.git("before", &self.views.before, self.own)?;
-        let after = self.quarantine.git("after", &self.views.after, self.own)?;
-        let old = tips::exclusions(&before)?;
-        let mut tips = tips::worth_keeping(&after)?;
-        let range = tips::lines("", &tips) + &old;
-        let log = after.run(&["rev-list", "--pretty=oneline", "--stdin"], &range)?;
-        let mut new: HashSet<_> = log.lines().filter_map(|line| line.split(' ').next()).collect();
-        let count = new.len();
-        tips.retain(|tip| new.remove(&*tip.id));
-        let mut moved = tips::moved_branches(&before, &after)?;
-        moved.extend(tips::moved_heads(&self.views.before, &self.views.after, self.common)?);
-        if tips.is_empty() {
-            return Ok(Found::Moves(moved));
-        }
-        tips[0].take_plain_name();
-
-        let mut revisions = tempfile::tempfile_in(self.quarantine.path())?;
-        revisions.write_all(range.as_bytes())?;
-        revisions.rewind()?;
-        let draft = self.quarantine.path().join("new.pack");
-        after.pipe(
-            &["pack-objects", "-q", "--revs", "--stdout"],
-            revisions,
-            File::create(&draft)?,
-        )?;
-        let hash = after.run(&["index-pack", "--strict", &draft.to_string_lossy()], "")?;
-        let pack = format!("pack-{hash}");
-        for extension in PACK_EXTENSIONS {
-            File::open(draft.with_extension(extension))?.sync_all()?;
-            fs::rename(
-                draft.with_extension(extension),
-                folder.join(format!("{pack}.{extension}")),
-            )?;
-        }
-        let log = log.lines().take(MAX_LISTED).map(|line| line.chars().take(200).collect());
-        let (repository, log) = (self.common.into(), log.collect());
-        Ok(Found::Commits(Commits { repository, pack, tips, count, log, moved }))
-    }
+/// A submodule's git folder names its working tree. Any other lies in it.
+fn work_tree(disk: &MergedFs, git_dir: &Path) -> PathBuf {
+    let named = Config::parse(&disk.read(&git_dir.join("config"))).get("core.worktree");
+    normalize(&git_dir.join(named.map_or("..".into(), std::ffi::OsString::from_vec)))
 }

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::PACK_EXTENSIONS;
+use super::{PACK_EXTENSIONS, pack_check};
 use crate::copy::{Copier, place_leaf};
 use crate::folder::{Folder, if_present, split};
-use crate::git::Git;
+use crate::git::{Git, memory_file};
 use crate::node::Node;
 use crate::repository::Config;
 use crate::view::MergedFs;
@@ -49,14 +49,15 @@ impl Quarantine {
     /// Copies the objects that `disk` shows, and borrows the host's if the repository is there.
     pub fn gather_objects(&self, disk: &MergedFs, is_on_host: bool) -> io::Result<()> {
         let (source, target) = (self.repository.join("objects"), self.path().join("objects"));
+        let name = source.as_os_str().as_bytes();
+        let borrows = is_on_host && Folder::open(&source).is_ok() && !name.contains(&b'\n');
         let is_object = |path: &Path| {
             path.extension().is_some_and(|own| PACK_EXTENSIONS.iter().any(|it| own == *it))
                 || split(path).1.as_bytes().iter().all(u8::is_ascii_hexdigit)
         };
-        copy_files(disk, &source, &target, &is_object)?;
+        copy_files(disk, &source, &target, &|it| is_object(it) && !(borrows && it.exists()))?;
         fs::create_dir_all(target.join("info"))?;
-        let name = source.as_os_str().as_bytes();
-        if is_on_host && Folder::open(&source).is_ok() && !name.contains(&b'\n') {
+        if borrows {
             fs::write(target.join("info/alternates"), name)?;
         }
         Ok(())
@@ -77,6 +78,33 @@ impl Quarantine {
         }
         copy_named(disk, own, &worktree, &["HEAD", "logs/HEAD"])?;
         Ok(Git::with_objects(&worktree, &self.path().join("objects")))
+    }
+
+    /// `git` with a copy of the index that `disk` shows in `own`. `name` is its git folder.
+    pub fn with_index(&self, git: Git, name: &str, disk: &MergedFs, own: &Path) -> io::Result<Git> {
+        let names = disk.names(own)?;
+        // A split index keeps most of its entries in a second file.
+        let is_index = |name: &&str| *name == "index" || name.starts_with("sharedindex.");
+        let names: Vec<_> = names.iter().filter_map(|it| it.to_str()).filter(is_index).collect();
+        let folder =
+            self.path().join(name).join(if own == self.repository { "" } else { "linked" });
+        copy_named(disk, own, &folder, &names)?;
+        Ok(git.with_variable("GIT_INDEX_FILE", folder.join("index")))
+    }
+
+    /// Packs the commits of `range`, which has lines for `rev-list --stdin`, and has git check each
+    /// object. Returns the name of the pack, which lies at the top of the quarantine.
+    pub fn pack(&self, git: &Git, range: &str, is_partial: bool) -> io::Result<String> {
+        let draft = self.path().join("new.pack");
+        let (range, file) = (memory_file(range.as_bytes())?, fs::File::create(&draft)?);
+        git.pipe(&["pack-objects", "-q", "--revs", "--stdout"], range, file)?;
+        let hash =
+            git.run(&["index-pack", pack_check(is_partial), &draft.to_string_lossy()], "")?;
+        for extension in PACK_EXTENSIONS {
+            let name = format!("pack-{hash}.{extension}");
+            fs::rename(draft.with_extension(extension), self.path().join(name))?;
+        }
+        Ok(format!("pack-{hash}"))
     }
 }
 

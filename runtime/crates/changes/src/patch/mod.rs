@@ -1,20 +1,26 @@
 //! Prints changes as a patch that `git apply` accepts. What git's format cannot express, such as an
 //! empty folder, goes into comment lines above the patch.
 
+mod convert;
 mod hunks;
+mod stat;
+
+pub use convert::for_git_apply;
+pub(crate) use hunks::object_id;
+pub use hunks::with_hunks;
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sha1::Sha1;
-use sha2::Sha256;
-use subjail_base::text::{count, inert, is_deceptive};
+use serde::{Deserialize, Serialize};
+use subjail_base::text::{inert, is_deceptive};
 
 use super::entry::{Entry, Shown, shown};
+use super::name::Name;
 use super::node::{Content, Node};
-use hunks::{Lines, object_id};
+use hunks::Lines;
 
 pub struct Printer<'a> {
     pub out: &'a mut dyn Write,
@@ -24,6 +30,22 @@ pub struct Printer<'a> {
     pub is_readable: bool,
     /// How the repository names its objects. Git checks a binary patch by those names.
     pub is_sha256: bool,
+}
+
+/// One change as a reader sees it. Its text is escaped already.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FilePatch {
+    /// Absolute.
+    pub path: Name,
+    pub title: String,
+    pub kind: subjail_base::ChangeKind,
+    pub is_sensitive: bool,
+    /// What its hunks do not say, such as a new mode.
+    pub notes: Vec<String>,
+    /// Each starts with its `@@` line.
+    pub hunks: Vec<String>,
+    /// Its hunks can be applied one by one.
+    pub is_divisible: bool,
 }
 
 /// One side of a file's patch.
@@ -63,41 +85,30 @@ impl Printer<'_> {
         plain.into_iter().try_for_each(|change| self.change(change))
     }
 
-    /// A line for each change, and the totals.
-    pub fn stat(&mut self, entries: &[Entry]) -> io::Result<()> {
-        let (mut rows, mut insertions, mut deletions) = (Vec::new(), 0u64, 0u64);
-        for change in shown(entries) {
-            let (old, new) = (change.old().before.content(), change.entry.after.content());
-            let mut size = match self.texts(&old, &new)? {
-                _ if old.is_none() && new.is_none() => format!("folder {}", change.kind()),
-                None => format!("Bin {} -> {} bytes", size(&old), size(&new)),
-                Some((old, new)) => {
-                    let (added, removed) = Lines::compare(&old, &new).counts();
-                    insertions += u64::from(added);
-                    deletions += u64::from(removed);
-                    let bar = |sign: &str, lines: u32| {
-                        sign.repeat((lines * 40).div_ceil((added + removed).max(40)) as usize)
-                    };
-                    format!("{} {}{}", added + removed, bar("+", added), bar("-", removed))
-                }
-            };
-            if change.is_sensitive() {
-                size += " (sensitive)";
-            }
-            let from = change.source.map(|source| self.name("", &source.path) + " => ");
-            rows.push((from.unwrap_or_default() + &self.name("", &change.entry.path), size));
-        }
-        let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(60);
-        for (name, size) in &rows {
-            writeln!(self.out, " {name:width$} | {}", size.trim_end())?;
-        }
-        if rows.is_empty() {
-            return Ok(());
-        }
-        let files = rows.len() as u64;
-        let (insertions, deletions) =
-            (count(insertions, "insertion"), count(deletions, "deletion"));
-        writeln!(self.out, " {} changed, {insertions}(+), {deletions}(-)", count(files, "file"))
+    /// Each change by itself, for a view that lets its reader choose among them.
+    pub fn split(&self, entries: &[Entry]) -> io::Result<Vec<FilePatch>> {
+        let split = |change: Shown| {
+            let mut text = Vec::new();
+            Printer { out: &mut text, is_readable: true, ..*self }.change(&change)?;
+            let text = String::from_utf8_lossy(&text);
+            // No line of a hunk's body starts as its head does.
+            let mut parts = text.split("\n@@");
+            let is_detail =
+                |it: &&str| !["diff ", "--- ", "+++ "].iter().any(|s| it.starts_with(s));
+            let details = parts.next().unwrap_or_default().lines().filter(is_detail);
+            let from = change.source.map(|source| self.bare_name(&source.path) + " => ");
+            let is_file = |node: &Node| matches!(node, Node::File(..));
+            Ok(FilePatch {
+                path: Name::new(&change.entry.path),
+                title: from.unwrap_or_default() + &self.bare_name(&change.entry.path),
+                kind: change.kind(),
+                is_sensitive: change.is_sensitive(),
+                notes: notes(&change).into_iter().chain(details.map(str::to_owned)).collect(),
+                hunks: parts.map(|part| format!("@@{}", part.trim_end_matches('\n'))).collect(),
+                is_divisible: is_file(&change.entry.before) && is_file(&change.entry.after),
+            })
+        };
+        shown(entries).into_iter().map(split).collect()
     }
 
     fn change(&mut self, change: &Shown) -> io::Result<()> {
@@ -143,7 +154,7 @@ impl Printer<'_> {
             return Ok(());
         }
         if !self.is_readable {
-            let id = if self.is_sha256 { object_id::<Sha256> } else { object_id::<Sha1> };
+            let id = |content| object_id(content, self.is_sha256);
             writeln!(
                 self.out,
                 "index {}..{}{kept_mode}",
@@ -194,6 +205,13 @@ impl Printer<'_> {
         let up = self.top.iter().skip(shared).map(|_| "..".as_ref());
         let relative: PathBuf = up.chain(path.iter().skip(shared)).collect();
         if relative.as_os_str().is_empty() { ".".into() } else { relative }
+    }
+
+    /// For a list, where a space needs no quotes.
+    fn bare_name(&self, path: &Path) -> String {
+        let is_odd = |it: char| is_deceptive(it) || it == '"' || it == '\\';
+        let plain = self.relative(path).to_str().filter(|it| !it.contains(is_odd)).map(Into::into);
+        plain.unwrap_or_else(|| self.name("", path))
     }
 
     /// Quoted as git quotes, unless every character can be seen for what it is.
