@@ -114,7 +114,7 @@ fn is_out_of_reach(error: &io::Error) -> bool {
     E::from_io_error(error).is_some_and(|errno| passing.contains(&errno))
 }
 
-fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn unless_out_of_reach<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if is_out_of_reach(&error) => Ok(None),
         other => other.map(Some),

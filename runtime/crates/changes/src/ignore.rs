@@ -1,13 +1,17 @@
-//! The ignore rules and the index as they were before the run, so that a child cannot hide a change.
+//! Git's ignore rules, and the index that makes exceptions to them.
+//!
+//! A scan reads them from the files that the run started with, so a child cannot hide a change by
+//! editing `.gitignore`.
 
-use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use gix_config::file::{Metadata, includes, init};
+use gix_glob::pattern::Case;
+use gix_glob::{Pattern, wildmatch};
 
 use super::folder::normalize;
 use super::node::{Content, Node};
@@ -16,16 +20,24 @@ use crate::repository::{Config, Repository, index};
 
 /// The rules that hold in one folder.
 #[derive(Clone, Default)]
-pub(super) struct Rules {
-    /// The last one that matches decides.
-    files: Vec<Rc<Gitignore>>,
-    pub checkout: Option<Rc<Checkout>>,
+pub(crate) struct Rules {
+    /// Outermost first. The last pattern that matches decides.
+    files: Vec<Arc<PatternFile>>,
+    pub checkout: Option<Arc<Checkout>>,
 }
 
-pub(super) struct Checkout {
-    repository: Repository,
-    pub config: Config,
-    tracked: OnceCell<Vec<Vec<u8>>>,
+struct PatternFile {
+    /// The length of the folder's path and its slash. Patterns match what follows.
+    prefix: usize,
+    patterns: Vec<Pattern>,
+}
+
+pub(crate) struct Checkout {
+    pub repository: Repository,
+    pub hash_bytes: usize,
+    hooks: Option<PathBuf>,
+    case: Case,
+    tracked: OnceLock<Vec<Vec<u8>>>,
 }
 
 impl Rules {
@@ -68,32 +80,56 @@ impl Rules {
 
     fn of(disk: &MergedFs, repository: Repository) -> Self {
         let config = Config::parse(&disk.read(&repository.common_dir.join("config")));
+        let (excludes, case) = host_settings(&repository);
         let mut rules = Self::default();
-        let global = gitconfig_excludes_path().and_then(|path| std::fs::read(path).ok());
-        rules.add(&repository.top, &global.unwrap_or_default());
+        if let Some(path) = excludes.map(|path| normalize(&repository.top.join(path))) {
+            let is_staged = path.starts_with(&repository.top) && disk.view(&path).is_some();
+            let from_host = || path.is_file().then(|| std::fs::read(&path).ok()).flatten();
+            let text = if is_staged { disk.read(&path) } else { from_host().unwrap_or_default() };
+            rules.add(&repository.top, &text);
+        }
         rules.add(&repository.top, &disk.read(&repository.common_dir.join("info/exclude")));
-        rules.checkout = Some(Rc::new(Checkout { repository, config, tracked: OnceCell::new() }));
-        rules
+        let hooks = config.get("core.hookspath").map(|path| join(&repository.top, &path));
+        let hash_bytes = config.hash_bytes();
+        let checkout = Checkout { repository, hash_bytes, hooks, case, tracked: OnceLock::new() };
+        Self { checkout: Some(Arc::new(checkout)), ..rules }
     }
 
-    fn with_file_in(mut self, disk: &MergedFs, folder: &Path) -> Self {
+    /// Adds the `.gitignore` that `disk` has in `folder`.
+    pub fn with_file_in(mut self, disk: &MergedFs, folder: &Path) -> Self {
         self.add(folder, &disk.read(&folder.join(".gitignore")));
         self
     }
 
     fn add(&mut self, folder: &Path, text: &[u8]) {
-        let text = String::from_utf8_lossy(text);
-        let mut builder = GitignoreBuilder::new(folder);
-        for line in text.trim_start_matches('\u{feff}').lines() {
-            // Git passes over a pattern that it cannot read.
-            let _ = builder.add_line(None, line);
+        let lines =
+            text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).split(|&it| it == b'\n');
+        let lines = lines.filter(|line| !line.starts_with(b"#")).map(without_line_end);
+        let patterns: Vec<_> = lines.filter_map(Pattern::from_bytes).collect();
+        if !patterns.is_empty() {
+            let prefix = folder.as_os_str().len() + usize::from(folder.parent().is_some());
+            self.files.push(Arc::new(PatternFile { prefix, patterns }));
         }
-        self.files.extend(builder.build().ok().filter(|file| !file.is_empty()).map(Rc::new));
     }
 
+    /// Whether the patterns ignore `path`, which is absolute. The folders above it are not tested.
     pub fn matches(&self, path: &Path, is_folder: bool) -> bool {
-        let mut verdicts = self.files.iter().rev().map(|file| file.matched(path, is_folder));
-        verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        let case = self.checkout.as_ref().map_or(Case::Sensitive, |checkout| checkout.case);
+        let verdict = self.files.iter().rev().find_map(|file| {
+            let path = path.as_os_str().as_bytes().get(file.prefix..)?;
+            let name_start = memchr::memrchr(b'/', path).map(|slash| slash + 1);
+            file.patterns.iter().rev().find(|pattern| {
+                let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
+                pattern.matches_repo_relative_path(
+                    path.into(),
+                    name_start,
+                    Some(is_folder),
+                    case,
+                    mode,
+                )
+            })
+        });
+        verdict.is_some_and(|pattern| !pattern.is_negative())
     }
 
     /// Whether the index lists `path` or something beneath it. `None` outside a repository.
@@ -111,7 +147,7 @@ impl Rules {
 impl Checkout {
     /// The folder that `core.hooksPath` names.
     pub fn hooks(&self) -> Option<PathBuf> {
-        self.config.get("core.hookspath").map(|path| join(&self.repository.top, &path))
+        self.hooks.clone()
     }
 
     fn read_index(&self, disk: &MergedFs) -> Vec<Vec<u8>> {
@@ -122,12 +158,59 @@ impl Checkout {
                 && let Ok(Node::File(_, Content::Loose(file))) = disk.node(&git_dir.join(name))
                 && let Ok(open) = file.root.file(&file.path)
             {
-                tracked.extend(index::paths(open, self.config.hash_bytes()));
+                tracked.extend(index::paths(open, self.hash_bytes));
             }
         }
         tracked.sort_unstable();
         tracked
     }
+}
+
+/// `core.excludesFile` and `core.ignoreCase`, as the host's git reads them for `repository`.
+///
+/// They come from the host's own files. A configuration that a child wrote could name any file of
+/// the host, and the child would learn its lines from what is then ignored.
+fn host_settings(repository: &Repository) -> (Option<PathBuf>, Case) {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let home = variable("HOME");
+    let in_home = |name| home.as_ref().map(|home| home.join(name));
+    let own = variable("XDG_CONFIG_HOME").or(in_home(".config")).map(|it| it.join("git"));
+    let mut files = vec![variable("GIT_CONFIG_SYSTEM").or(Some("/etc/gitconfig".into()))];
+    match variable("GIT_CONFIG_GLOBAL") {
+        Some(file) => files.push(Some(file)),
+        None => files.extend([own.as_ref().map(|it| it.join("config")), in_home(".gitconfig")]),
+    }
+    files.push(Some(repository.common_dir.join("config")));
+    files.push(Some(repository.git_dir.join("config.worktree")));
+
+    let mut includes = includes::Options::follow_without_conditional(home.as_deref());
+    includes.conditional.git_dir = Some(&repository.git_dir);
+    let options = init::Options { includes, lossy: true, ignore_io_errors: true };
+    let (mut excludes, mut case) = (own.map(|it| it.join("ignore")), Case::Sensitive);
+    for path in files.into_iter().flatten().filter(|path| path.is_file()) {
+        let read = gix_config::File::from_paths_metadata([Metadata::api().at(&path)], options);
+        let Ok(Some(file)) = read else {
+            log::debug!("`{}` does not parse, so its ignore settings are unused", path.display());
+            continue;
+        };
+        if let Some(value) = file.string("core.excludesFile") {
+            let value = Path::new(OsStr::from_bytes(&value));
+            let expanded = value.strip_prefix("~").ok().zip(home.as_ref());
+            excludes = Some(expanded.map_or(value.into(), |(rest, home)| home.join(rest)));
+        }
+        if let Ok(Some(folds)) = file.boolean("core.ignoreCase") {
+            case = if folds { Case::Fold } else { Case::Sensitive };
+        }
+    }
+    (excludes, case)
+}
+
+/// Drops a carriage return, and the trailing spaces that no backslash quotes.
+fn without_line_end(line: &[u8]) -> &[u8] {
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    let end = line.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1);
+    let backslashes = line[..end].iter().rev().take_while(|&&byte| byte == b'\\').count();
+    &line[..line.len().min(end + backslashes % 2)]
 }
 
 /// The path that a line in one of git's files names, with no look at the disk.

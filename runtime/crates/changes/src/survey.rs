@@ -28,7 +28,7 @@ impl RunLayers<'_> {
             }
             let rules = Rules::starting_at(&before, &root.path, around.as_ref())?;
             if self.context.policy.workspace.starts_with(&root.path) {
-                found.is_sha256 = rules.checkout.as_ref().is_some_and(|it| it.config.is_sha256());
+                found.is_sha256 = rules.checkout.as_ref().is_some_and(|it| it.hash_bytes == 32);
             }
             Scanner::new(self.context, root, stack, &before).scan(rules, &mut found)?;
         }
