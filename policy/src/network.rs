@@ -14,8 +14,11 @@ pub struct Network {
     pub hosts: BTreeSet<HostRule>,
     /// Ports of the host's loopback.
     pub host_ports: BTreeSet<u16>,
-    /// Ports of the jail, offered on the host's loopback.
+    /// Ports of the host's loopback that lead into the jail.
     pub publish: BTreeSet<u16>,
+    /// The jail's port for each of `publish` that leads to another number. This grants nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub publish_to: Vec<(u16, u16)>,
     /// Whether the model provider may search the web for an agent.
     pub web_search: bool,
     /// Tokens that the launcher adds to requests. The jail holds placeholders.
@@ -36,6 +39,11 @@ pub enum Reach {
 impl Network {
     pub fn reach(&self, host: &Host, port: u16) -> Reach {
         self.reach_of(&HostPattern::Exact(host.clone()), port)
+    }
+
+    /// The jail's port that the published port `host` leads to.
+    pub fn jail_port(&self, host: u16) -> u16 {
+        self.publish_to.iter().find(|(from, _)| *from == host).map_or(host, |&(_, to)| to)
     }
 
     /// Adds `secret`, and with it its host, unless it is for only some requests to that host.

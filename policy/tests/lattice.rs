@@ -35,6 +35,7 @@ fn network() -> impl Strategy<Value = Network> {
             hosts,
             host_ports,
             publish,
+            publish_to: Vec::new(),
             web_search,
             secrets: secrets.iter().map(|grant| grant.parse().unwrap()).collect(),
         },

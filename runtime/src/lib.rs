@@ -15,7 +15,8 @@ pub use launcher::Launcher;
 pub use subjail_base::report::*;
 pub use subjail_base::{Error, ErrorKind, Result};
 pub use subjail_launcher::{
-    AgentRequest, Control, Options, Progress, Request, Running, Size, Span, Stdio, Switch,
+    AgentRequest, Control, Options, Progress, PublishedPort, Request, Running, Size, Span, Stdio,
+    Switch,
 };
 pub use subjail_policy as policy;
 pub use subjail_policy::Mode;

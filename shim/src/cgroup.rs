@@ -3,7 +3,7 @@
 //! The command is forked into it, because moving a process takes the kernel milliseconds. PID 1 stays
 //! outside, where the memory limit cannot kill it.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -61,7 +61,9 @@ impl CgroupGuard {
         let (above, name) = run.parent().zip(run.file_name()).ok_or(Errno::INVAL)?;
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let (above, name) = (open_tree(fs::CWD, above, flags)?, CString::new(name.as_bytes())?);
-        let leaf = fs::open(leaf, FOLDER, Mode::empty())?;
+        let below = Path::new(OsStr::from_bytes(name.as_bytes()))
+            .join(leaf.file_name().ok_or(Errno::INVAL)?);
+        let leaf = fs::openat(&above, below, FOLDER, Mode::empty())?;
         // PID 1 must outlive the launcher to clean up. It still sees the launcher's socket close.
         rustix::process::set_parent_process_death_signal(None)?;
         Ok((Self { above, name }, leaf))
@@ -70,7 +72,7 @@ impl CgroupGuard {
 
 impl Drop for CgroupGuard {
     fn drop(&mut self) {
-        crate::init::kill_and_reap(|_, _| {});
+        crate::signals::kill_and_reap(|_, _| {});
         for _ in 0..REMOVAL_TRIES {
             if remove_at(self.above.as_fd(), &self.name) != Err(Errno::BUSY) {
                 break;

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
@@ -105,6 +106,14 @@ impl Channel {
         descriptors: &[BorrowedFd],
     ) -> io::Result<()> {
         self.send_bytes(&postcard::to_stdvec(message).map_err(io::Error::other)?, descriptors)
+    }
+
+    /// Drops a short message if the peer is too far behind to take it, so that no child can stall
+    /// the launcher.
+    pub(crate) fn send_if_room(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
+        if poll(&mut [PollFd::new(self, PollFlags::OUT)], Some(&Default::default())) == Ok(1) {
+            let _ = self.send(message, descriptors);
+        }
     }
 
     /// For peers that are this program's own processes, never a child's.

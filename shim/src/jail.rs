@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
 use crate::error::During;
+use crate::exec::Spawner;
+use crate::messages::{Event, Order};
 use crate::{Channel, Plan, SetupError, Stage, Step};
 
 /// Fresh namespaces that wait for a plan. Dropping it ends them.
@@ -56,38 +57,6 @@ pub(crate) enum Instruction<Steps, Whole> {
     Launch(Whole),
 }
 
-/// What it is told afterwards.
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Signal(i32),
-    End,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Event {
-    /// A signal stopped the command.
-    Suspended,
-    /// The command has ended, and PID 1 has killed and reaped all else.
-    Exited(Exit),
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Exit {
-    pub status: Status,
-    pub timed_out: bool,
-    pub cpu_time: Duration,
-    /// The peak of the largest single process.
-    pub max_resident_bytes: u64,
-    /// How many processes there were as the command ended, itself included.
-    pub last_processes: u64,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Status {
-    Code(i32),
-    Signal(i32),
-}
-
 impl EmptyJail {
     /// False if it has ended, or has already failed.
     pub fn is_waiting(&self) -> bool {
@@ -101,7 +70,8 @@ impl EmptyJail {
         }
     }
 
-    /// Builds the rest of the jail and starts its command.
+    /// Builds the rest of the jail and starts its command. A plan with no command starts a
+    /// [`Spawner`] instead, whose socket is the first of `descriptors`.
     pub fn launch(
         self,
         plan: &Plan,
@@ -161,12 +131,16 @@ impl Jail {
         });
     }
 
-    /// An order is dropped if PID 1 is too far behind to take it, so that no child can stall the launcher.
+    /// Has PID 1 start a spawner. Its commands are in a Landlock domain of their own, beside that
+    /// of the jail's earlier processes.
+    pub fn new_spawner(&self) -> io::Result<Spawner> {
+        let (spawner, theirs) = Spawner::pair()?;
+        self.0.channel.send_if_room(&Order::StartSpawner, &[theirs.as_fd()]);
+        Ok(spawner)
+    }
+
     fn tell(&self, order: &Order) {
-        let mut writable = [PollFd::new(self, PollFlags::OUT)];
-        if poll(&mut writable, Some(&Default::default())) == Ok(1) {
-            let _ = self.0.channel.send(order, &[]);
-        }
+        self.0.channel.send_if_room(order, &[]);
     }
 }
 

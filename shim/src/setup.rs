@@ -12,13 +12,15 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::process::{self, DumpableBehavior, Signal};
 
 use crate::cgroup::CgroupGuard;
+use crate::command::Confinement;
 use crate::error::During;
+use crate::exec::spawner;
 use crate::identity::Identity;
 use crate::init::Init;
 use crate::jail::{Confirmation, Instruction};
 use crate::network::{HOSTNAME, Loopback};
 use crate::root::Root;
-use crate::{Channel, Network, Plan, SetupError, Stage, Step, command, privileges};
+use crate::{Channel, Network, Plan, SetupError, Stage, Step, privileges};
 use crate::{streams, sys, syscalls};
 
 /// All that a jail's first process does.
@@ -66,15 +68,24 @@ fn set_up(
     let listener =
         UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
     let terminal =
-        streams::open_terminal(&plan, &passed).during(Stage::Process, "open a terminal")?;
+        streams::open_terminal(&plan.streams, &passed).during(Stage::Process, "open a terminal")?;
     let slave = terminal.as_ref().map(|terminal| &terminal.slave);
-    let started =
-        command::start(&plan, network, rules, streams::Sources { passed: &passed, slave }, leaf)?;
+    let mut confinement = Confinement { plan, network, rules, cgroup: leaf };
+    let (command, confined) = match passed.first() {
+        Some(socket) if confinement.plan.command.is_empty() => {
+            (None, confinement.start_spawner(socket.as_fd(), spawner::main, true)?)
+        }
+        _ => {
+            let (pid, confined) =
+                confinement.start_command(streams::Sources { passed: &passed, slave })?;
+            (Some(pid), confined)
+        }
+    };
     privileges::drop_all()?;
 
     let confirmation = Confirmation {
-        landlock_abi: started.landlock_abi,
-        is_in_cgroup: started.is_in_cgroup,
+        landlock_abi: confined.landlock_abi,
+        is_in_cgroup: confinement.cgroup.is_some(),
         has_segments: segments.is_some(),
         has_terminal: terminal.is_some(),
     };
@@ -84,11 +95,12 @@ fn set_up(
     launcher
         .send(&Ok::<_, SetupError>(confirmation), &handed)
         .during(Stage::Process, "confirm the launch")?;
-    let deadline = plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let deadline = confinement.plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     Ok(Init {
-        command: started.pid,
+        command,
+        confinement,
         signals,
-        intercepted: started.intercepted,
+        intercepted: confined.intercepted.into_iter().collect(),
         helper,
         deadline,
         is_frozen: false,

@@ -6,17 +6,20 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::{process, pty, stdio, termios};
 
-use crate::{Plan, Stream};
+use crate::Stream;
 
 pub(crate) struct Terminal {
     pub master: OwnedFd,
     pub slave: OwnedFd,
 }
 
-/// Opens a terminal if a stream wants one, and makes it this session's. With PID 1 as the session's
-/// leader, the command's process group is not orphaned, so Ctrl-Z stops it.
-pub(crate) fn open_terminal(plan: &Plan, passed: &[OwnedFd]) -> io::Result<Option<Terminal>> {
-    let model = plan.streams.iter().find_map(|stream| match stream {
+/// Opens a terminal if a stream wants one, and makes it this session's. With the command's parent as
+/// the session's leader, the command's process group is not orphaned, so Ctrl-Z stops it.
+pub(crate) fn open_terminal(
+    streams: &[Stream; 3],
+    passed: &[OwnedFd],
+) -> io::Result<Option<Terminal>> {
+    let model = streams.iter().find_map(|stream| match stream {
         Stream::Terminal(index) => passed.get(*index),
         _ => None,
     });

@@ -31,13 +31,15 @@ fn run_and_exit(task: impl FnOnce()) -> ! {
     exit(std::panic::catch_unwind(AssertUnwindSafe(task)).is_err().into())
 }
 
-/// Runs `task` in a fork that has new `namespaces`. Returns a pidfd for it.
-pub(crate) fn fork(namespaces: CloneFlags, task: impl FnOnce()) -> io::Result<OwnedFd> {
-    if !(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID).contains(namespaces) {
+/// Runs `task` in a fork. No flag that shares anything is accepted. Returns a pidfd for it.
+pub(crate) fn fork(flags: CloneFlags, task: impl FnOnce()) -> io::Result<OwnedFd> {
+    if !(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_PARENT)
+        .contains(flags)
+    {
         return Err(io::ErrorKind::InvalidInput.into());
     }
     require_one_thread()?;
-    let flags = namespaces.bits() | libc::CLONE_PIDFD | libc::SIGCHLD;
+    let flags = flags.bits() | libc::CLONE_PIDFD | libc::SIGCHLD;
     let mut pidfd: RawFd = -1;
     // SAFETY: with one thread, no lock is held while memory is copied, so the child may run any
     // code. With no stack given, it goes on with its copy of this one, as after `fork`.
@@ -48,13 +50,14 @@ pub(crate) fn fork(namespaces: CloneFlags, task: impl FnOnce()) -> io::Result<Ow
     Ok(unsafe { OwnedFd::from_raw_fd(pidfd) })
 }
 
-/// Runs `task` in a fork that starts in `cgroup`, which is the root of its cgroup namespace.
-pub(crate) fn fork_into(cgroup: BorrowedFd, task: impl FnOnce()) -> io::Result<Pid> {
+/// Runs `task` in a fork that starts in `cgroup`. With `is_root`, which takes a capability, that is
+/// the root of a new cgroup namespace.
+pub(crate) fn fork_into(cgroup: BorrowedFd, is_root: bool, task: impl FnOnce()) -> io::Result<Pid> {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
     require_one_thread()?;
     // SAFETY: the struct holds only integers, and zero leaves each feature off.
     let mut request: libc::clone_args = unsafe { std::mem::zeroed() };
-    request.flags = CLONE_INTO_CGROUP | libc::CLONE_NEWCGROUP as u64;
+    request.flags = CLONE_INTO_CGROUP | if is_root { libc::CLONE_NEWCGROUP as u64 } else { 0 };
     request.exit_signal = libc::SIGCHLD as u64;
     request.cgroup = cgroup.as_raw_fd() as u64;
     // SAFETY: as in `fork`, no other thread holds a lock, and the child goes on with a copy of this
@@ -182,7 +185,8 @@ unsafe fn wipe_environment() {
         static mut environ: *mut *mut libc::c_char;
     }
     // SAFETY: no other thread reads them. `environ` is null or a null-terminated list of the
-    // writable strings that `execve` made, since this program never sets a variable.
+    // writable strings: those that `execve` made or, in a fork of PID 1, those that a `vfork` child
+    // left on the heap for its command, which nothing owns.
     unsafe {
         let mut entry = environ;
         while !entry.is_null() && !(*entry).is_null() {
@@ -251,6 +255,14 @@ pub(crate) fn answer_notification(
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer)
     })
     .map(drop)
+}
+
+/// Stops ignoring the signals that this process's ancestors ignored.
+pub(crate) fn reset_signal_actions() {
+    for number in Signal::iterator() {
+        // SAFETY: the default disposition runs no code in this process.
+        let _ = unsafe { signal(number, SigHandler::SigDfl) };
+    }
 }
 
 /// Sets whether the kernel reaps this process's children for it.

@@ -15,11 +15,15 @@ const BACKGROUND: &str = "subjail (detached)";
 
 /// `Some` in the caller's process, which should exit with it. `None` in the background copy.
 pub(super) fn start() -> Option<Result<u8>> {
-    if std::env::args_os().next().is_some_and(|name| name == BACKGROUND) {
+    if is_background() {
         let _ = rustix::process::setsid();
         return None;
     }
     Some(wait_for_release())
+}
+
+pub(super) fn is_background() -> bool {
+    std::env::args_os().next().is_some_and(|name| name == BACKGROUND)
 }
 
 fn wait_for_release() -> Result<u8> {

@@ -6,6 +6,7 @@ mod explain;
 mod foreground;
 mod generate;
 mod mcp;
+mod open;
 mod output;
 mod review;
 mod run;
@@ -40,6 +41,10 @@ struct Cli {
 enum Command {
     #[command(about = run::ABOUT)]
     Run(Box<run::Args>),
+    #[command(about = open::ABOUT)]
+    Open(Box<open::Open>),
+    /// Run a command in an open or running jail, or go on from an ended run's changes
+    Exec(open::Exec),
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
@@ -59,7 +64,9 @@ pub fn main() -> u8 {
     if first == subjail_shim::ForkServer::ARGUMENT {
         subjail_shim::fork_server_main();
     }
-    subjail_launcher::Launcher::adopt_process(first == "run");
+    subjail_launcher::Launcher::adopt_process(
+        first == "run" || first == "open" && detach::is_background(),
+    );
     start_debug_log();
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
@@ -95,6 +102,8 @@ fn start_debug_log() {
 fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => run::run(*args),
+        Command::Open(args) => open::open(*args),
+        Command::Exec(args) => open::exec(args),
         Command::Review(command) => review::run(command),
         Command::Agents(command) => agents::run(command),
         Command::Explain(command) => explain::run(command),

@@ -9,6 +9,7 @@ mod everyday_places;
 mod everyday_programs;
 mod explain;
 mod harness;
+mod open;
 mod run;
 mod settings;
 mod terminal;

@@ -28,7 +28,7 @@ pub mod supervise;
 mod view;
 
 pub use adapter::Adapter;
-pub use launcher::{Launcher, Registry};
-pub use options::{Options, Size, Span, Switch};
-pub use request::{AgentRequest, Request, Stdio};
+pub use launcher::{EntryError, Launcher, Registry};
+pub use options::{Options, PublishedPort, Size, Span, Switch};
+pub use request::{AgentRequest, DEFAULT_IDLE, Request, Stdio};
 pub use running::{Control, Progress, Running};

@@ -59,9 +59,9 @@ pub struct Options {
     /// A port of the host's loopback
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     pub host_port: Vec<std::num::NonZeroU16>,
-    /// A port of the jail to offer on the host's loopback
-    #[arg(long, value_name = "PORT", help_heading = "Network")]
-    pub publish: Vec<std::num::NonZeroU16>,
+    /// A port of the jail to offer on the host's loopback, there as HOST_PORT if that is given
+    #[arg(long, value_name = "[HOST_PORT:]PORT", help_heading = "Network")]
+    pub publish: Vec<PublishedPort>,
     /// The use of a variable's token at one host; the jail holds a placeholder
     #[arg(long, value_name = "NAME@HOST", help_heading = "Network")]
     pub secret: Vec<String>,
@@ -223,6 +223,31 @@ impl fmt::Display for Size {
     }
 }
 
+/// A port of the jail and its number on the host, written as `3000` or `8080:3000`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct PublishedPort {
+    pub host: std::num::NonZeroU16,
+    pub jail: std::num::NonZeroU16,
+}
+
+impl FromStr for PublishedPort {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (host, jail) = text.split_once(':').unwrap_or((text, text));
+        let ports =
+            host.parse().ok().zip(jail.parse().ok()).map(|(host, jail)| Self { host, jail });
+        ports.ok_or("write a port from 1 to 65535, or the host's and the jail's, as in `8080:3000`")
+    }
+}
+
+impl fmt::Display for PublishedPort {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.jail)
+    }
+}
+
 /// A quantity in a settings file, with or without quotes.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged, expecting = "a number, or a quantity in quotes such as \"90s\" or \"2G\"")]
@@ -254,3 +279,4 @@ macro_rules! written_as_text {
 
 written_as_text!(Span);
 written_as_text!(Size);
+written_as_text!(PublishedPort);

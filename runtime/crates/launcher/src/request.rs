@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::Result;
@@ -11,6 +12,12 @@ use subjail_policy::Policy;
 
 use crate::Options;
 use crate::selection::inherit::ApplyTerms;
+
+/// How long an open jail may go without a command, unless its request says otherwise.
+pub const DEFAULT_IDLE: Duration = Duration::from_secs(60 * 60);
+
+/// Runs the user's shell, if the jail has it.
+const SHELL: [&str; 3] = ["/bin/sh", "-c", r#"[ -x "$SHELL" ] && exec "$SHELL"; exec /bin/sh"#];
 
 /// One command to run, and the jail that it should get.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +38,13 @@ pub struct Request {
     pub agent: Option<AgentRequest>,
     /// Turn each agent that the command starts into a jailed child.
     pub wrap: bool,
+    /// Makes this an open jail, with no command of its own. It closes once it has been idle this long.
+    pub idle: Option<Duration>,
+    /// Run the command in this run's jail, and not in a new one. See [`Request::exec`].
+    pub(crate) enter: Option<String>,
+    /// The id and label of the ended run that this one goes on from, and replaces.
+    #[serde(skip)]
+    pub(crate) follows: Option<(String, String)>,
     /// Leave nothing in the store when the run ends.
     pub throwaway: bool,
     /// More policies to stay under, each with the name of its holder.
@@ -68,6 +82,9 @@ impl Request {
             snapshot: false,
             agent: None,
             wrap: false,
+            idle: None,
+            enter: None,
+            follows: None,
             throwaway: false,
             ceilings: Vec::new(),
             checked: Vec::new(),
@@ -75,6 +92,28 @@ impl Request {
             environment: std::env::vars_os().collect(),
             umask: None,
         })
+    }
+
+    /// A read-only jail that stays, for [`exec`](Self::exec) to run commands in. It closes when its
+    /// [`Running`](crate::Running) is stopped or dropped, or after an hour without a command.
+    pub fn open() -> Result<Self> {
+        Ok(Self { idle: Some(DEFAULT_IDLE), ..Self::new([""; 0])? })
+    }
+
+    /// `command` in the jail of `run`, with that jail's policy. With no command, the user's shell.
+    ///
+    /// In a running jail, the report tells of this command alone, and lists no changes. If `run` has
+    /// ended, a new run goes on from its changes and takes over its name.
+    pub fn exec(run: &str, command: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
+        Ok(Self { enter: Some(run.to_owned()), ..Self::new(command)? })
+    }
+
+    pub(crate) fn command_or_shell(&self) -> Vec<OsString> {
+        if self.command.is_empty() {
+            SHELL.map(OsString::from).into()
+        } else {
+            self.command.clone()
+        }
     }
 
     /// This request, with other options.

@@ -26,7 +26,7 @@ pub(super) fn listen_on_host(port: u16) -> Result<Vec<OwnedFd>> {
         |cause| {
             let hint = match cause.kind() {
                 io::ErrorKind::PermissionDenied => "publish a port above 1023",
-                _ => "stop what listens on that port of the host, or publish another",
+                _ => "stop what listens on that port of the host, or publish another, as in `--publish 8080:3000`",
             };
             Error::bad_input(format!("cannot publish port {port}: {cause}"), hint)
         },

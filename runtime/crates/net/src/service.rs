@@ -92,14 +92,15 @@ impl Service {
                 "name fewer with `--host-port`",
             ));
         }
-        for &port in &self.network.publish {
+        for &host_port in &self.network.publish {
+            let port = self.network.jail_port(host_port);
             if self.is_forwarded(port) {
                 return Err(Error::bad_input(
                     format!("port {port} is both published and forwarded to the host"),
                     format!("drop `--publish {port}` or `--host-port {port}`"),
                 ));
             }
-            let listeners = publish::listen_on_host(port)?.into_iter();
+            let listeners = publish::listen_on_host(host_port)?.into_iter();
             self.dormant.extend(listeners.map(|listener| (Role::Published(port), listener)));
         }
 

@@ -176,11 +176,31 @@ fn network(options: &Options, flags: &Options) -> Result<Network> {
             "use `-w`",
         ));
     }
+    // For one port of the host, a flag outranks a saved setting.
+    let ports = options.publish.iter().map(|port| (port.host.get(), port.jail.get()));
+    let published: std::collections::BTreeMap<_, _> = ports.collect();
+    if let Some(port) = flags
+        .publish
+        .iter()
+        .find(|it| published.get(&it.host.get()).is_some_and(|&to| to != it.jail.get()))
+    {
+        return Err(Error::bad_input(
+            format!("port {} of the host is published twice", port.host),
+            "give each port of the jail its own on the host, as in `--publish 8080:3000`",
+        ));
+    }
+    if options.mode() == Some(Mode::Full) && flags.publish.iter().any(|it| it.host != it.jail) {
+        return Err(Error::bad_input(
+            "`--publish` cannot map a port in the mode `full`, which has your network",
+            "use `-w` for a jail with ports of its own",
+        ));
+    }
     let mut network = Network {
         on: options.net == Some(Switch::On),
         hosts: BTreeSet::new(),
         host_ports: options.host_port.iter().map(|port| port.get()).collect(),
-        publish: options.publish.iter().map(|port| port.get()).collect(),
+        publish: published.keys().copied().collect(),
+        publish_to: published.into_iter().filter(|(host, jail)| host != jail).collect(),
         web_search: options.web_search,
         secrets: BTreeSet::new(),
     };

@@ -15,10 +15,15 @@ use subjail_shim::Channel;
 use super::{Answer, Ask, receive, send};
 use crate::{Control, Request, Running, Stdio};
 
-pub fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
+pub fn start(request: Request, stdio: Stdio) -> Result<Running> {
+    start_at(own_launcher()?, request, stdio)
+}
+
+/// A read timeout on `socket` holds until the command has started.
+pub fn start_at(socket: UnixStream, mut request: Request, stdio: Stdio) -> Result<Running> {
     // The call that reads it also sets it, which would disturb other threads.
     let status = procfs::process::Process::myself().and_then(|process| process.status());
-    request.umask = status.ok().and_then(|status| status.umask);
+    request.umask = request.umask.or(status.ok().and_then(|status| status.umask));
     let streams = [&stdio.stdin, &stdio.stdout, &stdio.stderr];
     let descriptors: Vec<_> = streams.into_iter().flatten().map(AsFd::as_fd).collect();
     let start = Ask::Start {
@@ -26,12 +31,13 @@ pub fn start(mut request: Request, stdio: Stdio) -> Result<Running> {
         present: streams.map(Option::is_some),
         log: stdio.log,
     };
-    let channel = Arc::new(ask(&start, &descriptors)?);
+    let channel = Arc::new(ask(socket, &start, &descriptors)?);
     drop(stdio);
     let (Answer::Started { id }, mut terminal) = next_answer(&channel)? else {
         return Err(unexpected_answer());
     };
 
+    let _ = channel.socket().set_read_timeout(None);
     let orders = Mutex::new(Arc::downgrade(&channel));
     let progress = move || match next_answer(&channel)?.0 {
         Answer::Progress(progress) => Ok(progress),
@@ -50,7 +56,7 @@ pub fn perform<R: DeserializeOwned>(
     out: &mut dyn Write,
 ) -> Result<R> {
     let arguments = serde_json::value::to_raw_value(arguments).cannot("write the request")?;
-    let channel = ask(&Ask::Perform { operation: name.into(), arguments }, &[])?;
+    let channel = ask(own_launcher()?, &Ask::Perform { operation: name.into(), arguments }, &[])?;
     loop {
         match next_answer(&channel)?.0 {
             Answer::Reply(reply) => {
@@ -66,10 +72,12 @@ pub fn perform<R: DeserializeOwned>(
     }
 }
 
-fn ask(ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
-    let channel = Channel::from(
-        UnixStream::connect(crate::own_folder::SOCKET).cannot("reach this jail's launcher")?,
-    );
+fn own_launcher() -> Result<UnixStream> {
+    UnixStream::connect(crate::own_folder::SOCKET).cannot("reach this jail's launcher")
+}
+
+fn ask(socket: UnixStream, ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Channel> {
+    let channel = Channel::from(socket);
     let body = serde_json::to_vec(ask).cannot("write the request")?;
     // If the launcher refused it part way, its answer says why.
     let _ = channel.send_bytes(&body, descriptors);

@@ -2,12 +2,13 @@
 //!
 //! Each request has a connection of its own. It starts with an [`Ask`]; [`Answer`]s come back, and
 //! for a launch, orders go out. Closing the connection stops the run that it started.
+//! A running jail's entrance, for `exec`, speaks the same protocol.
 
 mod client;
 mod operations;
 mod server;
 
-pub use client::{perform, start};
+pub use client::{perform, start, start_at};
 pub(crate) use server::Server;
 
 use std::io;

@@ -82,6 +82,17 @@ impl Server {
         end_children();
         self.connections.drain(..).for_each(|(_, thread)| drop(thread.join()));
     }
+
+    /// Stops the runs in hand, and waits until their callers have their last answers.
+    pub fn finish(self) {
+        drop(self.listener);
+        for (channel, thread) in self.connections {
+            // A caller that does not read must not keep the jail from being stored.
+            let _ = channel.socket().set_write_timeout(Some(REQUEST_TIME));
+            let _ = channel.socket().shutdown(Shutdown::Read);
+            drop(thread.join());
+        }
+    }
 }
 
 impl AsFd for Server {

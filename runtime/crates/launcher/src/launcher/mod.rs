@@ -1,11 +1,15 @@
 //! The one API that joins plan, jail, store, changes and network.
 
 mod engine;
+mod enter;
+mod repeat;
 mod secrets;
+mod sequel;
 mod stage;
 mod start;
 
 pub use engine::Registry;
+pub use enter::EntryError;
 
 use std::io::Write;
 use std::path::Path;
@@ -90,11 +94,7 @@ impl Launcher {
         before_exec: &dyn Fn(),
     ) -> Result<Running> {
         match &self.engine {
-            Some(engine) => {
-                let prepared = engine.prepare(request, stdio, &|| true)?;
-                before_exec();
-                prepared.launch()
-            }
+            Some(engine) => engine.start(request, stdio, &|| true, before_exec),
             None => delegation::start(request, stdio),
         }
     }

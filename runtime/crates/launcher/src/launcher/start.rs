@@ -3,16 +3,19 @@
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use subjail_base::error::Context;
 use subjail_base::{Error, LimitMechanism, Report, Result};
 use subjail_changes::Staging;
 use subjail_net::SecretProxy;
 use subjail_policy::Mode;
+use subjail_shim::exec::Spawner;
 use subjail_shim::{EmptyJail, Network, Plan, Stage};
 
 use super::engine::Engine;
+use super::enter::{Entry, EntryError};
 use super::secrets;
 use crate::adapter::{Launch, PreparedAgent};
 use crate::caller::{Caller, ParentJail};
@@ -34,6 +37,7 @@ pub(super) struct Prepared {
     streams: Streams,
     /// The command's ends of the streams.
     descriptors: Vec<OwnedFd>,
+    open: Option<(Spawner, Duration)>,
     run: LiveRun,
     staging: Staging,
     report: Report,
@@ -42,15 +46,41 @@ pub(super) struct Prepared {
 }
 
 impl Engine {
-    /// `is_wanted` is asked while a nested launch waits for a free slot.
-    pub fn prepare(
+    /// `is_wanted` is asked while a nested launch waits for a free slot. `before_exec` runs after
+    /// the slow set-up, just before the command starts.
+    pub fn start(
+        &self,
+        mut request: Request,
+        stdio: Stdio,
+        is_wanted: &dyn Fn() -> bool,
+        before_exec: &dyn Fn(),
+    ) -> Result<Running> {
+        if let Some(run) = request.enter.take()
+            && let Entry::Running(socket) = self.caller.enter(&run, &mut request)?
+        {
+            before_exec();
+            return delegation::start_at(socket, request, stdio).map_err(|error| {
+                let is_silent = error.errno() == Some(nix::libc::EAGAIN);
+                if is_silent { EntryError::Silent { run }.into() } else { error }
+            });
+        }
+        let prepared = self.prepare(request, stdio, is_wanted)?;
+        before_exec();
+        prepared.launch()
+    }
+
+    fn prepare(
         &self,
         mut request: Request,
         stdio: Stdio,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Prepared> {
-        if request.command.is_empty() && request.agent.is_none() {
+        let has_command = !request.command.is_empty() || request.agent.is_some();
+        if !has_command && request.idle.is_none() {
             return Err(Error::bad_input("there is no command to run", "name one after `--`"));
+        }
+        if has_command && request.idle.is_some() {
+            return Err(Error::bad_input("an open jail has no command", "run it with `exec`"));
         }
         let agents = self.prepare_agents(&mut request)?;
         self.prepare_with(request, stdio, agents, JailExtras::default(), is_wanted)
@@ -85,6 +115,12 @@ impl Engine {
 
         let mut run = caller.host.store.create(request.name.as_deref(), &slot.ancestors())?;
         slot.begin(run.id(), run.folder());
+        if let Some((earlier, label)) = &request.follows {
+            if !run.follows(earlier)? {
+                return Err(EntryError::Busy { run: label.clone() }.into());
+            }
+            run.replaces(earlier);
+        }
         let network =
             subjail_net::Service::prepare(policy, agents.first().map(|agent| agent.provider()))?
                 .with_secrets(proxy);
@@ -103,8 +139,15 @@ impl Engine {
         let empty = self.pool.house(spare, draft.home(&wanted, run.folder())?)?;
 
         let staging = caller.stage(&run, wanted, admitted, &request)?;
-        let has_log = stdio.log || request.agent.is_some();
-        let (streams, wiring, descriptors) = Streams::prepare(stdio, policy)?;
+        let has_log = stdio.log || request.agent.is_some() || request.idle.is_some();
+        // An open jail has no streams. Each of its commands brings its own.
+        let stdio = if request.idle.is_some() { Stdio::default() } else { stdio };
+        let (streams, wiring, mut descriptors) = Streams::prepare(stdio, policy)?;
+        let mut open = None;
+        if let Some(idle) = request.idle {
+            let (spawner, its_end) = Spawner::pair().cannot("create a socket")?;
+            (open, descriptors) = (Some((spawner, idle)), vec![its_end]);
+        }
         let layout = draft.layout(staging.roots.clone(), files);
         let plan = draft.finish(
             self.pool.binary()?,
@@ -118,9 +161,13 @@ impl Engine {
             id: run.id().to_owned(),
             name: request.name,
             parent: caller.viewer().map(str::to_owned),
-            command: extras.title.clone().unwrap_or_else(|| {
-                plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
-            }),
+            command: extras
+                .title
+                .clone()
+                .or(open.is_some().then(|| vec!["open".into()]))
+                .unwrap_or_else(|| {
+                    plan.command.iter().map(|word| word.to_string_lossy().into_owned()).collect()
+                }),
             started_ms: now_ms(),
             direct_writes: !is_confined,
             policy: policy.clone(),
@@ -138,6 +185,7 @@ impl Engine {
             network,
             streams,
             descriptors,
+            open,
             run,
             staging,
             report,
@@ -154,7 +202,7 @@ impl delegation::Handler for Engine {
         stdio: Stdio,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Running> {
-        self.prepare(request, stdio, is_wanted)?.launch()
+        Engine::start(self, request, stdio, is_wanted, &|| ())
     }
 
     fn perform(&self, name: &str, arguments: &str, out: &mut dyn Write) -> Result<Value> {
@@ -182,9 +230,9 @@ impl Prepared {
             report.enforcement.limits = LimitMechanism::Cgroup;
         }
         let node = slot.node();
-        let connected = network
-            .attach(started.sockets, node.clone())
-            .and_then(|()| self.streams.relay(started.terminal.as_ref(), &run, &node));
+        let connected = network.attach(started.sockets, node.clone()).and_then(|()| {
+            self.streams.relay(started.terminal.as_ref(), run.store().log_path(run.id()), &node)
+        });
         // From here on the command may have changed files, so a failure ends the run and keeps it.
         let relays = connected.map_err(|error| slot.fail(error)).unwrap_or_default();
         let parent = Arc::new(ParentJail {
@@ -202,6 +250,7 @@ impl Prepared {
             proc: started.proc,
             segments: started.segments,
             is_in_cgroup: started.is_in_cgroup,
+            is_open: self.open.is_some(),
             free_disk,
         });
         let resources = RunResources {
@@ -209,6 +258,8 @@ impl Prepared {
             server: delegation::Server::new(started.listener, Arc::new(nested)),
             kept: extras.kept.into_iter().map(|(folder, _)| folder).collect(),
             held: extras.held,
+            environment: plan.environment,
+            open: self.open,
             orders: self.orders,
             staging: self.staging,
             probes,

@@ -13,6 +13,7 @@ use subjail_changes::folder::if_present;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
+use crate::supervise::SocketFile;
 
 const POLL: Duration = Duration::from_millis(10);
 
@@ -44,7 +45,8 @@ impl Launcher {
 }
 
 fn ids(caller: &Caller, runs: &[String]) -> Result<Vec<String>> {
-    Ok(caller.catalog()?.find_all(runs)?.iter().map(|run| run.listing.id.clone()).collect())
+    let catalog = caller.catalog()?;
+    Ok(catalog.find_all(runs)?.iter().map(|run| catalog.latest(run).listing.id.clone()).collect())
 }
 
 impl Operation for Wait {
@@ -85,6 +87,8 @@ impl Operation for Stop {
         let (store, runs) = (&caller.host.store, ids(caller, &self.runs)?);
         for id in runs.iter().filter(|id| store.is_running(id)) {
             if_present(store.ask_to_stop(id)).cannot("stop the run")?;
+            // The supervisor of an open jail may be asleep.
+            drop(SocketFile::connect(&store.entrance(id)));
         }
         // A run that was discarded as it ended is no longer there to be found.
         while runs.iter().any(|id| store.is_running(id)) {

@@ -20,6 +20,9 @@ pub(super) enum Message {
     End(Ending),
     /// One of the output relays has passed on its last byte.
     Drained,
+    /// These two are for each command that `exec` runs in the jail.
+    CommandStarted,
+    CommandEnded,
 }
 
 /// Why a run was ended before its command exited.

@@ -2,18 +2,21 @@
 
 mod cgroup;
 mod denials;
+mod exec;
 mod inbox;
 mod input;
 mod outcome;
 mod relay;
 mod sample;
 mod screen;
+mod socket_file;
 mod streams;
 mod supervisor;
 mod tree;
 mod watchdog;
 
 pub(crate) use inbox::Inbox;
+pub(crate) use socket_file::SocketFile;
 pub(crate) use streams::Streams;
 pub(crate) use supervisor::RunResources;
 pub(crate) use tree::{Node, Slot};

@@ -19,6 +19,16 @@ pub(super) fn conclude(
         node.model_use_and_denials();
     report.usage.cpu_ms = node.total().cpu_time.as_millis() as u64;
     report.usage.peak_memory_bytes = watchdog.peak_memory_bytes;
+    record(report, exit, ending);
+    // Under `--processes 1` every run is at its limit, so that counts only if the run failed.
+    let was_hindered = !report.succeeded() || node.limits.processes > Some(1);
+    if was_hindered && watchdog.ran_out_of_processes() {
+        report.limit.get_or_insert(Limit::Processes);
+    }
+}
+
+/// Sets the outcome and the exit status.
+pub(super) fn record(report: &mut Report, exit: Option<Exit>, ending: Option<Ending>) {
     let killed = Status::Signal(rustix::process::Signal::KILL.as_raw());
     let mut status = exit.map_or(killed, |exit| exit.status);
     report.outcome = Some(match ending {
@@ -54,11 +64,6 @@ pub(super) fn conclude(
     match status {
         Status::Code(code) => report.exit_code = Some(code),
         Status::Signal(signal) => report.signal = Some(signal),
-    }
-    // Under `--processes 1` every run is at its limit, so that counts only if the run failed.
-    let was_hindered = !report.succeeded() || node.limits.processes > Some(1);
-    if was_hindered && watchdog.ran_out_of_processes() {
-        report.limit.get_or_insert(Limit::Processes);
     }
 }
 

@@ -16,73 +16,93 @@ use super::inbox::Ending;
 use super::screen::Screen;
 
 pub(super) const BUFFER_BYTES: usize = 64 << 10;
+/// Enough to empty the largest pipe, and a terminal, which gives 4 KiB at a time.
+const LAST_READS: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Meter {
-    printed: AtomicU64,
+    printed: Arc<AtomicU64>,
     /// The part that went to the log or the caller's files, and so counts towards `--disk`.
-    pub to_files: AtomicU64,
+    pub to_files: Arc<AtomicU64>,
     pub screen: Mutex<Screen>,
 }
 
-/// What the relay of the jail's terminal has besides.
-pub(super) struct Console {
-    /// A terminal's output has no end while anyone holds it, so this pipe closes in its place.
-    stopped: PipeReader,
-    /// Keeps the terminal up for a command that closes it and opens `/dev/tty` later.
-    _slave: OwnedFd,
+impl Meter {
+    /// Counts towards the same limits, for another terminal.
+    pub fn sibling(&self) -> Self {
+        let (printed, to_files) = (self.printed.clone(), self.to_files.clone());
+        Self { printed, to_files, screen: Mutex::default() }
+    }
 }
 
-impl Console {
-    pub fn new(master: &OwnedFd, stopped: PipeReader) -> io::Result<Self> {
-        let slave = ioctl_tiocgptpeer(master, OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-        Ok(Self { stopped, _slave: slave })
+/// Ends a relay whose source has no end of its own: a terminal, or the pipe of a command that may
+/// have left a server running.
+pub(super) struct Cutoff {
+    /// Its other end closes when the command has ended.
+    stopped: PipeReader,
+    /// From then on, how many more reads may still find the command's own output.
+    reads_left: Option<usize>,
+}
+
+impl Cutoff {
+    pub fn new(stopped: PipeReader) -> Self {
+        Self { stopped, reads_left: None }
     }
 
-    fn has_more(&self, master: &File) -> bool {
+    fn has_more(&mut self, source: &File) -> bool {
         let mut both =
-            [PollFd::new(master, PollFlags::IN), PollFd::new(&self.stopped, PollFlags::IN)];
-        // The last output may have come between the look at the one and at the other.
-        let mut is_readable = || {
-            rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok()
-                && !both[0].revents().is_empty()
+            [PollFd::new(source, PollFlags::IN), PollFd::new(&self.stopped, PollFlags::IN)];
+        let mut look = || {
+            let is_polled = rustix::io::retry_on_intr(|| poll(&mut both, None)).is_ok();
+            [0, 1].map(|index| is_polled && !both[index].revents().is_empty())
         };
-        is_readable() || is_readable()
+        // The last output may have come between the look at the one and at the other.
+        let [is_readable, is_stopped] = Some(look()).filter(|it| it[0]).unwrap_or_else(look);
+        if is_stopped {
+            self.reads_left = Some(self.reads_left.unwrap_or(LAST_READS).saturating_sub(1));
+        }
+        is_readable && self.reads_left != Some(0)
     }
+}
+
+/// Keeps a terminal up for a command that closes it and opens `/dev/tty` later.
+pub(super) fn open_slave(master: &OwnedFd) -> io::Result<OwnedFd> {
+    Ok(ioctl_tiocgptpeer(master, OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?)
 }
 
 pub(super) struct Output {
     pub sink: Option<File>,
     pub is_file: bool,
-    pub console: Option<Console>,
+    /// The slave side, if the source is a terminal.
+    pub console: Option<OwnedFd>,
+    pub cutoff: Option<Cutoff>,
     pub log: Option<File>,
     pub meter: Arc<Meter>,
 }
 
 impl Output {
-    /// Returns why the run must end, if it must. If the reader leaves, the source is closed, so the
-    /// command sees a broken pipe as it would have.
-    pub fn carry(self, mut source: File, most: Option<u64>) -> Option<Ending> {
+    /// Gives the source back if it was cut off. An error says why the run must end. If the reader
+    /// leaves, the source is closed, so the command sees a broken pipe as it would have.
+    pub fn carry(mut self, mut source: File, most: Option<u64>) -> Result<Option<File>, Ending> {
         let mut buffer = vec![0; BUFFER_BYTES];
-        while self.console.as_ref().is_none_or(|console| console.has_more(&source))
-            && let Ok(length @ 1..) =
-                patiently(&mut source, PollFlags::IN, |source| source.read(&mut buffer))
-        {
+        while self.cutoff.as_mut().is_none_or(|cutoff| cutoff.has_more(&source)) {
+            let read = patiently(&mut source, PollFlags::IN, |source| source.read(&mut buffer));
+            let Ok(length @ 1..) = read else { return Ok(None) };
             let before = self.meter.printed.fetch_add(length as u64, Ordering::Relaxed);
             let allowed =
                 most.map_or(length, |most| most.saturating_sub(before).min(length as u64) as usize);
             match self.deliver(&buffer[..allowed]) {
-                _ if allowed < length => return Some(Ending::Limit(Limit::MaxOutput)),
+                _ if allowed < length => return Err(Ending::Limit(Limit::MaxOutput)),
                 Ok(()) => {}
-                Err(cause) if self.has_reader_left(&cause) => break,
+                Err(cause) if self.has_reader_left(&cause) => return Ok(None),
                 Err(cause) => {
-                    return Some(Ending::Failed(format!(
+                    return Err(Ending::Failed(format!(
                         "cannot write the command's output: {cause}"
                     )));
                 }
             }
         }
-        None
+        Ok(Some(source))
     }
 
     fn has_reader_left(&self, error: &io::Error) -> bool {

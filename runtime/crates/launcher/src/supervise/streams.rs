@@ -4,8 +4,9 @@
 
 use std::convert::Infallible;
 use std::fs::File;
-use std::io::{self, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -13,15 +14,15 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FileType, fstat, makedev};
 use subjail_base::Result;
 use subjail_base::error::Context;
+use subjail_base::threads::lock;
 use subjail_policy::Policy;
 use subjail_shim::Stream;
 
-use super::inbox::Message;
+use super::inbox::{Ending, Message, Sender};
 use super::input::Input;
-use super::relay::{Console, Meter, Output};
+use super::relay::{Cutoff, Meter, Output, open_slave};
 use super::tree::Node;
 use crate::Stdio;
-use crate::store::LiveRun;
 
 /// How long an ended run waits for the thread that reads its input. A read can block although the
 /// source was ready, as when another reader was quicker.
@@ -35,6 +36,8 @@ pub struct Streams {
     /// Where the output of the jail's terminal goes.
     screen: Option<OwnedFd>,
     is_logged: bool,
+    meter: Arc<Meter>,
+    command: Option<Sender>,
 }
 
 /// The threads that carry the streams.
@@ -43,13 +46,16 @@ pub struct Relays {
     /// Each pipe that the command has not written to yet, and its sink. Those need no thread.
     dormant: Vec<(OwnedFd, Option<OwnedFd>)>,
     is_logged: bool,
+    log: PathBuf,
+    /// For a command that `exec` started, its inbox.
+    command: Option<Sender>,
     /// How many will still send [`Message::Drained`].
     pub(super) outputs: usize,
     pub(super) meter: Arc<Meter>,
     /// Closing the pipe stops the thread, and the channel then closes.
     input: Option<(PipeWriter, mpsc::Receiver<Infallible>)>,
-    /// Closing it tells the relay of the terminal that the jail has ended.
-    console: Option<PipeWriter>,
+    /// Closing these tells the relays that have a [`Cutoff`] that the command has ended.
+    cutoffs: Vec<PipeWriter>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -137,16 +143,20 @@ impl Streams {
         Ok(wiring)
     }
 
+    /// For a command that `exec` started. It counts on the jail's `meter`, and hears in its own
+    /// `inbox` when its output is through. What it leaves running then prints to the jail's log.
+    pub(super) fn of_command(self, meter: &Meter, inbox: Sender) -> Self {
+        Self { meter: Arc::new(meter.sibling()), command: Some(inbox), ..self }
+    }
+
     /// Starts carrying the terminal and the input. The output pipes wait for [`Relays::wake`].
-    pub fn relay(self, terminal: Option<&OwnedFd>, run: &LiveRun, node: &Node) -> Result<Relays> {
-        let mut relays =
-            Relays { dormant: self.outputs, is_logged: self.is_logged, ..Relays::default() };
+    pub fn relay(self, terminal: Option<&OwnedFd>, log: PathBuf, node: &Node) -> Result<Relays> {
+        let Self { outputs: dormant, is_logged, meter, command, .. } = self;
+        let mut relays = Relays { dormant, is_logged, meter, command, log, ..Relays::default() };
         if let Some(master) = terminal {
-            let (stopped, stop) = io::pipe().cannot("create a pipe")?;
-            relays.console = Some(stop);
-            let console = Console::new(master, stopped).cannot("open the jail's terminal")?;
+            let slave = open_slave(master).cannot("open the jail's terminal")?;
             let source = master.try_clone().cannot("read the jail's terminal")?;
-            relays.carry((source, self.screen), Some(console), run, node)?;
+            relays.carry((source, self.screen), Some(slave), node)?;
         }
         if let Some(input) = self.input {
             let (stopped, stop) = io::pipe().cannot("create a pipe")?;
@@ -168,14 +178,14 @@ impl Relays {
     }
 
     /// Starts a thread for each pipe that has output or, the last time, may still get some.
-    pub(super) fn wake(&mut self, run: &LiveRun, node: &Node, is_last_time: bool) -> Result<()> {
+    pub(super) fn wake(&mut self, node: &Node, is_last_time: bool) -> Result<()> {
         for (source, sink) in std::mem::take(&mut self.dormant) {
             let mut polled = [PollFd::new(&source, PollFlags::IN)];
             let _ = poll(&mut polled, Some(&Default::default()));
             match polled[0].revents() {
                 PollFlags::HUP => {}
                 idle if idle.is_empty() && !is_last_time => self.dormant.push((source, sink)),
-                _ => self.carry((source, sink), None, run, node)?,
+                _ => self.carry((source, sink), None, node)?,
             }
         }
         Ok(())
@@ -184,34 +194,64 @@ impl Relays {
     fn carry(
         &mut self,
         (source, sink): (OwnedFd, Option<OwnedFd>),
-        console: Option<Console>,
-        run: &LiveRun,
+        console: Option<OwnedFd>,
         node: &Node,
     ) -> Result<()> {
+        let has_no_end = console.is_some() || self.command.is_some();
         let output = Output {
+            cutoff: has_no_end.then(|| self.new_cutoff()).transpose()?.map(Cutoff::new),
             console,
             is_file: kind(sink.as_ref()) == Kind::File,
             sink: sink.map(File::from),
-            log: self.is_logged.then(|| run.open_log()).transpose()?,
+            log: self.is_logged.then(|| open_log(&self.log)).transpose().cannot("open the log")?,
             meter: self.meter.clone(),
         };
-        let (inbox, most) = (node.inbox.clone(), node.limits.max_output_bytes);
+        let (jail, most) = (node.inbox.clone(), node.limits.max_output_bytes);
+        let (command, log, meter) = (self.command.clone(), self.log.clone(), self.meter.clone());
         subjail_base::threads::spawn(move || {
-            if let Some(ending) = output.carry(source.into(), most) {
-                inbox.send(Message::End(ending));
+            let carry = |output: Output, source| {
+                let end = |ending: Ending| {
+                    // One command's broken stdout is no reason to close a jail.
+                    let is_jails = matches!(ending, Ending::Limit(_)) || command.is_none();
+                    let inboxes = command.iter().chain(is_jails.then_some(&jail));
+                    inboxes.for_each(|inbox| inbox.send(Message::End(ending.clone())));
+                };
+                output.carry(source, most).map_err(end).ok().flatten()
+            };
+            let rest = carry(output, source.into());
+            command.as_ref().unwrap_or(&jail).send(Message::Drained);
+            if let Some(source) = rest.filter(|_| command.is_some()) {
+                let log = open_log(&log).ok();
+                let to_log =
+                    Output { sink: None, is_file: false, console: None, cutoff: None, log, meter };
+                carry(to_log, source);
             }
-            inbox.send(Message::Drained);
         })?;
         self.outputs += 1;
         Ok(())
     }
 
-    /// For when the jail has ended. What it printed is still passed on.
+    fn new_cutoff(&mut self) -> Result<PipeReader> {
+        let (stopped, stop) = io::pipe().cannot("create a pipe")?;
+        self.cutoffs.push(stop);
+        Ok(stopped)
+    }
+
+    pub(super) fn has_queried_terminal(&self) -> bool {
+        lock(&self.meter.screen).has_asked
+    }
+
+    /// For when the command has ended. What it printed is still passed on.
     pub(super) fn stop(&mut self) {
-        self.console = None;
+        self.cutoffs.clear();
         if let Some((stop, ended)) = self.input.take() {
             drop(stop);
             let _ = ended.recv_timeout(INPUT_PATIENCE);
         }
     }
+}
+
+fn open_log(path: &Path) -> io::Result<File> {
+    path.parent().map(std::fs::create_dir_all).transpose()?;
+    File::options().create(true).append(true).open(path)
 }

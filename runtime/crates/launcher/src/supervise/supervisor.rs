@@ -1,5 +1,6 @@
 //! Serves one jail from its command's start until its run is stored.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -13,19 +14,23 @@ use subjail_base::threads::lock;
 use subjail_base::{Report, Result};
 use subjail_changes::Staging;
 use subjail_policy::Limit;
+use subjail_shim::exec::Spawner;
 use subjail_shim::{Event, Exit, Jail};
 
+use super::exec::{Entrance, Starter};
 use super::inbox::{Ending, Inbox, Message};
 use super::streams::Relays;
 use super::tree::Slot;
-use super::watchdog::{self, Disk, Folders, Probes, Watchdog};
+use super::watchdog::{self, DiskMonitor, Folders, Probes, Watchdog};
 use super::{denials, outcome};
 use crate::caller::Caller;
 use crate::store::LiveRun;
-use crate::{Control, Progress, Running, delegation};
+use crate::{Control, Progress, Running, Span, delegation};
 
 /// How long PID 1 has to end its jail before it is killed, and a reader to take an ended run's output.
 const GRACE: Duration = Duration::from_secs(1);
+/// The time between the checks of an open jail in which nothing runs.
+const RESTING_TICK: Duration = Duration::from_secs(1);
 
 /// Everything that belongs to a run while it goes.
 pub(crate) struct RunResources {
@@ -44,11 +49,16 @@ pub(crate) struct RunResources {
     pub held: Option<Box<dyn Send>>,
     pub report: Report,
     pub started_at: Instant,
+    /// The command's variables, which further commands get too.
+    pub environment: Vec<(OsString, OsString)>,
+    /// For an open jail, its spawner and how long it may be idle.
+    pub open: Option<(Spawner, Duration)>,
 }
 
 struct Supervisor {
     resources: RunResources,
     watchdog: Watchdog,
+    entrance: Entrance,
     next_check: Instant,
     /// The first reason to end a run is the one that it is reported with.
     ending: Option<Ending>,
@@ -74,6 +84,7 @@ struct Ready {
     event: bool,
     message: bool,
     request: bool,
+    entrance: bool,
     packet: bool,
     output: bool,
 }
@@ -86,6 +97,7 @@ impl RunResources {
         let (id, inbox) = (self.report.id.clone(), node.inbox.clone());
         let mut supervisor = Some(Supervisor {
             watchdog: self.watchdog(),
+            entrance: self.entrance(),
             next_check: Instant::now() + watchdog::SHORTEST_TICK,
             ending: None,
             has_ordered_end: false,
@@ -106,17 +118,39 @@ impl RunResources {
         Running::new(id, control, terminal, progress)
     }
 
+    fn entrance(&mut self) -> Entrance {
+        let (spawner, idle_limit) = self.open.take().unzip();
+        let (store, id) = (self.run.store(), self.run.id());
+        let starter = Starter {
+            jail: Arc::downgrade(&self.jail),
+            probes: self.probes.clone(),
+            spawner: spawner.into(),
+            environment: std::mem::take(&mut self.environment),
+            report: self.report.clone(),
+            meter: self.relays.meter.clone(),
+            log: store.log_path(id),
+            ending: Arc::default(),
+        };
+        let mut entrance = Entrance::new(starter, store.entrance(id), idle_limit);
+        if let Some(Err(error)) = idle_limit.map(|_| entrance.open()) {
+            self.slot.fail(error);
+        }
+        entrance
+    }
+
     fn watchdog(&mut self) -> Watchdog {
         let folders = Folders::of(&self.run, &self.staging, std::mem::take(&mut self.kept));
         if let Some(parent) = &self.probes.node.parent {
-            parent.bill(folders.copies.iter().map(PathBuf::as_path));
+            parent.charge_folders(folders.copies.iter().map(PathBuf::as_path));
         }
-        let disk = Disk::new(self.probes.clone(), folders, self.relays.meter.clone());
+        let disk = DiskMonitor::new(self.probes.clone(), folders, self.relays.meter.clone());
         Watchdog::new(self.probes.clone(), disk)
     }
 
-    fn wait(&self, until: Instant) -> Ready {
+    fn wait(&self, entrance: &Entrance, until: Instant) -> Ready {
         let mut sources = vec![self.jail.as_fd(), self.orders.as_fd(), self.server.as_fd()];
+        sources.extend(entrance.descriptor());
+        let first_packet = sources.len();
         sources.extend(self.network.dormant());
         let first_output = sources.len();
         sources.extend(self.relays.dormant());
@@ -129,7 +163,8 @@ impl RunResources {
             event: is_ready(&polled[0]),
             message: is_ready(&polled[1]),
             request: is_ready(&polled[2]),
-            packet: polled[3..first_output].iter().any(is_ready),
+            entrance: polled[3..first_packet].iter().any(is_ready),
+            packet: polled[first_packet..first_output].iter().any(is_ready),
             output: polled[first_output..].iter().any(is_ready),
         }
     }
@@ -138,7 +173,7 @@ impl RunResources {
 impl Supervisor {
     fn watch(&mut self) -> News {
         while self.untold_stops == 0 {
-            let ready = self.resources.wait(self.next_check);
+            let ready = self.resources.wait(&self.entrance, self.next_check);
             if ready.message {
                 self.obey_all();
             }
@@ -156,6 +191,10 @@ impl Supervisor {
             if ready.request {
                 self.resources.server.accept();
             }
+            if ready.entrance {
+                self.entrance.accept();
+                self.check_soon();
+            }
             if ready.packet {
                 let woken = self.resources.network.wake();
                 self.end_if_failed(woken);
@@ -167,16 +206,42 @@ impl Supervisor {
                 if self.has_ordered_end {
                     return News::Over(None);
                 }
-                self.next_check = Instant::now() + self.watchdog.tick();
-                self.ending = self.ending.take().or_else(|| self.reason_to_end());
+                self.check();
             }
             if self.ending.is_some() && !std::mem::replace(&mut self.has_ordered_end, true) {
+                self.entrance.announce(self.ending.as_ref());
                 self.resources.jail.end();
                 self.next_check = Instant::now() + GRACE;
             }
         }
         self.untold_stops -= 1;
         News::Stopped
+    }
+
+    fn check(&mut self) {
+        if let Err(error) = self.entrance.open() {
+            log::debug!("`exec` cannot enter this jail: {error}");
+        }
+        let tick = self.watchdog.tick();
+        self.next_check =
+            Instant::now() + if self.entrance.is_at_rest() { RESTING_TICK } else { tick };
+        self.ending = self.ending.take().or_else(|| self.reason_to_end());
+        if let (None, true, Some(limit)) =
+            (&self.ending, self.entrance.has_idled_out(), self.entrance.idle_limit)
+        {
+            self.resources
+                .report
+                .notices
+                .push(format!("the jail closed after {} without a command", Span(limit)));
+            self.ending = Some(Ending::Concluded { failure: None });
+        }
+    }
+
+    /// Wakes a jail that is at rest.
+    fn check_soon(&mut self) {
+        if !self.has_ordered_end {
+            self.next_check = self.next_check.min(Instant::now() + watchdog::SHORTEST_TICK);
+        }
     }
 
     fn conclude(mut self, exit: Option<Exit>) -> Result<Progress> {
@@ -195,9 +260,10 @@ impl Supervisor {
         self.watchdog.conclude(exit);
         self.obey_all();
 
-        let Self { mut resources, watchdog, ending, .. } = self;
+        let Self { mut resources, watchdog, entrance, ending, .. } = self;
+        entrance.close(ending.as_ref());
         let report = &mut resources.report;
-        report.queried_terminal = lock(&resources.relays.meter.screen).has_asked;
+        report.queried_terminal = resources.relays.has_queried_terminal();
         // This books the last denials and tokens.
         drop(resources.network);
         outcome::conclude(report, &node, watchdog, exit, ending);
@@ -219,9 +285,7 @@ impl Supervisor {
     }
 
     fn suspension(&self) -> Progress {
-        Progress::Suspended {
-            queried_terminal: lock(&self.resources.relays.meter.screen).has_asked,
-        }
+        Progress::Suspended { queried_terminal: self.resources.relays.has_queried_terminal() }
     }
 
     fn end_if_failed(&mut self, step: Result<()>) {
@@ -231,8 +295,8 @@ impl Supervisor {
     }
 
     fn wake_relays(&mut self, is_last_time: bool) {
-        let RunResources { relays, run, probes, .. } = &mut self.resources;
-        let woken = relays.wake(run, &probes.node, is_last_time);
+        let RunResources { relays, probes, .. } = &mut self.resources;
+        let woken = relays.wake(&probes.node, is_last_time);
         self.end_if_failed(woken);
     }
 
@@ -258,6 +322,11 @@ impl Supervisor {
             }
             Message::End(why) => drop(self.ending.get_or_insert(why)),
             Message::Drained => relays.outputs = relays.outputs.saturating_sub(1),
+            Message::CommandStarted => {
+                self.entrance.count_commands(1);
+                self.check_soon();
+            }
+            Message::CommandEnded => self.entrance.count_commands(-1),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use subjail_base::error::Context;
 use subjail_base::threads::lock;
@@ -47,7 +47,8 @@ struct State {
     /// These two include every descendant.
     tokens: Tokens,
     model_requests: u64,
-    denials: Vec<Denial>,
+    /// Each with the last time that it happened.
+    denials: Vec<(Denial, Instant)>,
 }
 
 /// A jail's membership of the tree, given up when dropped.
@@ -197,14 +198,19 @@ impl Node {
     }
 
     /// Counts what `folders` hold towards this jail's disk.
-    pub(super) fn bill<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
+    pub(super) fn charge_folders<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
         lock(&self.state).charged_folders.extend(folders);
     }
 
     /// Tokens, model requests and denials.
     pub(super) fn model_use_and_denials(&self) -> (Tokens, u64, Vec<Denial>) {
         let state = lock(&self.state);
-        (state.tokens, state.model_requests, state.denials.clone())
+        (state.tokens, state.model_requests, state.denials.iter().map(|it| it.0.clone()).collect())
+    }
+
+    pub(super) fn denials_since(&self, time: Instant) -> Vec<Denial> {
+        let state = lock(&self.state);
+        state.denials.iter().filter(|(_, at)| *at >= time).map(|it| it.0.clone()).collect()
     }
 
     fn spent_budget(&self) -> Option<Limit> {
@@ -221,8 +227,12 @@ impl subjail_net::Account for Node {
     fn deny(&self, denial: Denial) {
         for node in self.lineage() {
             let denials = &mut lock(&node.state).denials;
-            if denials.len() < MAX_DENIALS && !denials.contains(&denial) {
-                denials.push(denial.clone());
+            match denials.iter().position(|(known, _)| *known == denial) {
+                Some(index) => denials[index].1 = Instant::now(),
+                None if denials.len() < MAX_DENIALS => {
+                    denials.push((denial.clone(), Instant::now()))
+                }
+                None => {}
             }
         }
     }

@@ -26,7 +26,7 @@ use super::sample::Sample;
 use super::tree::Node;
 use crate::caller::ParentJail;
 
-pub(super) use disk::{DiskMonitor as Disk, Folders};
+pub(super) use disk::{DiskMonitor, Folders};
 use memory::{HostMemory, MemoryCounter};
 use pace::Pace;
 use processes::ProcessCounter;
@@ -49,11 +49,17 @@ pub struct Probes {
     /// The jail's table of System V shared memory.
     pub segments: Option<OwnedFd>,
     pub is_in_cgroup: bool,
+    pub is_open: bool,
     /// The store's free space before the command started.
     pub free_disk: u64,
 }
 
 impl Probes {
+    /// How many processes the jail has besides PID 1.
+    pub(super) fn count_processes(&self) -> usize {
+        processes::pids(&self.proc).count()
+    }
+
     pub fn free_disk(folder: &Path) -> u64 {
         rustix::fs::statvfs(folder)
             .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
@@ -64,7 +70,7 @@ pub(super) struct Watchdog {
     probes: Arc<Probes>,
     node: Arc<Node>,
     cgroup: Option<Arc<Cgroup>>,
-    disk: Disk,
+    disk: DiskMonitor,
     pace: Pace<3>,
     counter: ProcessCounter,
     memory: MemoryCounter,
@@ -74,7 +80,7 @@ pub(super) struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn new(probes: Arc<Probes>, disk: Disk) -> Self {
+    pub fn new(probes: Arc<Probes>, disk: DiskMonitor) -> Self {
         let node = probes.node.clone();
         Self {
             cgroup: node.cgroup().filter(|_| probes.is_in_cgroup),
@@ -104,6 +110,10 @@ impl Watchdog {
             if host.is_starved_by(self.node.total().memory_bytes) {
                 self.node.inbox.send(Message::End(Ending::HostExhausted(Limit::Memory)));
             }
+        }
+        // An open jail has no command whose death would end it.
+        if self.probes.is_open && self.cgroup.as_ref().is_some_and(|it| it.ran_out_of_memory()) {
+            self.node.inbox.send(Message::End(Ending::Limit(Limit::Memory)));
         }
         let disk_left = self.disk.tick();
         self.node.enforce();
