@@ -4,7 +4,10 @@
 
 pub mod error;
 pub mod mount_table;
+pub mod name_table;
+pub mod paths;
 pub mod report;
+pub mod secrets;
 pub mod tail;
 pub mod text;
 pub mod threads;

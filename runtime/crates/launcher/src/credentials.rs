@@ -1,73 +1,15 @@
-//! Where people keep credentials, and how to take them out of a settings file.
+//! Where people keep credentials outside their projects.
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
+use subjail_base::secrets::{self, FileKind};
 use subjail_policy::PathSet;
 
 use crate::host::Host;
 use crate::probe::names_in;
-
-/// Under the home folder. No workspace may lie in one.
-const FOLDERS: &[&str] =
-    &[".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store"];
-
-/// Under the home folder. They stay hidden when a folder above them is granted.
-const OTHERS: &[&str] = &[
-    ".netrc",
-    ".git-credentials",
-    ".local/share/keyrings",
-    ".local/share/uv/credentials",
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".cache/huggingface/token",
-    ".cache/huggingface/stored_tokens",
-    ".gem/credentials",
-    ".gradle/gradle.properties",
-    ".m2/settings.xml",
-    ".m2/settings-security.xml",
-    ".npm/_logs",
-];
-
-/// The same, under `$XDG_CONFIG_HOME`.
-const IN_CONFIG_HOME: &[&str] = &[
-    "gh",
-    "gcloud",
-    "git/credentials",
-    "glab-cli",
-    "op",
-    "rclone",
-    "subjail",
-    "configstore",
-    "containers/auth.json",
-    "pypoetry/auth.toml",
-    "composer/auth.json",
-    "github-copilot",
-    "google-chrome",
-    "chromium",
-];
-
-/// Left out wherever they stand at the top of a toolchain or cache folder.
-const NAMES: &[&str] = &[
-    "credentials",
-    "credentials.toml",
-    "credentials.json",
-    ".credentials",
-    "token",
-    "tokens.json",
-    "auth.json",
-    "auth.toml",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".git-credentials",
-    ".env",
-    ".condarc",
-    "id_rsa",
-    "id_ed25519",
-];
 
 /// Where a version manager keeps its installations, and where `npm config set --global` or
 /// `pip config --site` puts a login in each.
@@ -81,10 +23,6 @@ const IN_EACH_VERSION: &[(&str, &str)] = &[
     ("installs/python", "pip.conf"),
 ];
 
-/// Parts of the name of a setting whose value is a secret.
-const SECRET_SETTINGS: &[&str] =
-    &["token", "secret", "password", "passwd", "_auth", "authident", "credential"];
-
 /// The user's credential files and folders that exist, with symlinks resolved.
 #[derive(Default)]
 pub struct Credentials {
@@ -97,17 +35,15 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn find(host: &Host) -> Self {
-        let in_home = |names: &[&str]| {
-            names.iter().filter_map(|name| real(host.home.join(name))).collect::<Vec<_>>()
-        };
-        let closed: PathSet = in_home(FOLDERS).into();
-        let mut agent_homes = in_home(&[".codex", ".claude"]);
+        let [closed, mut agent_homes, others] =
+            existing(&host.home, ["closed in home", "agent home", "in home"]);
+        let closed = PathSet::from(closed);
         agent_homes.extend(real(host.folder("CODEX_HOME", ".codex")));
-        let mut all: PathSet =
-            closed.iter().chain(agent_homes.iter().map(PathBuf::as_path)).collect();
-        all.extend(in_home(OTHERS));
-        let config_home = host.config_home();
-        all.extend(IN_CONFIG_HOME.iter().filter_map(|name| real(config_home.join(name))));
+        agent_homes.extend(real(host.folder("CLAUDE_CONFIG_DIR", ".claude")));
+        let mut all = closed.clone();
+        all.extend(agent_homes.iter().chain(&others));
+        let [in_config_home] = existing(&host.config_home(), ["in config home"]);
+        all.extend(in_config_home);
         // It may be a link that leads out of its folder.
         all.extend(real(host.folder("CODEX_HOME", ".codex").join("auth.json")));
         Self { all, closed, agent_homes }
@@ -118,7 +54,22 @@ impl Credentials {
     }
 }
 
-/// One call answers for a path that is missing or has no symlink, which is nearly every one.
+/// The paths of each of the table's `sections` that exist in `folder`. Listing it once is cheaper
+/// than looking for each.
+fn existing<const N: usize>(folder: &Path, sections: [&str; N]) -> [Vec<PathBuf>; N] {
+    let names = names_in(folder, |_, _| true);
+    let may_exist = |path: &&str| {
+        let first = path.split('/').next().unwrap_or_default();
+        names.is_empty() || names.iter().any(|name| name == first)
+    };
+    sections.map(|section| {
+        let paths = secrets::listed(section).filter(may_exist);
+        paths.filter_map(|path| real(folder.join(path))).collect()
+    })
+}
+
+/// `path` with its symlinks resolved, if it exists. Nearly every path is missing or has no symlink,
+/// and one system call settles those.
 fn real(path: PathBuf) -> Option<PathBuf> {
     match openat2(
         CWD,
@@ -135,8 +86,10 @@ fn real(path: PathBuf) -> Option<PathBuf> {
 
 /// The credential files at the top of `folder`, and in the versions that it manages.
 pub fn inside(folder: &Path) -> Vec<PathBuf> {
+    let also_secret: Vec<_> = secrets::listed("in toolchain").collect();
     let is_secret = |name: &OsStr| {
-        NAMES.iter().any(|secret| name == *secret) || name.as_encoded_bytes().starts_with(b".env.")
+        also_secret.iter().any(|secret| name == *secret)
+            || secrets::file_kind(&folder.join(name), false) == Some(FileKind::Secret)
     };
     let versions_in = |name: &OsStr| {
         let leads_through = |path: &str| path.split('/').next().is_some_and(|first| name == first);
@@ -155,69 +108,7 @@ pub fn inside(folder: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// The text of the settings file at `path`, without its secrets and without logins in URLs.
+/// The text of the settings file at `path`, without its secrets.
 pub fn redact(path: &Path, settings: &str) -> String {
-    let is_comment = |line: &str| line.trim_start().starts_with(['#', ';']);
-    let lines =
-        settings.lines().filter(|line| !is_comment(line)).map(|line| without_logins(line) + "\n");
-    let sets_secret = |line: &String| {
-        let before_values = line.rsplit(['=', ':']).skip(1);
-        before_values.filter_map(|before| before.split_whitespace().next_back()).any(names_secret)
-    };
-    // Its `env` table is where people keep their projects' keys, under any name.
-    let is_mise = path.ends_with("mise/config.toml");
-    let is_toml = path.extension().is_some_and(|it| it == "toml") || path.ends_with("config");
-    if !is_toml || !is_mise && !lines.clone().any(|line| sets_secret(&line)) {
-        return lines.filter(|line| !sets_secret(line)).collect();
-    }
-    // A value may run over several lines.
-    let mut table: toml::Table = lines.collect::<String>().parse().unwrap_or_default();
-    table.retain(|name, _| !is_mise || name != "env");
-    remove_secrets(&mut table);
-    table.to_string()
-}
-
-fn names_secret(name: &str) -> bool {
-    let name = name.trim_matches(['"', '\'']).to_ascii_lowercase();
-    SECRET_SETTINGS.iter().any(|secret| name.contains(secret))
-        || name.ends_with("key")
-        || name.ends_with("_pat")
-}
-
-fn remove_secrets(table: &mut toml::Table) {
-    table.retain(|name, value| value.is_table() || !names_secret(name));
-    for (_, value) in table {
-        match value {
-            toml::Value::Table(inner) => remove_secrets(inner),
-            toml::Value::Array(items) => {
-                items.iter_mut().filter_map(toml::Value::as_table_mut).for_each(remove_secrets)
-            }
-            _ => {}
-        }
-    }
-}
-
-fn without_logins(line: &str) -> String {
-    let after_login = |(index, part): (usize, &'_ str)| {
-        let authority = part.split(['/', ' ', '"', '\'']).next().unwrap_or_default();
-        part[authority.rfind('@').filter(|_| index > 0).map_or(0, |at| at + 1)..].to_owned()
-    };
-    line.split("://").enumerate().map(after_login).collect::<Vec<_>>().join("://")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn secrets_leave_a_settings_file_and_the_rest_stays() {
-        let settings = "registry=https://me:pw@r.test/a@b\n//r.test/:_authToken=s\n# old: s\n\
-                        x = { token = \"s\" }\n[net]\noffline = true\n";
-        let kept = "registry=https://r.test/a@b\n[net]\noffline = true\n";
-        assert_eq!(super::redact(".npmrc".as_ref(), settings), kept);
-    }
-
-    #[test]
-    fn a_toml_file_stays_valid() {
-        let settings = "[a]\ntoken = \"\"\"\ns\n\"\"\"\nb = 1\n[env]\nANY = \"s\"\n";
-        assert_eq!(super::redact("mise/config.toml".as_ref(), settings), "[a]\nb = 1\n");
-    }
+    secrets::strip(path, settings).text
 }

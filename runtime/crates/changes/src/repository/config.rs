@@ -1,10 +1,9 @@
 //! Git's configuration files: the few settings that matter here, and the credentials to take out.
 
-use gix_config::file::Metadata;
+use std::collections::BTreeSet;
 
-/// A key that contains one of these has a secret for its value.
-const SECRET_KEYS: [&str; 7] =
-    ["extraheader", "pass", "token", "secret", "apikey", "api-key", "cookie"];
+use gix_config::file::Metadata;
+use subjail_base::secrets::{is_secret_name, without_logins};
 
 /// One file, without what it includes. A malformed one is empty.
 pub struct Config(Option<gix_config::File>);
@@ -19,6 +18,21 @@ impl Config {
 
     pub fn get(&self, key: &str) -> Option<Vec<u8>> {
         self.0.as_ref()?.string(key).map(Vec::from)
+    }
+
+    /// Every setting, as its section and key in lower case, and its value. A subsection's
+    /// name is left out, so `includeIf.CONDITION.path` gives `("includeif", "path", …)`.
+    pub fn settings(&self) -> Vec<(String, String, Vec<u8>)> {
+        let mut settings = Vec::new();
+        for section in self.0.iter().flat_map(gix_config::File::sections) {
+            let name = section.header().name().to_string().to_ascii_lowercase();
+            let keys: BTreeSet<_> = section.value_names().map(|key| key.to_lowercase()).collect();
+            for key in keys {
+                let values = section.values(&key).into_iter();
+                settings.extend(values.map(|value| (name.clone(), key.clone(), value.into())));
+            }
+        }
+        settings
     }
 
     pub fn is(&self, key: &str, value: &str) -> bool {
@@ -62,22 +76,14 @@ fn is_secret(setting: &[u8]) -> bool {
     let Some((key, value)) = setting.split_once('=') else { return false };
     // A helper that is a shell snippet often has the password in it.
     let is_inline_helper = key.trim() == "helper" && value.contains("password");
-    is_inline_helper || SECRET_KEYS.iter().any(|word| key.contains(word))
+    is_inline_helper || is_secret_name(key) && key.trim() != "signingkey"
 }
 
-/// Copies `text` with each URL's login left out. A bare user name stays where it cannot be a token.
-fn push_without_logins(mut text: &[u8], out: &mut Vec<u8>) {
-    while let Some(scheme_end) = text.windows(3).position(|three| three == b"://") {
-        let (before, rest) = text.split_at(scheme_end + 3);
-        out.extend(before);
-        let ends = |byte: &u8| b"/\" \t\r\n".contains(byte);
-        let authority = rest.split(ends).next().unwrap_or_default();
-        let login =
-            &authority[..authority.iter().rposition(|&byte| byte == b'@').map_or(0, |at| at + 1)];
-        let is_plain_user = before.ends_with(b"ssh://") && !login.contains(&b':');
-        text = if is_plain_user { rest } else { &rest[login.len()..] };
-    }
-    out.extend(text);
+/// A line with no login keeps its bytes, even if they are not UTF-8.
+fn push_without_logins(line: &[u8], out: &mut Vec<u8>) {
+    let text = String::from_utf8_lossy(line);
+    let stripped = without_logins(&text);
+    out.extend(if stripped == text { line } else { stripped.as_bytes() });
 }
 
 #[cfg(test)]

@@ -17,6 +17,51 @@ pub fn paths(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Vec<u
     })
 }
 
+/// Every path that git tracks, sorted. `open` opens a file of the git folder by its name.
+///
+/// A split index holds only what changed since a shared one, which its `link` extension names.
+pub fn tracked<R: Read>(open: impl Fn(&str) -> Option<R>, hash_bytes: usize) -> Vec<Vec<u8>> {
+    let Some(mut source) = open("index").map(BufReader::new) else { return Vec::new() };
+    let (version, count) = header(&mut source).unwrap_or_default();
+    let mut path = Vec::new();
+    let next = |_| next_path(&mut source, version, hash_bytes, &mut path).map(|()| path.clone());
+    let mut tracked: Vec<_> = (0..count).map_while(next).collect();
+    if let Some((name, mut deleted)) = link(&mut source, hash_bytes) {
+        let shared = open(&name).into_iter().flat_map(|shared| paths(shared, hash_bytes));
+        tracked.extend(shared.filter(|_| deleted.next() != Some(true)));
+        // An entry that replaces a shared one has no path of its own.
+        tracked.retain(|path| !path.is_empty());
+        tracked.sort_unstable();
+    }
+    tracked
+}
+
+/// The shared index's name, and for each of its entries whether it is deleted.
+fn link<R: Read>(
+    source: &mut R,
+    hash_bytes: usize,
+) -> Option<(String, impl Iterator<Item = bool> + use<R>)> {
+    loop {
+        let (name, length) = (bytes(source)?, u32::from_be_bytes(bytes(source)?));
+        if &name == b"link" {
+            break;
+        }
+        std::io::copy(&mut source.take(length.into()), &mut std::io::sink()).ok()?;
+    }
+    let id = (0..hash_bytes).map(|_| bytes(source).map(|[byte]| format!("{byte:02x}")));
+    let name = format!("sharedindex.{}", id.collect::<Option<String>>()?);
+    // An EWAH bitmap. Each marker word counts words of one repeated bit, then literal words.
+    let (_bit_count, word_count) = (bytes::<4>(source)?, u32::from_be_bytes(bytes(source)?));
+    let mut words = (0..word_count).map_while(|_| bytes(source).map(u64::from_be_bytes));
+    let mut runs = Vec::new();
+    while let Some(marker) = words.next() {
+        runs.push((if marker & 1 == 1 { u64::MAX } else { 0 }, (marker >> 1) as u32 as usize));
+        runs.extend(words.by_ref().take((marker >> 33) as usize).map(|word| (word, 1)));
+    }
+    let words = runs.into_iter().flat_map(|(word, times)| std::iter::repeat_n(word, times));
+    Some((name, words.flat_map(|word| (0..64).map(move |bit| word >> bit & 1 == 1))))
+}
+
 fn header(source: &mut impl Read) -> Option<(u32, u32)> {
     let (b"DIRC", version, count) = (&bytes(source)?, bytes(source)?, bytes(source)?) else {
         return None;

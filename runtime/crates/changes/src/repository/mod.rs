@@ -5,6 +5,7 @@ pub mod index;
 
 pub use config::{Config, redact_config};
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -79,17 +80,27 @@ impl Repository {
         borrowed
     }
 
-    /// Whether the index lists `path`, which is absolute. It reads only the entries before it.
+    /// Whether the index lists `path`, which is absolute.
     pub fn tracks(&self, path: &Path) -> bool {
-        let (Ok(wanted), Some(file)) =
-            (path.strip_prefix(&self.top), open(&self.git_dir.join("index")))
-        else {
-            return false;
+        !self.tracked_among(&[path]).is_empty()
+    }
+
+    /// Those of the absolute `paths` that the index lists. It reads no further than it must.
+    pub fn tracked_among<'p>(&self, paths: &[&'p Path]) -> Vec<&'p Path> {
+        let inside = |path: &&'p Path| {
+            Some((path.strip_prefix(&self.top).ok()?.as_os_str().as_bytes(), *path))
         };
-        let wanted = wanted.as_os_str().as_bytes();
-        let config = Config::parse(&read(&self.common_dir.join("config")));
-        let mut paths = index::paths(file, config.hash_bytes());
-        paths.find(|listed| listed.as_slice() >= wanted).is_some_and(|listed| listed == wanted)
+        let wanted: BTreeMap<_, _> = paths.iter().filter_map(inside).collect();
+        let Some((&last, _)) = wanted.last_key_value() else { return Vec::new() };
+        let hash_bytes = Config::parse(&read(&self.common_dir.join("config"))).hash_bytes();
+        let open = |name: &str| open(&self.git_dir.join(name));
+        let find = |listed: Vec<u8>| wanted.get(listed.as_slice()).copied();
+        let mut entries = fs::read_dir(&self.git_dir).into_iter().flatten().flatten();
+        if entries.any(|entry| entry.file_name().as_bytes().starts_with(b"sharedindex.")) {
+            return index::tracked(open, hash_bytes).into_iter().filter_map(find).collect();
+        }
+        let listed = open("index").into_iter().flat_map(|file| index::paths(file, hash_bytes));
+        listed.take_while(|listed| listed.as_slice() <= last).filter_map(find).collect()
     }
 
     /// Each configuration file of the repository that holds a credential, and its text without.

@@ -1,0 +1,57 @@
+//! Logins in URLs.
+
+use super::names::is_secret_name;
+
+/// `text` with the login left out of each URL, and the value out of each secret query parameter.
+/// A user name for SSH stays, and so does a reference to a variable.
+pub fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (url, after) = part.split_at(part.find(ends_url).unwrap_or(part.len()));
+        let authority = url.split('/').next().unwrap_or_default();
+        let rest = match authority.rsplit_once('@') {
+            Some((user, _)) if kept.ends_with("ssh") && !user.contains(':') => url,
+            Some((login, _)) if !login.rsplit(':').next().is_some_and(is_reference) => {
+                &url[login.len() + 1..]
+            }
+            _ => url,
+        };
+        kept += "://";
+        for piece in rest.split_inclusive(['?', '&', ';']) {
+            let setting = piece.trim_end_matches(['?', '&', ';']);
+            match setting.split_once('=') {
+                Some((name, value)) if is_secret_name(name) && !is_reference(value) => {
+                    kept.extend([name, "=", &piece[setting.len()..]]);
+                }
+                _ => kept += piece,
+            }
+        }
+        kept += after;
+    }
+    kept
+}
+
+fn ends_url(character: char) -> bool {
+    character.is_whitespace() || "\"'<>".contains(character)
+}
+
+/// Whether `value` only names a variable, as `${NAME}`, `${env.NAME}`, `$NAME` and `%NAME%` do.
+/// A default, as in `${NAME:-text}`, may be a secret itself.
+pub(super) fn is_reference(value: &str) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c))
+    };
+    let between = |start, end| value.strip_prefix(start)?.strip_suffix(end);
+    if let Some(inner) =
+        between("${", "}").or_else(|| between("{", "}").filter(|it| it.contains(':')))
+    {
+        let inner = inner.trim_end_matches(['?', '-', ':']);
+        let mut sources = ["env:", "input:", "localEnv:"].into_iter();
+        return is_name(sources.find_map(|source| inner.strip_prefix(source)).unwrap_or(inner));
+    }
+    // Without braces, only capitals tell a name from a password that starts with the sign.
+    let bare = value.strip_prefix('$').or_else(|| between("%", "%"));
+    bare.is_some_and(|name| is_name(name) && name == name.to_uppercase())
+}

@@ -1,0 +1,12 @@
+//! What counts as a secret, from the one table in `table.txt`, and how to take secrets out of text.
+
+mod logins;
+mod names;
+mod settings;
+
+pub use logins::without_logins;
+pub use names::{
+    FileKind, file_kind, is_package_folder, is_public_key, is_secret_folder, is_secret_in_request,
+    is_secret_name, is_token, listed,
+};
+pub use settings::{Stripped, strip};
