@@ -50,7 +50,7 @@ pub(super) fn open(args: Open) -> Result<u8> {
     let mut request = args.launch.request(Vec::new(), args.options)?;
     request.idle = Some(args.idle.0);
     let label = request.name.clone();
-    let running = Launcher::new()?.start_attended(request, Stdio::default(), &|| ())?;
+    let running = Launcher::new()?.start_attended(request, Stdio::default())?;
     let label = label.as_deref().unwrap_or(running.id());
     if std::io::stderr().is_terminal() {
         output::note(&format!(

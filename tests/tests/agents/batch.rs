@@ -164,7 +164,7 @@ fn a_mistake_is_reported_with_its_line_before_anything_starts() {
         let mistakes: [(&[u8], &str); 9] = [
             (b"id,other\n1,a\n", "line 1: there is no column `v`"),
             (b"id,v\r\n1,a\r\n\r\n1,b\r\n", "line 4: duplicate id `1`, first on line 2"),
-            (b"id,v\n1,\"a\nb\"\n2\n", "line 4: the row has 1 cells"),
+            (b"id,v,w\n1,\"a\nb\",c\n2\n", "line 4: the row has 1 cells"),
             (b"id,v\n1,a,b\n", "line 2: the row has 3 cells"),
             (b"id,v\n1,a\n2,\"b\n3,c\n", "line 3: a quote is never closed"),
             (b"id,v\n1,caf\xe9\n", "line 2: the text is not UTF-8"),

@@ -2,6 +2,7 @@
 
 mod agent_examples;
 mod batch;
+mod batch_tables;
 mod codex_fanout;
 mod codex_resume;
 mod codex_roles;

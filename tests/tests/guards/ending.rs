@@ -132,3 +132,23 @@ fn a_parent_that_never_reaps_is_left_no_zombie() {
         assert_ne!(adopted(), "", "an orphan must come to this process");
     });
 }
+
+#[test]
+fn a_signal_during_a_copy_leaves_none_of_it() {
+    as_user(|host| {
+        host.write(".gitignore", "build/\n");
+        host.git_init();
+        host.sh("mkdir build && cd build && seq -f 'object%g' 4000 | xargs touch").ok();
+        let copied = || {
+            let store = host.store();
+            host.sh(format!("find {} -name 'object*' -print -quit", store.display())).run().stdout
+        };
+        for signal in [Signal::SIGINT, Signal::SIGTERM] {
+            let run = host.jailed(&["-w", "--snapshot"], "exec sleep 1000").spawn();
+            wait_until("the copy has begun", || !copied().is_empty());
+            run.signal(signal);
+            run.wait();
+            wait_until("the copy is gone", || copied().is_empty());
+        }
+    });
+}

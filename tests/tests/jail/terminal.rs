@@ -171,7 +171,69 @@ fn a_pager_in_the_pipeline_keeps_its_keys() {
 fn what_is_typed_ahead_stays_for_the_shell() {
     as_user(|host| {
         let mut terminal = shell(host);
-        enter(&mut terminal, "subjail run -- sleep 0.2\necho $((6 * 7))", "42");
+        enter(&mut terminal, "subjail run -- sleep 1.5\necho $((6 * 7))", "42");
+        for script in ["read a; sleep 0.3", "stty -echo; read a; sleep 0.3", "read -n 1 a; sleep 1"]
+        {
+            enter(
+                &mut terminal,
+                &format!("subjail run -- bash -c 'echo u$1p; {script}'"),
+                "up\r\n",
+            );
+            if script.contains("-n") {
+                wait_until("it is raw", || {
+                    !terminal.settings().local_modes.contains(LocalModes::ICANON)
+                });
+                terminal.send("k");
+                wait_until("it has lines", || {
+                    terminal.settings().local_modes.contains(LocalModes::ICANON)
+                });
+            } else {
+                terminal.send("first\n");
+            }
+            enter(&mut terminal, "echo $((6 * 8))", "48");
+        }
+    });
+}
+
+#[test]
+fn a_command_that_waits_in_poll_select_or_epoll_gets_its_line() {
+    as_user(|host| {
+        for selector in ["Poll", "Select", "Epoll"] {
+            let code = format!(
+                "import selectors; s = selectors.{selector}Selector(); s.register(0, 1); s.select(); print(input().upper())"
+            );
+            let mut terminal = host.subjail(["run", "--", "python3", "-c", &code]).terminal();
+            enter(&mut terminal, "line", "LINE");
+        }
+        let peek = "until read -t 0; do sleep 0.05; done; read";
+        let script = format!("{peek}; echo more; {peek}; echo ${{REPLY^^}}");
+        let mut terminal = host.subjail(["run", "--", "bash", "-c", &script]).terminal();
+        enter(&mut terminal, "", "more");
+        enter(&mut terminal, "line", "LINE");
+    });
+}
+
+#[test]
+fn a_jail_cannot_write_the_clipboard_or_leave_the_terminal_changed() {
+    as_user(|host| {
+        let print = r"printf 'a\033]52;c;eA==\007\033]0;title\007b\033[?1049h\033[?25l\033[8m'";
+        host.sh(print).terminal().wait().stdout_has("\x1b]52;c;eA==");
+        for run in RUNS {
+            host.sh(format!("{run} {print}"))
+                .terminal()
+                .wait()
+                .stdout_is("ab\x1b[?1049h\x1b[?25l\x1b[8m\x1b[?1049l\x1b[?25h\x1b[m\x1b(B\x0f");
+        }
+        let mut terminal = shell(host);
+        enter(
+            &mut terminal,
+            r#"subjail run -- sh -c 'printf "\033[?25l"; exec sleep 600'"#,
+            "\x1b[?25l",
+        );
+        wait_for_sleeper(host, 'S');
+        terminal.send("\x1a");
+        terminal.expect("\x1b[?25h");
+        terminal.expect("Stopped");
     });
 }
 

@@ -3,6 +3,7 @@
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod error;
+pub mod interrupt;
 pub mod mount_table;
 pub mod name_table;
 pub mod paths;

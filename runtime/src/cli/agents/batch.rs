@@ -40,6 +40,9 @@ pub(in crate::cli) struct Args {
     /// A column whose values must be present and differ
     #[arg(long, value_name = "NAME")]
     id_column: Option<String>,
+    /// Also run rows that look like totals, units or the work of a stray quote
+    #[arg(long)]
+    as_written: bool,
     /// Further attempts for a row that fails
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -58,9 +61,18 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     let job = args.job()?;
-    let Args { input, out, parallel, id_column, retries, retry_failed, shard, .. } = args;
-    let settings =
-        Settings { input, output: out.clone(), id_column, shard, parallel, retries, retry_failed };
+    let Args { input, out, parallel, id_column, retries, retry_failed, shard, as_written, .. } =
+        args;
+    let settings = Settings {
+        input,
+        output: out.clone(),
+        id_column,
+        shard,
+        parallel,
+        retries,
+        retry_failed,
+        as_written,
+    };
     let launcher = Launcher::new()?;
     let batch = Batch::open(&launcher, settings, job)?;
     batch.notes.iter().for_each(|note| output::note(&format!("note: {note}")));

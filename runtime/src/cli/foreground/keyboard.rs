@@ -1,8 +1,8 @@
 //! Passes keys to the jail's terminal, and takes the caller's only as far as the command needs.
 //!
-//! While the jail's terminal works line by line, the caller's is left as it is, and a line is taken
-//! from it when the command reads. A pager in the same pipeline thus keeps its keys, and the shell
-//! what was typed ahead. When the command asks for single keys, the caller's terminal goes raw.
+//! While the jail's terminal works line by line, so does the caller's, and a line is taken from it
+//! only when the command waits for one. A pager in the same pipeline thus keeps its keys, and the
+//! shell what was typed ahead. When the command asks for single keys, the caller's terminal goes raw.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
@@ -13,15 +13,17 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use rustix::process::Pid;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 
-use super::terminal::{Terminal, has_modes, is_readable};
+use super::readers::is_polled;
+use super::terminal::{Mode, Terminal, has_modes, is_readable};
 
 const BY_LINES: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO);
 /// How often to check for what raises no event, such as `fg` on a running job.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// A command that waits in `poll` cannot be seen to, so it gets a line that has lain this long.
+/// How long a line lies before it goes to a command that may want it but is not seen to wait.
 const UNCLAIMED: Duration = Duration::from_secs(1);
 
 pub(super) struct Keyboard {
@@ -32,8 +34,14 @@ pub(super) struct Keyboard {
     /// Whether the output goes to the terminal, and not down a pipeline that may want the keys.
     is_alone: bool,
     is_stdin: bool,
+    /// When the waiting line was first seen.
     line_since: Option<Instant>,
-    has_taken_a_line: bool,
+    /// Whether the last line went to a command that was not seen to wait for it.
+    gave_unasked: bool,
+    /// The command's process group.
+    first_job: Option<Pid>,
+    /// Whether the command has put another job in the foreground, as a shell does.
+    has_job_control: bool,
 }
 
 /// The half that passes keys on and waits. Both can block, so it works without the job's lock.
@@ -64,6 +72,7 @@ impl Keyboard {
             let on_wake = epoll::EventFlags::OUT | epoll::EventFlags::ET;
             epoll::add(&changes, slave, epoll::EventData::new_u64(0), on_wake)?;
         }
+        let first_job = termios::tcgetpgrp(&master).ok();
         Ok(Self {
             pump: Arc::new(KeyPump {
                 keys: terminal.file.try_clone()?,
@@ -75,7 +84,9 @@ impl Keyboard {
             is_alone: io::stdout().is_terminal(),
             is_stdin: io::stdin().is_terminal(),
             line_since: None,
-            has_taken_a_line: false,
+            gave_unasked: false,
+            first_job,
+            has_job_control: false,
         })
     }
 
@@ -93,7 +104,7 @@ impl Keyboard {
         if may_have_asked && self.is_free() {
             self.terminal.discard_answers();
         }
-        self.terminal.restore();
+        self.terminal.set_mode(Mode::AsFound);
     }
 
     pub fn resume(&mut self) {
@@ -127,7 +138,7 @@ impl Keyboard {
         let has_suspend_key =
             self.terminal.is_raw() && keys.contains(&codes[SpecialCodeIndex::VSUSP]);
         if !self.terminal.is_raw() {
-            (self.line_since, self.has_taken_a_line) = (None, true);
+            self.line_since = None;
             self.set_edited_elsewhere(!keys.is_empty());
             keys.extend(keys.is_empty().then_some(codes[SpecialCodeIndex::VEOF]));
         }
@@ -137,34 +148,53 @@ impl Keyboard {
     /// Whether neither the shell nor another program of the pipeline has the terminal.
     fn is_free(&self) -> bool {
         !self.terminal.is_in_background()
-            && (self.is_alone || self.terminal.is_raw() || has_modes(&self.terminal.file, BY_LINES))
+            && (self.is_alone
+                || self.terminal.is_changed()
+                || has_modes(&self.terminal.file, BY_LINES))
     }
 
     fn follow_mode(&mut self) {
-        let wants_keys = !has_modes(&self.pump.master, BY_LINES);
-        // A shell goes back to lines for each command, and keys must not get lost in between.
-        let keeps_keys = self.is_alone && self.terminal.is_raw();
+        let master = &self.pump.master;
+        self.has_job_control |= termios::tcgetpgrp(master).ok() != self.first_job;
+        let wants_keys = !has_modes(master, LocalModes::ICANON);
+        // A shell goes back to lines for each command, but Ctrl-C and Ctrl-Z stay its own affair.
+        let is_shell = self.is_alone && self.terminal.is_raw() && self.has_job_control;
         let cannot_use_lines = self.is_alone
             && self.is_stdin
-            && (self.slave.is_none() || !has_modes(&self.terminal.file, LocalModes::ICANON));
-        if self.is_free() && (wants_keys || keeps_keys || cannot_use_lines) {
+            && (self.slave.is_none() || !self.terminal.was_found_with_lines());
+        let mode = match () {
+            () if !self.is_free() => Mode::AsFound,
+            () if wants_keys || is_shell || cannot_use_lines => Mode::Raw,
+            () if !has_modes(master, LocalModes::ECHO) => Mode::Silent,
+            () => Mode::AsFound,
+        };
+        if mode == Mode::Raw {
             if !self.terminal.is_raw() {
                 self.copy_size();
             }
-            self.terminal.make_raw();
             self.set_edited_elsewhere(false);
-        } else {
-            self.terminal.restore();
         }
+        self.terminal.set_mode(mode);
     }
 
     fn is_line_wanted(&mut self) -> bool {
         let waited = self.line_since.get_or_insert_with(Instant::now).elapsed();
         let Some(slave) = &self.slave else { return self.is_stdin && waited >= POLL_INTERVAL };
+        if is_readable(slave, Duration::ZERO) {
+            return false;
+        }
         // Reading nothing fails only while another reader holds the terminal.
         let is_reading = rustix::io::read(slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
-        let may_be_polling = self.is_stdin && (self.has_taken_a_line || waited >= UNCLAIMED);
-        !is_readable(slave, Duration::ZERO) && (is_reading || may_be_polling)
+        let is_waiting = if is_reading { Some(true) } else { is_polled(&self.pump.master, slave) };
+        // A command that only peeks for input is never seen to wait. The shell will not miss an
+        // empty line, so that is passed on anyway, and a command that reads it gets the next too.
+        let is_empty =
+            rustix::io::ioctl_fionread(&self.terminal.file).is_ok_and(|bytes| bytes <= 1);
+        let may_want_it =
+            self.gave_unasked || waited >= UNCLAIMED && (is_empty || is_waiting.is_none());
+        let is_wanted = is_waiting == Some(true) || self.is_stdin && may_want_it;
+        self.gave_unasked = is_wanted && is_waiting != Some(true);
+        is_wanted
     }
 
     /// With `EXTPROC`, the jail's terminal does not echo a line that the caller's has echoed.

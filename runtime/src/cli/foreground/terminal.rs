@@ -18,8 +18,17 @@ const LONGEST_DISCARD: Duration = Duration::from_secs(3);
 
 pub(super) struct Terminal {
     pub file: File,
-    /// The settings from before it was made raw.
+    mode: Mode,
+    /// The settings from before it was changed.
     saved: Option<Termios>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    AsFound,
+    /// Line by line with no echo, as for a password.
+    Silent,
+    Raw,
 }
 
 impl Terminal {
@@ -28,7 +37,7 @@ impl Terminal {
         let streams = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
         let stream =
             streams.into_iter().find(IsTerminal::is_terminal).ok_or(io::ErrorKind::NotFound)?;
-        Ok(Self { file: stream.try_clone_to_owned()?.into(), saved: None })
+        Ok(Self { file: stream.try_clone_to_owned()?.into(), mode: Mode::AsFound, saved: None })
     }
 
     pub fn is_in_background(&self) -> bool {
@@ -36,31 +45,40 @@ impl Terminal {
     }
 
     pub fn is_raw(&self) -> bool {
-        self.saved.is_some()
+        self.mode == Mode::Raw
     }
 
-    pub fn make_raw(&mut self) {
+    pub fn is_changed(&self) -> bool {
+        self.mode != Mode::AsFound
+    }
+
+    pub fn was_found_with_lines(&self) -> bool {
+        let has_lines = |saved: &Termios| saved.local_modes.contains(LocalModes::ICANON);
+        self.saved.as_ref().map_or_else(|| has_modes(&self.file, LocalModes::ICANON), has_lines)
+    }
+
+    pub fn set_mode(&mut self, mode: Mode) {
         // A shell resets the terminal when a signal stops its job.
-        if self.is_raw() && !has_modes(&self.file, LocalModes::ICANON) {
+        let was_reset = self.is_changed() && has_modes(&self.file, LocalModes::ECHO);
+        if std::mem::replace(&mut self.mode, mode) == mode && !was_reset {
             return;
         }
-        if let Ok(mut settings) = termios::tcgetattr(&self.file) {
-            self.saved = Some(settings.clone());
-            settings.make_raw();
-            let _ = termios::tcsetattr(&self.file, OptionalActions::Now, &settings);
+        let found = self.saved.take().or_else(|| termios::tcgetattr(&self.file).ok());
+        let Some(mut settings) = found else { return };
+        self.saved = self.is_changed().then(|| settings.clone());
+        match mode {
+            // In the background the settings are the shell's, and are left alone.
+            Mode::AsFound if self.is_in_background() => return,
+            Mode::AsFound => {}
+            Mode::Silent => settings.local_modes.remove(LocalModes::ECHO),
+            Mode::Raw => settings.make_raw(),
         }
-    }
-
-    /// In the background the settings are the shell's, and are left alone.
-    pub fn restore(&mut self) {
-        if let Some(saved) = self.saved.take().filter(|_| !self.is_in_background()) {
-            let _ = termios::tcsetattr(&self.file, OptionalActions::Now, &saved);
-        }
+        let _ = termios::tcsetattr(&self.file, OptionalActions::Now, &settings);
     }
 
     /// Reads away the answers to whatever the terminal was asked, also those still on their way.
     pub fn discard_answers(&mut self) {
-        self.make_raw();
+        self.set_mode(Mode::Raw);
         let (start, mut heard) = (Instant::now(), Vec::new());
         let mut is_answered = self.file.write_all(STATUS_QUESTION).is_err();
         let mut bytes = [0; 4096];
@@ -83,7 +101,7 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        self.restore();
+        self.set_mode(Mode::AsFound);
     }
 }
 

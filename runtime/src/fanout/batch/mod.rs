@@ -39,6 +39,8 @@ pub(crate) struct Settings {
     pub retries: u32,
     /// Whether the rows that failed in an earlier pass run again.
     pub retry_failed: bool,
+    /// Whether rows that look like totals or units run too.
+    pub as_written: bool,
 }
 
 /// Every `count`th row, from row `number`.
@@ -97,6 +99,9 @@ impl Batch {
         let table = Table::open(&settings.input, &wanted)?;
         let job = job.prepare(launcher, &table)?;
         let keys = index(&table, &job, &settings)?;
+        if !settings.as_written {
+            table.check_for_doubts()?;
+        }
         let mut notes = Vec::from_iter(table.note());
         let results = Results::open(&settings, &table.columns, &keys, &mut notes)?;
         Ok(Self { settings, table, job, keys, results, notes })

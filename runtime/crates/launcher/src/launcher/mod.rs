@@ -81,27 +81,21 @@ impl Launcher {
 
     /// Admits `request`, builds its jail and starts its command.
     pub fn start(&self, request: Request, stdio: Stdio) -> Result<Running> {
-        self.start_attended(request, stdio, &|| ())?.in_background()
+        self.start_attended(request, stdio)?.in_background()
     }
 
     /// For a caller that goes straight on to wait. The run's limits are kept only while it does.
-    /// Outside a jail, `before_exec` runs after the slow set-up, just before the command starts.
     #[doc(hidden)]
-    pub fn start_attended(
-        &self,
-        request: Request,
-        stdio: Stdio,
-        before_exec: &dyn Fn(),
-    ) -> Result<Running> {
+    pub fn start_attended(&self, request: Request, stdio: Stdio) -> Result<Running> {
         match &self.engine {
-            Some(engine) => engine.start(request, stdio, &|| true, before_exec),
+            Some(engine) => engine.start(request, stdio, &|| true),
             None => delegation::start(request, stdio),
         }
     }
 
     /// Starts `request` and waits for its end.
     pub fn run(&self, request: Request, stdio: Stdio) -> Result<Report> {
-        self.start_attended(request, stdio, &|| ())?.wait()
+        self.start_attended(request, stdio)?.wait()
     }
 
     /// [`run`](Self::run) for async programs, on any executor. Dropping the future stops the run.

@@ -46,26 +46,23 @@ pub(super) struct Prepared {
 }
 
 impl Engine {
-    /// `is_wanted` is asked while a nested launch waits for a free slot. `before_exec` runs after
-    /// the slow set-up, just before the command starts.
+    /// `is_wanted` is asked while a nested launch waits for a free slot.
     pub fn start(
         &self,
         mut request: Request,
         stdio: Stdio,
         is_wanted: &dyn Fn() -> bool,
-        before_exec: &dyn Fn(),
     ) -> Result<Running> {
         if let Some(run) = request.enter.take()
             && let Entry::Running(socket) = self.caller.enter(&run, &mut request)?
         {
-            before_exec();
             return delegation::start_at(socket, request, stdio).map_err(|error| {
                 let is_silent = error.errno() == Some(nix::libc::EAGAIN);
                 if is_silent { EntryError::Silent { run }.into() } else { error }
             });
         }
         let prepared = self.prepare(request, stdio, is_wanted)?;
-        before_exec();
+        subjail_base::interrupt::check().cannot("start the command")?;
         prepared.launch()
     }
 
@@ -202,7 +199,7 @@ impl delegation::Handler for Engine {
         stdio: Stdio,
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Running> {
-        Engine::start(self, request, stdio, is_wanted, &|| ())
+        Engine::start(self, request, stdio, is_wanted)
     }
 
     fn perform(&self, name: &str, arguments: &str, out: &mut dyn Write) -> Result<Value> {

@@ -16,6 +16,7 @@ mod tree;
 mod watchdog;
 
 pub(crate) use inbox::Inbox;
+pub use screen::Filter as ScreenFilter;
 pub(crate) use socket_file::SocketFile;
 pub(crate) use streams::Streams;
 pub(crate) use supervisor::RunResources;

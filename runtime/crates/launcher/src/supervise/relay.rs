@@ -83,7 +83,17 @@ pub(super) struct Output {
 impl Output {
     /// Gives the source back if it was cut off. An error says why the run must end. If the reader
     /// leaves, the source is closed, so the command sees a broken pipe as it would have.
-    pub fn carry(mut self, mut source: File, most: Option<u64>) -> Result<Option<File>, Ending> {
+    pub fn carry(mut self, source: File, most: Option<u64>) -> Result<Option<File>, Ending> {
+        let result = self.copy(source, most);
+        if let (Some(_), Some(mut terminal)) = (&self.console, self.sink.as_ref()) {
+            // The write can block, so it is not made under the lock.
+            let resets = lock(&self.meter.screen).take_resets();
+            let _ = terminal.write_all(&resets);
+        }
+        result
+    }
+
+    fn copy(&mut self, mut source: File, most: Option<u64>) -> Result<Option<File>, Ending> {
         let mut buffer = vec![0; BUFFER_BYTES];
         while self.cutoff.as_mut().is_none_or(|cutoff| cutoff.has_more(&source)) {
             let read = patiently(&mut source, PollFlags::IN, |source| source.read(&mut buffer));

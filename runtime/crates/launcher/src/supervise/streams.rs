@@ -238,7 +238,12 @@ impl Relays {
     }
 
     pub(super) fn has_queried_terminal(&self) -> bool {
-        lock(&self.meter.screen).has_asked
+        lock(&self.meter.screen).has_asked()
+    }
+
+    /// While the command is suspended, the terminal is the shell's. This can block on it.
+    pub(super) fn set_suspended(&self, is_suspended: bool) {
+        lock(&self.meter.screen).set_frozen(is_suspended);
     }
 
     /// For when the command has ended. What it printed is still passed on.

@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 
 use nix::libc::{SIGCONT, SIGINT, SIGQUIT, SIGSTOP};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use subjail_base::threads::lock;
 use subjail_base::{Report, Result};
 use subjail_changes::Staging;
 use subjail_policy::Limit;
@@ -332,8 +331,15 @@ impl Supervisor {
 
     fn set_frozen(&mut self, is_frozen: bool) {
         self.is_frozen = is_frozen;
-        lock(&self.resources.relays.meter.screen).is_frozen = is_frozen;
-        self.resources.slot.node().signal_all(if is_frozen { SIGSTOP } else { SIGCONT });
+        let RunResources { slot, relays, .. } = &self.resources;
+        // The terminal can block, so it is dealt with only while the jail is stopped.
+        if is_frozen {
+            slot.node().signal_all(SIGSTOP);
+            relays.set_suspended(true);
+        } else {
+            relays.set_suspended(false);
+            slot.node().signal_all(SIGCONT);
+        }
     }
 
     fn reason_to_end(&self) -> Option<Ending> {

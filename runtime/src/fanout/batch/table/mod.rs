@@ -1,5 +1,7 @@
 //! Reads a table as spreadsheets save it, a row at a time.
 
+mod cells;
+mod doubts;
 mod records;
 
 pub(super) use records::Row;
@@ -8,6 +10,7 @@ use std::path::Path;
 
 use subjail_base::{Error, Result};
 
+use self::doubts::{Doubt, Doubts};
 use self::records::Records;
 
 /// The likeliest first.
@@ -97,7 +100,8 @@ impl Table {
         self.records.read(self.separator).skip(self.titles + 1).map(move |row| {
             let mut row = row?;
             let has_more = row.cells.iter().skip(width).any(|cell| !cell.trim().is_empty());
-            if row.cells.len() < named || has_more {
+            // A last cell that is empty is often left out, with its separator.
+            if row.cells.len() + 1 < named || has_more {
                 let what = format!("the row has {} cells, and the header {width}", row.cells.len());
                 let fix = format!(
                     "give it one cell for each column, and put quotes around a cell that holds `{}`",
@@ -113,17 +117,32 @@ impl Table {
         })
     }
 
+    /// Fails on the first row that may not be meant as data.
+    pub fn check_for_doubts(&self) -> Result<()> {
+        let is_named_tsv =
+            self.records.path.extension().is_some_and(|it| it.eq_ignore_ascii_case("tsv"));
+        let is_tab_separated = self.separator == b'\t' || is_named_tsv && self.columns.len() == 1;
+        let mut doubts = Doubts::new(self.columns.len(), self.separator, is_tab_separated);
+        let refuse = |doubt: Option<Doubt>| match doubt {
+            Some(Doubt { line, what, fix }) => {
+                Err(self.fault(line, what, fix).hint("`--as-written` runs the table as it is"))
+            }
+            None => Ok(()),
+        };
+        for row in self.records.read(self.separator).skip(self.titles + 1) {
+            refuse(doubts.add(row?))?;
+        }
+        refuse(doubts.finish())
+    }
+
     pub fn fault(&self, line: u64, what: String, fix: &str) -> Error {
         self.records.fault(line, &what, fix)
     }
 }
 
-/// The reader keeps a space after a separator, and then the quotes that follow it too.
 fn drop_spacing(cells: &mut [String]) {
-    for cell in cells.iter_mut().skip(1).filter(|cell| cell.starts_with(' ')) {
-        let text = cell.trim_start_matches(' ');
-        let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        *cell = quoted.map_or(text.to_owned(), |inner| inner.replace("\"\"", "\""));
+    for cell in cells.iter_mut().skip(1) {
+        *cell = cell.trim_start_matches(' ').to_owned();
     }
 }
 

@@ -4,19 +4,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use csv::ByteRecord;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use subjail_base::error::Context;
 use subjail_base::{Error, Result};
 
+use super::cells::{Fault, Splitter};
+
 const MAX_TABLE_BYTES: u64 = 1 << 30;
-/// A row is held in memory, and a stray quote makes one of all that follows it.
-const MAX_ROW_BYTES: u64 = 16 << 20;
-/// Several times what a spreadsheet holds.
-const MAX_CELLS: usize = 100_000;
 const BUFFER_BYTES: u64 = 64 << 10;
-/// A row added after the last. A quote that is never closed swallows it.
-const END: &[u8] = b"\0end\0";
 
 pub(super) struct Records {
     pub path: PathBuf,
@@ -54,26 +49,11 @@ impl Records {
     /// Every record with text in it, from the top. Only one of these may be in use at a time.
     pub fn read(&self, separator: u8) -> impl Iterator<Item = Result<Row>> {
         let rewound = (&self.copy).rewind().cannot("read the table").err();
-        let mut builder = csv::ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).delimiter(separator);
-        let mut reader =
-            builder.buffer_capacity(BUFFER_BYTES as usize).from_reader((&self.copy).take(0));
-        let mut record = ByteRecord::new();
+        let source = BufReader::with_capacity(BUFFER_BYTES as usize, &self.copy);
+        let mut splitter = Splitter::new(source, separator);
         let rows = std::iter::from_fn(move || {
-            // The reader takes the end of this for the end of the file, and so of the row.
-            reader.get_mut().set_limit(MAX_ROW_BYTES + BUFFER_BYTES);
-            let start = reader.position().clone();
-            match reader.read_byte_record(&mut record).cannot("read the table") {
-                Err(error) => Some(Err(error)),
-                _ if reader.position().byte() - start.byte() > MAX_ROW_BYTES + 1 => {
-                    let fix = "close its quotes, or put long text in a file and name that";
-                    Some(Err(self.fault(start.line(), "the row is longer than 16 MiB", fix)))
-                }
-                Ok(true) if record.as_slice() != END => {
-                    Some(self.decode(&record, start.line(), reader.position().line()))
-                }
-                Ok(_) => None,
-            }
+            let (line, cells) = splitter.next_row()?;
+            Some(cells.map(|cells| Row { line, cells }).map_err(|fault| self.explain(line, fault)))
         });
         let is_blank = |row: &Result<Row>| row.as_ref().is_ok_and(|row| row.filled() == 0);
         rewound.map(Err).into_iter().chain(rows.filter(move |row| !is_blank(row)))
@@ -83,31 +63,29 @@ impl Records {
         Error::bad_input(format!("`{}`, line {line}: {what}", self.path.display()), fix)
     }
 
-    fn decode(&self, record: &ByteRecord, first_line: u64, next_line: u64) -> Result<Row> {
-        let bytes = record.as_slice();
-        let is_unclosed = bytes.ends_with(END);
-        // The reader counts the blank lines before a record as part of it, so count back from its end.
-        let is_one_line = !is_unclosed && next_line == first_line + 1;
-        let breaks = if is_one_line { 0 } else { memchr::memchr_iter(b'\n', bytes).count() as u64 };
-        let line = next_line.saturating_sub(breaks + u64::from(!is_unclosed));
-        if is_unclosed {
-            let fix = "close it, and write a quote inside a cell as `\"\"`";
-            return Err(self.fault(line, "a quote is never closed", fix));
-        }
-        if record.len() > MAX_CELLS {
-            let what = format!("the row has more than {MAX_CELLS} cells");
-            return Err(self.fault(line, &what, "put each row on a line of its own"));
-        }
-        let cells: Result<_, _> =
-            record.iter().map(|cell| String::from_utf8(cell.to_vec())).collect();
-        match cells {
-            Ok(cells) if !bytes.contains(&0) => Ok(Row { line, cells }),
-            _ => Err(self.fault(line, "the text is not UTF-8", "save the file as \"CSV UTF-8\"")),
-        }
+    fn explain(&self, line: u64, fault: Fault) -> Error {
+        const QUOTING: &str =
+            "put quotes around the whole cell, and write each quote in it as `\"\"`";
+        let (what, fix) = match fault {
+            Fault::Io(error) => (format!("cannot read it: {error}"), "try again"),
+            Fault::TooLong => (
+                "the row is longer than 16 MiB".into(),
+                "close its quotes, or put long text in a file and name that",
+            ),
+            Fault::TooWide(most) => {
+                (format!("the row has more than {most} cells"), "put each row on a line of its own")
+            }
+            Fault::Unclosed => ("a quote is never closed".into(), QUOTING),
+            Fault::StrayQuote => {
+                ("a quote opens a cell, and the next one is not at a cell's end".into(), QUOTING)
+            }
+            Fault::NotUtf8 => ("the text is not UTF-8".into(), "save the file as \"CSV UTF-8\""),
+        };
+        self.fault(line, &what, fix)
     }
 }
 
-/// The file in UTF-8 with `\n` for every line end, and [`END`] after it.
+/// The file in UTF-8 with `\n` for every line end, and after the last line.
 fn private_copy(path: &Path) -> io::Result<File> {
     let too_large = || io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 1 GiB");
     let file = File::open(path)?;
@@ -130,6 +108,6 @@ fn private_copy(path: &Path) -> io::Result<File> {
     if source.get_ref().limit() == 0 {
         return Err(too_large());
     }
-    copy.write_all(&[b"\n", END].concat())?;
+    copy.write_all(b"\n")?;
     Ok(copy.into_inner()?)
 }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use nix::libc::{SIGINT, SIGKILL, SIGQUIT, SIGSTOP};
+use nix::libc::{SIGCONT, SIGINT, SIGKILL, SIGQUIT, SIGSTOP};
 use rustix::event::{PollFd, PollFlags, poll};
 use subjail_base::threads::lock;
 use subjail_base::{Report, Result};
@@ -136,6 +136,9 @@ impl Command {
     fn obey(&mut self, message: Message) {
         match message {
             Message::Signal(signal) => {
+                if matches!(signal, SIGSTOP | SIGCONT) {
+                    self.relays.set_suspended(signal == SIGSTOP);
+                }
                 self.monitor.signal(signal);
                 self.is_interrupted |= matches!(signal, SIGINT | SIGQUIT);
                 // A caller that is about to suspend itself waits for this to be confirmed.
