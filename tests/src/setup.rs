@@ -89,6 +89,16 @@ impl Setup {
         mount::mount_bind(&replacement, path).unwrap_or_else(|error| panic!("{path}: {error}"));
     }
 
+    /// Lets this test add entries to a system folder such as `/etc`, which the machine does not get.
+    /// Files that were mounted over in it stay as they are.
+    pub fn make_writable(&self, path: &str) {
+        let copy = backing_for(path);
+        fs::create_dir(&copy).unwrap();
+        // An ordinary user cannot read all of it, and needs none of the rest.
+        self.command("cp", ["-a"]).arg(format!("{path}/.")).arg(&copy).run();
+        mount::mount_bind(&copy, path).unwrap_or_else(|error| panic!("{path}: {error}"));
+    }
+
     /// Mounts a tmpfs with options such as `size=1m`. Everyone may write to it unless they say otherwise.
     pub fn mount_tmpfs(&self, path: impl AsRef<Path>, options: &str) {
         let options = std::ffi::CString::new(options).unwrap();

@@ -8,4 +8,5 @@ mod network;
 mod paths;
 mod secrets;
 mod sockets;
+mod toolchains;
 mod writes;

@@ -201,19 +201,19 @@ fn root_reads_only_the_system_files_that_everyone_may() {
     as_root_with(
         |setup| setup.replace_folder("/opt"),
         |host| {
-            host.write("/opt/app/public", "for all");
-            host.chmod(host.write("/opt/app/key", ""), 0o600);
-            host.chmod(host.write("/opt/app/group-key", ""), 0o640);
-            host.chmod(host.mkdir("/opt/private"), 0o700);
+            host.write("/opt/app/lib/public", "for all");
+            host.chmod(host.write("/opt/app/lib/key", ""), 0o600);
+            host.chmod(host.write("/opt/app/lib/group-key", ""), 0o640);
+            host.chmod(host.mkdir("/opt/private/lib"), 0o700);
             let files = [
-                "/opt/app/key",
-                "/opt/app/group-key",
-                "/opt/private/key",
+                "/opt/app/lib/key",
+                "/opt/app/lib/group-key",
+                "/opt/private/lib/key",
                 "/root/key",
                 "~/.ssh/key",
             ];
             assert_files_kept(host, &files.map(|path| (path, "SECRET")));
-            host.jailed(&[], "cat /opt/app/public").ok().stdout_is("for all");
+            host.jailed(&[], "cat /opt/app/lib/public").ok().stdout_is("for all");
         },
     );
 }

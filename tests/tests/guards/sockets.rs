@@ -109,10 +109,21 @@ fn sockets_and_fifos_on_a_mount_beneath_the_workspace_lead_nowhere() {
 fn sockets_and_fifos_in_a_system_folder_lead_nowhere() {
     as_user_with(
         |setup| {
-            setup.replace_folder("/opt");
-            setup.give_to_user(setup.mkdir("/opt/service"));
+            for top in ["/opt", "/usr/local"] {
+                setup.replace_folder(top);
+                setup.write(format!("{top}/service/LICENSE"), "");
+                setup.mkdir(format!("{top}/service/bin"));
+                setup.give_to_user(setup.mkdir(format!("{top}/service/run")));
+                setup.mount_tmpfs(format!("{top}/service/mounted"), "size=1m");
+            }
         },
-        |host| assert_no_channel_in(host, &[], "/opt/service"),
+        |host| {
+            for folder in ["/opt/service", "/usr/local/service"] {
+                host.jailed(&[], format!("cd {folder} && ls run mounted")).ok();
+                assert_no_channel_in(host, &[], &format!("{folder}/run"));
+                assert_no_channel_in(host, &[], &format!("{folder}/mounted"));
+            }
+        },
     );
 }
 

@@ -105,3 +105,50 @@ fn a_user_who_signs_commits_can_commit_without_the_key() {
         host.jailed(&["-w"], "git commit -q --allow-empty -m Unsigned").ok();
     });
 }
+
+#[test]
+fn a_repository_that_asks_for_signatures_takes_commits_too() {
+    as_user(|host| {
+        repository(host);
+        host.sh("git config commit.gpgSign true; git config tag.gpgSign true").ok();
+        let script = "git commit -q --allow-empty -m Unsigned && git tag -m Unsigned v1";
+        host.jailed(&["-w"], format!("subjail run -w -- sh -c '{script}' && {script}")).ok();
+    });
+}
+
+#[test]
+fn hooks_outside_the_repository_judge_a_commit() {
+    as_user(|host| {
+        repository(host);
+        host.write_script("~/checks/pre-commit", "echo refused; exit 1");
+        host.write_script("~/mine/judge", "echo refused; exit 1");
+        host.symlink("../mine/judge", "~/global/pre-commit");
+        for setting in [
+            "ln -s ~/checks/pre-commit .git/hooks",
+            "git config --global core.hooksPath '~/global'",
+            "git config core.hooksPath ~/checks",
+        ] {
+            host.sh(setting).ok();
+            let commit = host.jailed(&["-w"], "git commit -q --allow-empty -m Unchecked");
+            commit.exits(1).stderr_has("refused");
+        }
+    });
+}
+
+#[test]
+fn the_users_filters_and_the_repositorys_excludes_apply() {
+    as_user(|host| {
+        repository(host);
+        host.write("~/my filters/upper.sed", "s/.*/\\U&/\n");
+        host.write_script("~/viewers/count", "wc -c < $1");
+        host.write("~/lists/work-ignore", "*.notes\n");
+        host.write(".git/info/attributes", "*.up filter=upper diff=count\n");
+        host.sh(r#"git config --global filter.upper.clean 'sed -f "$HOME/my filters/upper.sed"'
+                   git config --global diff.count.textconv '~/viewers/count'
+                   git config core.excludesFile '~/lists/work-ignore'"#)
+            .ok();
+        let script = "echo abc > a.up; touch a.notes; git add -A; git diff --cached --name-only
+                      git cat-file blob :a.up; git cat-file --textconv :a.up";
+        host.jailed(&["-w"], script).ok().stdout_is("a.up\nABC\n4\n");
+    });
+}

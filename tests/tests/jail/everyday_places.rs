@@ -61,14 +61,17 @@ fn homebrew_in_its_own_home() {
 fn nix_profiles_behind_links_in_run_and_in_the_home() {
     as_user_with(
         |setup| {
-            setup.replace_folder("/opt");
-            setup.symlink(install(setup, "/opt/store/a-tool"), "/opt/store/b-profile/bin/tool");
-            setup.symlink("/opt/store/b-profile", "/opt/store/c-system/sw");
-            setup.symlink("/opt/store/c-system", "/run/current-system");
+            setup.replace_folder("/usr/src");
+            setup.symlink(
+                install(setup, "/usr/src/store/a-tool"),
+                "/usr/src/store/b-profile/bin/tool",
+            );
+            setup.symlink("/usr/src/store/b-profile", "/usr/src/store/c-system/sw");
+            setup.symlink("/usr/src/store/c-system", "/run/current-system");
         },
         |host| {
             assert_tool_works(&host.with_path("/run/current-system/sw/bin"));
-            host.symlink("/opt/store/b-profile", "~/.local/state/nix/profiles/profile-1-link");
+            host.symlink("/usr/src/store/b-profile", "~/.local/state/nix/profiles/profile-1-link");
             host.symlink("profile-1-link", "~/.local/state/nix/profiles/profile");
             host.symlink(host.path("~/.local/state/nix/profiles/profile"), "~/.nix-profile");
             assert_tool_works(&host.with_path("~/.nix-profile/bin"));

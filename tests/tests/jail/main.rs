@@ -7,6 +7,8 @@ mod everyday_builds;
 mod everyday_git;
 mod everyday_places;
 mod everyday_programs;
+mod everyday_settings;
+mod everyday_toolchains;
 mod explain;
 mod harness;
 mod open;

@@ -1,43 +1,46 @@
-//! Looks for many names in one folder. A launch asks for over a hundred, and most are not there.
+//! Looks for many names in a few folders. A launch asks for hundreds, and most are not there.
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, open, statat};
+use rustix::fs::{FileType, Mode, OFlags, RawDir, open};
 
-/// A folder that is missing has nothing in it.
-pub struct Probe(Option<OwnedFd>);
+/// Folders that are listed once, in place of one system call for each name that is looked for.
+pub struct Listings(Vec<(PathBuf, OnceCell<Option<BTreeSet<OsString>>>)>);
 
-impl Probe {
-    pub fn at(folder: &Path) -> Self {
-        Self(open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok())
+impl Listings {
+    /// Outer folders come first.
+    pub fn of(folders: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self(folders.into_iter().map(|folder| (folder, OnceCell::new())).collect())
     }
 
-    /// What `path` leads to from here.
-    pub fn kind(&self, path: &Path) -> Option<FileType> {
-        let found = match path.is_absolute() {
-            true => statat(CWD, path, AtFlags::empty()),
-            false => statat(self.0.as_ref()?, path, AtFlags::EMPTY_PATH),
+    /// Whether `path` leads to anything.
+    pub fn has(&self, path: &Path) -> bool {
+        let rules_out = |(folder, names): &(PathBuf, OnceCell<Option<BTreeSet<_>>>)| {
+            let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes());
+            let Some([b'/', rest @ ..]) = rest else { return false };
+            let first = rest.split(|&byte| byte == b'/').next().unwrap_or_default();
+            let list = || Some(list(folder, |_, _| true)?.into_iter().collect());
+            !matches!(first, b"" | b"." | b"..")
+                && (names.get_or_init(list).as_ref())
+                    .is_some_and(|names| !names.contains(OsStr::from_bytes(first)))
         };
-        found.ok().map(|found| FileType::from_raw_mode(found.st_mode))
-    }
-
-    /// Those of `paths` that lead to a `kind`.
-    pub fn each<'a>(&self, paths: &'a [&str], kind: FileType) -> impl Iterator<Item = &'a Path> {
-        paths.iter().map(Path::new).filter(move |path| self.kind(path) == Some(kind))
+        !self.0.iter().any(rules_out) && path.exists()
     }
 }
 
-/// The names in `folder` that `wants`, given each name and its kind.
+/// The names in `folder` that `wants`, given each name and its kind. None if it cannot be listed.
 pub fn names_in(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Vec<OsString> {
-    let mut names = Vec::new();
-    let Ok(folder) = open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()) else {
-        return names;
-    };
-    let mut buffer = [MaybeUninit::uninit(); 4096];
+    list(folder, wants).unwrap_or_default()
+}
+
+fn list(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Option<Vec<OsString>> {
+    let folder = open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let (mut names, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 8192]);
     let mut entries = RawDir::new(folder, &mut buffer);
     while let Some(Ok(entry)) = entries.next() {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
@@ -45,5 +48,5 @@ pub fn names_in(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Vec<
             names.push(name.to_owned());
         }
     }
-    names
+    Some(names)
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use subjail_base::{Error, Result, text};
 
 use crate::host::Host;
+use crate::view::Tools;
 use crate::{Options, Switch};
 
 pub const PROJECT_FILE: &str = ".subjail.toml";
@@ -20,6 +21,8 @@ const VALUE_FORMS: &str =
 pub struct UserSettings {
     pub defaults: Options,
     profiles: BTreeMap<String, Options>,
+    /// Additions to what subjail knows of tools.
+    pub(crate) toolchains: Tools,
     #[serde(skip)]
     path: PathBuf,
 }

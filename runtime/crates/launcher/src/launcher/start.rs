@@ -98,8 +98,9 @@ impl Engine {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Prepared> {
         let caller = &self.caller;
-        let admitted = &admission::admit(caller, &request)?;
-        let surroundings = plan::surroundings(caller, &request, admitted);
+        let mut admitted = admission::admit(caller, &request)?;
+        let surroundings = plan::surroundings(caller, &request, &mut admitted)?;
+        let admitted = &admitted;
         let policy = &admitted.policy;
         self.check_agent_names(policy)?;
         let tokens = Arc::new(self.tokens_for(&request, policy)?);

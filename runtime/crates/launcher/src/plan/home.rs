@@ -10,6 +10,7 @@ use subjail_policy::PathSet;
 use subjail_shim::{Access, Grant, Place, Step};
 
 use super::mounts::Mounts;
+use super::{system, through};
 use crate::pool::Home;
 use crate::view::Toolchains;
 
@@ -27,58 +28,56 @@ pub(super) fn plan(
     {
         mounts.private_folder(folder);
     }
-    let is_empty_space =
-        |path: &Path| is_ours(path) && !tools.folders.covers(path) && !tools.is_system(path);
-    for (path, content) in tools.settings.iter().filter(|(path, _)| is_empty_space(path)) {
-        mounts.add(Step::File { at: Place::jail(path), content: content.clone() });
+    for folder in tools.ecosystems.all(|tool| &tool.placeholders).map(Path::new) {
+        if folder.is_absolute() && is_ours(folder) && !tools.shows(folder) {
+            mounts.add(Step::Folder { at: Place::jail(folder), mode: 0o755 });
+        }
     }
-    for (link, target) in tools.links.iter().filter(|(link, _)| is_empty_space(link)) {
+    for (path, content) in tools.settings.iter().filter(|(path, _)| is_ours(path)) {
+        if tools.shows_folder_around(path) {
+            mounts.redact(path, content.clone());
+        } else if tools.is_system(path) {
+            mounts.replace_system_file(path, content.clone());
+        } else {
+            mounts.add(Step::File { at: Place::jail(path), content: content.clone() });
+        }
+    }
+    for (link, target) in tools.links.iter().filter(|(link, _)| is_ours(link) && !tools.shows(link))
+    {
         mounts.link(link, target);
     }
-    for file in tools.files.iter().filter(|file| is_ours(file)) {
+    for file in
+        tools.files.iter().filter(|file| is_ours(file) && !tools.settings.contains_key(*file))
+    {
         mounts.bind(Place::host(file), file, Access::ReadOnly);
     }
+    system::add_opt(mounts, &Vec::from_iter(tools.in_opt.iter().filter(|path| is_ours(path))));
 
     let mut folders: Vec<_> = tools.folders.iter().filter(|folder| is_ours(folder)).collect();
     let spare = (!tmpfs_can_hold_scratch()).then_some(spare);
-    // One overlay and a bind per folder cost far less than an overlay per folder.
     if spare.is_none() && tools.folders.beneath(home).nth(1).is_some() && !has_mounts_beneath(home)
     {
         let view = mounts.new_backstage_place();
         throwaway_overlay(mounts, home, view.clone(), None)?;
-        for folder in folders.extract_if(.., |folder| folder.starts_with(home)) {
-            let inside = view.path().join(folder.strip_prefix(home).unwrap_or(folder));
-            mounts.bind(Place::staging_tmpfs(inside), folder, Access::Unchanged);
-        }
+        let in_home = folders.extract_if(.., |folder| folder.starts_with(home));
+        through::bind_parts(mounts, (home, &view), in_home, Access::Unchanged);
     }
-    folders.into_iter().try_for_each(|folder| add_folder(mounts, folder, spare))?;
+    for folder in folders {
+        let mut overlay = |mounts: &mut _, part: &_| add_folder(mounts, part, spare);
+        through::show(mounts, folder, &|path| Place::host(path), &mut overlay)?;
+    }
 
-    let sources = tools.folders.iter().chain(tools.files.iter()).map(Path::to_owned);
-    Ok(Home { steps: mounts.take_steps(), sources: sources.collect() })
+    let sources = [&tools.folders, &tools.in_opt, &tools.files].into_iter().flat_map(PathSet::iter);
+    Ok(Home { steps: mounts.take_steps(), sources: sources.map(Path::to_owned).collect() })
 }
 
 fn add_folder(mounts: &mut Mounts, folder: &Path, spare: Option<&Path>) -> Result<()> {
-    if !has_mounts_beneath(folder) {
-        let is_own =
-            folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
-        mounts.grant(folder, Grant::Everything);
-        // The overlay could not copy up another user's files anyway.
-        if is_own {
-            return throwaway_overlay(mounts, folder, Place::jail(folder), spare);
-        }
-        mounts.overlay(folder, vec![Place::host(folder)], None, Place::jail(folder));
-        return Ok(());
+    mounts.grant(folder, Grant::Everything);
+    if folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw()) {
+        return throwaway_overlay(mounts, folder, Place::jail(folder), spare);
     }
-    // No overlay can sit here, so each entry is shown by itself.
-    mounts.private_folder(folder);
-    for entry in folder.read_dir().into_iter().flatten().flatten() {
-        let path = entry.path();
-        match entry.file_type() {
-            Ok(kind) if kind.is_dir() => add_folder(mounts, &path, spare)?,
-            Ok(kind) if kind.is_file() => mounts.bind(Place::host(&path), &path, Access::ReadOnly),
-            _ => path.read_link().into_iter().for_each(|target| mounts.link(&path, target)),
-        }
-    }
+    // The overlay could not copy up another user's files anyway.
+    mounts.overlay(folder, vec![Place::host(folder)], None, Place::jail(folder));
     Ok(())
 }
 

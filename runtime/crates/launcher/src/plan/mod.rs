@@ -4,7 +4,9 @@ mod extras;
 mod folders;
 mod home;
 mod mounts;
+mod ssh;
 mod system;
+mod through;
 
 pub use extras::{Instructions, JailExtras};
 pub use folders::wanted;
@@ -24,7 +26,10 @@ use crate::admission::Admitted;
 use crate::caller::Caller;
 use crate::host::Host;
 use crate::pool::Home;
-use crate::view::{Layout, Search, Surroundings, Toolchains, environment};
+use crate::settings::UserSettings;
+use crate::view::{
+    Ecosystems, Layout, Search, Surroundings, Toolchains, environment, find_toolchains,
+};
 use crate::{Request, credentials, own_folder};
 use mounts::Mounts;
 
@@ -33,19 +38,24 @@ use mounts::Mounts;
 pub(crate) fn surroundings(
     caller: &Caller,
     request: &Request,
-    admitted: &Admitted,
-) -> Surroundings {
+    admitted: &mut Admitted,
+) -> Result<Surroundings> {
     match caller.parent.as_ref().map(|jail| &jail.layout.surroundings) {
-        _ if admitted.policy.mode == Mode::Full => Surroundings::WholeHost,
-        Some(confined @ Surroundings::Confined(_)) => confined.clone(),
-        _ => Surroundings::Confined(Arc::new(Toolchains::find(Search {
-            host: &caller.host,
-            request,
-            granted: &admitted.policy.readable(),
-            spellings: &admitted.spellings,
-            credentials: &admitted.credentials,
-        }))),
+        _ if admitted.policy.mode == Mode::Full => return Ok(Surroundings::WholeHost),
+        Some(confined @ Surroundings::Confined(_)) => return Ok(confined.clone()),
+        _ => {}
     }
+    let (toolchains, notices) = find_toolchains(Search {
+        host: &caller.host,
+        request,
+        policy: &admitted.policy,
+        repository: admitted.repository.as_ref(),
+        spellings: &admitted.spellings,
+        credentials: &admitted.credentials,
+        ecosystems: &Ecosystems::with(&UserSettings::load(&caller.host)?.toolchains),
+    })?;
+    admitted.notices.extend(notices);
+    Ok(Surroundings::Confined(Arc::new(toolchains)))
 }
 
 /// A plan in the making. Its home comes first, since that needs no staging.
@@ -136,7 +146,13 @@ impl<'a> Draft<'a> {
             network: network.unwrap_or_default(),
             cgroup: cgroup.map(Into::into),
             command: extras.command.as_ref().unwrap_or(&request.command).clone(),
-            environment: environment::build(request, policy, &host.home, added),
+            environment: environment::build(
+                request,
+                policy,
+                layout.surroundings.toolchains(),
+                &host.home,
+                added,
+            ),
             cwd: policy.workspace.clone().into(),
             umask: request.umask,
             streams,

@@ -56,15 +56,32 @@ impl Mounts {
         self.add(Step::Bind { from, to: Place::jail(to), access });
     }
 
+    /// A regular file, read-only, or the content that stands in for it.
+    pub fn show_file(&mut self, from: Place, at: &Path) {
+        match self.redacted.iter().find(|(path, _)| path == at) {
+            Some((_, content)) => {
+                self.add(Step::File { at: Place::jail(at), content: content.clone() })
+            }
+            None => self.bind(from, at, Access::ReadOnly),
+        }
+    }
+
+    pub fn hide(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.hidden.extend(paths);
+    }
+
+    /// Overlays that are added from now on show `path` with this content.
+    pub fn redact(&mut self, path: &Path, content: Vec<u8>) {
+        self.redacted.push((path.to_owned(), content));
+    }
+
     pub fn cover(&mut self, path: &Path) {
         self.add(Step::Cover(Place::jail(path)));
     }
 
-    pub fn attach_backstage(&mut self, tree: OwnedFd) -> Place {
-        let to = self.new_backstage_place();
-        self.add(Step::Attach { tree: self.descriptors.len(), to: to.clone() });
+    pub fn attach(&mut self, tree: OwnedFd, to: Place) {
+        self.add(Step::Attach { tree: self.descriptors.len(), to });
         self.descriptors.push(tree);
-        to
     }
 
     /// An overlay whose layers stand for the host's folder `of`.

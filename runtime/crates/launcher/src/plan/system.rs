@@ -1,15 +1,20 @@
 //! The operating system as a jail sees it: programs and their settings, fresh devices, and no more.
 
+use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
 use subjail_base::mount_table::has_mounts_beneath;
 use subjail_shim::{Access, Grant, Network, Place, Step};
 
 use super::mounts::Mounts;
+use super::{ssh, through};
+use crate::probe::names_in;
 use crate::view::Surroundings;
-use crate::view::system::{FOLDERS, TEMPORARY};
+use crate::view::system::{FOLDERS, OPT, TEMPORARY};
 
 const DEVICES: &[&str] =
     &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -24,7 +29,19 @@ const LINKS: &[(&str, &str)] = &[
 ];
 
 /// Where root's secrets are looked for when a mount cannot take root's rights away.
-const SEARCHED_FOR_SECRETS: &[&str] = &["/etc", "/opt", "/usr/etc", "/usr/local/etc"];
+const SEARCHED_FOR_SECRETS: &[&str] = &[
+    "/etc",
+    "/usr/etc",
+    "/usr/local/etc",
+    "/usr/local/var",
+    "/usr/local/ssl",
+    "/var/lib/ca-certificates",
+];
+
+const USUAL_IN_USR_LOCAL: &[&str] = &[
+    "bin", "etc", "games", "include", "lib", "lib64", "libexec", "man", "sbin", "share", "src",
+    "ssl",
+];
 
 /// What uid 0 may read in `/proc` without any capability, and others may not.
 const ROOTS_PROC_FILES: &[&str] = &[
@@ -74,6 +91,9 @@ fn add_system(mounts: &mut Mounts) {
             _ => {}
         }
     }
+    if let Some(tree) = is_root.then(|| without_roots_rights(OPT.as_ref())).flatten() {
+        mounts.attach(tree, mapped(OPT.as_ref()));
+    }
     for device in DEVICES {
         mounts.bind(Place::host(device), device.as_ref(), Access::Device);
     }
@@ -91,6 +111,7 @@ fn add_system(mounts: &mut Mounts) {
         mounts.add(Step::Cover(Place::jail(Path::new("/proc").join(file))));
     }
     add_account(mounts);
+    ssh::copy_included_files(mounts);
     keep_path_in_login_shells(mounts);
     for (path, content) in subjail_net::resolver_files() {
         mounts.replace_system_file(path.as_ref(), content);
@@ -102,37 +123,72 @@ fn is_behind_a_link(folder: &Path) -> bool {
 }
 
 fn add_folder(mounts: &mut Mounts, folder: &Path, is_owner: bool) {
-    let mut source = Place::host(folder);
-    if is_owner {
-        match subjail_shim::as_seen_by_others(folder) {
-            Ok(tree) => source = mounts.attach_backstage(tree),
-            Err(_) => {
-                let searched = SEARCHED_FOR_SECRETS
-                    .iter()
-                    .map(Path::new)
-                    .filter(|inner| inner.starts_with(folder));
-                searched.flat_map(closed_to_others).for_each(|secret| mounts.cover(&secret));
-            }
-        }
+    let tree = is_owner.then(|| without_roots_rights(folder));
+    if matches!(tree, Some(None)) {
+        let searched = SEARCHED_FOR_SECRETS.iter().map(Path::new);
+        let secrets = searched.filter(|inner| inner.starts_with(folder)).flat_map(closed_to_others);
+        secrets.for_each(|secret| mounts.cover(&secret));
     }
-    // Services that are installed under /opt keep their sockets there too.
-    if folder == Path::new("/opt") && !has_mounts_beneath(folder) {
-        mounts.overlay(folder, vec![source], None, Place::jail(folder));
-    } else {
-        mounts.bind(source, folder, Access::ReadOnly);
+    let is_mapped = tree.flatten().map(|tree| mounts.attach(tree, mapped(folder))).is_some();
+    let source = |path: &Path| if is_mapped { mapped(path) } else { Place::host(path) };
+    mounts.bind(source(folder), folder, Access::ReadOnly);
+    // A service that was installed by hand keeps its sockets in a folder of its own here.
+    let local = Path::new("/usr/local");
+    let is_unusual = |name: &OsStr, kind| {
+        kind != FileType::Symlink && !USUAL_IN_USR_LOCAL.iter().any(|usual| name == *usual)
+    };
+    if local.starts_with(folder) && !local.is_symlink() && !names_in(local, is_unusual).is_empty() {
+        through::show_read_only(mounts, local, &source);
     }
+}
+
+/// Where the foundation keeps a system path as others see it, if the user is root.
+fn mapped(path: &Path) -> Place {
+    Place::staging_tmpfs(Path::new("mapped").join(path.strip_prefix("/").unwrap_or(path)))
+}
+
+fn without_roots_rights(folder: &Path) -> Option<OwnedFd> {
+    let failed = |cause: &_| {
+        log::debug!("cannot map the owners of `{}`, so it is searched: {cause}", folder.display());
+    };
+    subjail_shim::as_seen_by_others(folder).inspect_err(failed).ok()
+}
+
+/// Shows `paths` under `/opt`, with no more rights than other users have.
+pub(super) fn add_opt(mounts: &mut Mounts, paths: &[&Path]) {
+    let opt = Path::new(OPT);
+    let is_root = !paths.is_empty() && rustix::process::geteuid().is_root();
+    // The foundation has made the same attempt.
+    let is_mapped = is_root && without_roots_rights(opt).is_some();
+    if is_root && !is_mapped {
+        mounts.hide(paths.iter().copied().flat_map(closed_to_others));
+    }
+    let source = |path: &Path| if is_mapped { mapped(path) } else { Place::host(path) };
+    if paths.len() > 1 && !is_root && !has_mounts_beneath(opt) {
+        let view = mounts.new_backstage_place();
+        mounts.overlay(opt, vec![source(opt)], None, view.clone());
+        return through::bind_parts(mounts, (opt, &view), paths.iter().copied(), Access::ReadOnly);
+    }
+    let is_reachable = |path: &&&Path| !is_root || path.ancestors().all(is_open_to_others);
+    paths
+        .iter()
+        .filter(is_reachable)
+        .for_each(|path| through::show_read_only(mounts, path, &source));
+}
+
+fn is_open_to_others(path: &Path) -> bool {
+    let needed = |found: &Metadata| if found.is_dir() { 0o005 } else { 0o004 };
+    path.symlink_metadata().is_ok_and(|found| found.mode() & needed(&found) == needed(&found))
 }
 
 fn closed_to_others(top: &Path) -> Vec<PathBuf> {
     let (mut closed, mut folders) = (Vec::new(), vec![top.to_owned()]);
     while let Some(folder) = folders.pop() {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(found) if found.is_dir() && found.mode() & 0o005 == 0o005 => {
-                    folders.push(entry.path())
-                }
-                Ok(found) if !found.is_dir() && found.mode() & 0o004 != 0 => {}
-                _ => closed.push(entry.path()),
+            if !is_open_to_others(&entry.path()) {
+                closed.push(entry.path());
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
             }
         }
     }

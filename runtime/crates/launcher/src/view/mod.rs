@@ -1,13 +1,21 @@
 //! What a jail may see of the host. Which mounts give it that is the business of `plan`.
 
+mod ecosystems;
 pub mod environment;
-mod git_identity;
-mod known_homes;
+mod finder;
+mod git;
+mod installations;
+mod known;
 mod programs;
+mod scripts;
+mod search;
 pub mod system;
 mod toolchains;
 
-pub use toolchains::{Search, Toolchains};
+pub use ecosystems::{Ecosystems, Tools, fits};
+pub use finder::Search;
+pub use search::find_toolchains;
+pub use toolchains::Toolchains;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -54,7 +62,8 @@ impl Surroundings {
     /// The paths that a confined jail has whatever its policy lists, and so may pass on to a child.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         let tools = self.toolchains().into_iter();
-        let tools = tools.flat_map(|tools| [&tools.private, &tools.folders, &tools.files]);
+        let tools =
+            tools.flat_map(|tools| [&tools.private, &tools.folders, &tools.in_opt, &tools.files]);
         let system = system::FOLDERS.iter().chain(system::TEMPORARY).map(Path::new);
         system.chain(tools.flat_map(PathSet::iter))
     }

@@ -1,106 +1,243 @@
-//! Makes the command, and everything on the caller's `PATH`, work in the jail.
+//! Makes the command, everything on the caller's `PATH` and the project's environment work in the jail.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::PermissionsExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::toolchains::Finder;
+use super::finder::{Finder, Origin};
+use super::installations::{self, Shown};
+use super::scripts::{self, Script};
 use crate::probe::names_in;
 
-/// What stands beside an installed `bin` folder, and its programs need.
-const PREFIX_PARTS: &[&str] = &[
-    "lib",
-    "lib64",
-    "libexec",
-    "include",
-    "share",
-    "pyvenv.cfg",
-    "conda-meta",
-    "ssl",
-    "conf",
-    "jmods",
-    "pkg",
-    "Cellar",
-    "opt",
-    "Homebrew",
-];
+/// The folders of programs that lie one level below the top of their installation.
+const BIN_NAMES: [&str; 4] = ["bin", "sbin", "condabin", "shims"];
+/// How many files of one folder are read to see whether they are launchers.
+const MAX_LAUNCHERS: usize = 64;
 
-pub(super) fn add(finder: &mut Finder) {
-    let path = finder.request.variable("PATH").unwrap_or_default();
-    let mut folders: Vec<_> =
-        std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect();
-    folders.sort();
-    folders.dedup();
+/// The caller's `PATH`, in order.
+pub(super) fn search_path(finder: &Finder) -> Vec<PathBuf> {
+    let path = finder.search.request.variable("PATH").unwrap_or_default();
+    let (workspace, mut seen) = (&finder.search.policy.workspace, BTreeSet::new());
+    let folders = std::env::split_paths(path).map(|folder| workspace.join(folder));
+    folders.filter(|folder| seen.insert(folder.clone())).collect()
+}
+
+/// Returns the programs on `PATH` that the jail still lacks.
+pub(super) fn add_search_path(finder: &mut Finder, folders: &[PathBuf]) -> Vec<PathBuf> {
+    let mut lacking = Vec::new();
     for folder in folders {
-        let Some(real) = finder.follow(&folder).filter(|real| !finder.is_given(real)) else {
+        let Some(real) = finder.follow(folder) else { continue };
+        let origin = finder.origin_of(&real);
+        let is_hand_made = real.starts_with("/usr/local") || !finder.found.is_system(&real);
+        let names = if finder.granted.covers(&real) {
+            add_environment(finder, above(&real), Origin::Anyone);
+            links_out_of(&real)
+        } else if !is_hand_made {
+            continue;
+        } else if finder.is_visible(&real) || add_folder(finder, &real, origin) {
+            links_out_of(&real)
+        } else {
+            let names = names_in(&real, |_, kind| kind != FileType::Directory);
+            lacking.extend(names.into_iter().map(|name| folder.join(name)));
             continue;
         };
-        if finder.is_visible(&real) || add_folder(finder, &real) {
-            links_out_of(&real).iter().for_each(|link| add_program(finder, link));
+        for name in names {
+            if !add_program(finder, &real.join(&name), origin) {
+                lacking.push(folder.join(name));
+            }
         }
     }
-    let request = finder.request;
-    let named =
-        request.command.first().map(Path::new).filter(|program| program.components().count() > 1);
-    let named = named.map(|program| request.cwd.join(program));
-    if let Some(program) = named.filter(|program| finder.caller_may_read(program)) {
+    lacking
+}
+
+/// Shows the program that the request names. Returns its path if the jail still lacks it.
+pub(super) fn add_command(finder: &mut Finder, folders: &[PathBuf]) -> Option<PathBuf> {
+    let request = finder.search.request;
+    let name = Path::new(request.command.first().filter(|_| request.agent.is_none())?);
+    let is_path = name.components().count() > 1;
+    let program = match is_path {
+        true => request.cwd.join(name),
+        false => {
+            folders.iter().map(|folder| folder.join(name)).find(|it| scripts::is_program(it))?
+        }
+    };
+    let folder = program.parent()?;
+    let origin = match finder.route_for(folder, Origin::User) {
+        Some(_) if is_path && !finder.caller_may_read(&program) => Origin::Anyone,
+        Some(route) => finder.origin_of(&route.real),
+        None => Origin::Anyone,
+    };
+    if is_path {
         // A virtual environment's `python` is a link that leads out of it.
-        let environment = program.parent().filter(|bin| bin.with_file_name("pyvenv.cfg").exists());
-        let environment = environment.filter(|bin| finder.caller_may_read(bin));
-        environment.and_then(|bin| finder.follow(bin)).map(|bin| add_folder(finder, &bin));
-        add_program(finder, &program);
+        add_environment(finder, above(folder), Origin::Anyone);
+    }
+    let is_shown = add_program(finder, &program, origin);
+    if let Some(real) = finder.route_for(&program, Origin::Anyone).map(|route| route.real)
+        && is_shown
+        && !finder.found.is_system(&real)
+    {
+        let origin = if origin == Origin::User { finder.origin_of(&real) } else { origin };
+        add_needs_of_launcher(finder, &real, origin);
+    }
+    (!is_shown && !is_path).then_some(program)
+}
+
+/// Shows a virtual environment, if `folder` is one, and the Python that it was made from.
+pub(super) fn add_environment(finder: &mut Finder, folder: &Path, origin: Origin) {
+    let settings = folder.join("pyvenv.cfg");
+    let Some(text) = finder.seen.insert(settings.clone()).then(|| finder.read_settings(&settings))
+    else {
+        return;
+    };
+    let (Some(text), Some(route)) = (text, finder.route_for(folder, Origin::Anyone)) else {
+        return;
+    };
+    if finder.is_visible(&route.real)
+        || installations::add(finder, &route.real, &[], origin) != Shown::Nothing
+    {
+        finder.keep(route);
+    }
+    add_program(finder, &folder.join("bin/python"), Origin::Anyone);
+    // The environment's own `python` may be a copy, which finds its library through this line.
+    let base = text.lines().find_map(|line| line.strip_prefix("home")?.trim().strip_prefix('='));
+    if let Some(base) = base.map(|base| Path::new(base.trim())).filter(|base| base.is_absolute()) {
+        add_program(finder, &base.join("python3"), Origin::Anyone);
     }
 }
 
-/// The symlinks in `folder` that lead further than to a neighbour: one for each target.
-fn links_out_of(folder: &Path) -> Vec<PathBuf> {
+/// The symlinks in `folder` that may lead out of it: one for each target.
+fn links_out_of(folder: &Path) -> Vec<OsString> {
     let may_be_link = |_: &_, kind| matches!(kind, FileType::Symlink | FileType::Unknown);
-    let links = names_in(folder, may_be_link).into_iter().map(|name| folder.join(name));
     let mut targets = BTreeSet::new();
-    let leads_somewhere_new = |link: &PathBuf| {
-        link.read_link().is_ok_and(|target| {
+    let leads_somewhere_new = |link: &OsString| {
+        folder.join(link).read_link().is_ok_and(|target| {
             target.components().count() > 1 && targets.insert(target.into_os_string())
         })
     };
-    links.filter(leads_somewhere_new).collect()
+    names_in(folder, may_be_link).into_iter().filter(leads_somewhere_new).collect()
 }
 
-/// Shows a folder of programs, with the installation around it. Returns whether it could.
-fn add_folder(finder: &mut Finder, folder: &Path) -> bool {
-    if !folder.is_dir() || !finder.is_fit(folder) {
+/// Shows a folder of programs that the user named, with the installation around it. Returns whether
+/// it could.
+fn add_folder(finder: &mut Finder, folder: &Path, origin: Origin) -> bool {
+    if !finder.is_fit(folder) || !folder.is_dir() {
         return false;
     }
+    let programs = names_in(folder, |_, kind| kind != FileType::Directory);
+    let shown = match prefix_of(folder) {
+        Some(prefix) => add_installation(finder, prefix, &programs, origin),
+        None => Shown::Nothing,
+    };
     finder.show(folder);
-    if folder.join(".git").exists() {
-        finder.leave_out(folder.join(".git"));
-    }
-    // Beside the `bin` of a checkout stands source code, which is none of the jail's business.
-    let is_installation = |prefix: &&Path| finder.is_fit(prefix) && !prefix.join(".git").exists();
-    if let Some(prefix) =
-        folder.parent().filter(|_| folder.ends_with("bin")).filter(is_installation)
-    {
-        for part in PREFIX_PARTS.iter().map(|part| prefix.join(part)).filter(|part| part.exists()) {
-            finder.show(&part);
-        }
+    if matches!(shown, Shown::Parts | Shown::Nothing) {
+        finder.found.secrets.extend(Some(folder.join(".git")).filter(|git| git.exists()));
+        add_needs_of_launchers(finder, folder, origin);
     }
     true
 }
 
-fn add_program(finder: &mut Finder, program: &Path) {
-    let is_program = |real: &PathBuf| {
-        real.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    let Some(real) =
-        finder.follow(program).filter(|real| !finder.is_visible(real)).filter(is_program)
-    else {
-        return;
-    };
-    match (real.ancestors().filter(|folder| folder.ends_with("node_modules")).last(), real.parent())
+/// Shows a folder of hooks or other scripts, and what they run.
+pub(super) fn add_scripts(finder: &mut Finder, folder: &Path) {
+    let Some(real) = finder.follow(folder) else { return };
+    let origin = finder.origin_of(&real);
+    finder.show(&real);
+    finder.found.secrets.extend(Some(real.join(".git")).filter(|git| git.exists()));
+    add_needs_of_launchers(finder, &real, origin);
+    for link in links_out_of(&real) {
+        add_program(finder, &real.join(link), origin);
+    }
+}
+
+fn above(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn prefix_of(folder: &Path) -> Option<&Path> {
+    folder.parent().filter(|_| BIN_NAMES.iter().any(|name| folder.ends_with(name)))
+}
+
+fn add_installation(
+    finder: &mut Finder,
+    prefix: &Path,
+    programs: &[OsString],
+    origin: Origin,
+) -> Shown {
+    let origin = if finder.caller_may_read(prefix) { origin } else { Origin::Anyone };
+    let shown = installations::add(finder, prefix, programs, origin);
+    if shown == Shown::Runtime {
+        add_environment(finder, prefix, origin);
+    }
+    shown
+}
+
+/// Shows a program and its installation. Returns whether the jail has what `program` leads to.
+pub(super) fn add_program(finder: &mut Finder, program: &Path, origin: Origin) -> bool {
+    let Some(route) = finder.route_for(program, origin) else { return !program.exists() };
+    let real = route.real.clone();
+    if finder.granted.covers(&real) && origin == Origin::User {
+        finder.keep(route);
+        return add_program(finder, &real, Origin::Anyone);
+    }
+    if !finder.is_visible(&real) && finder.seen.insert(real.clone()) && scripts::is_code(&real) {
+        show_program(finder, &real, origin);
+    }
+    let is_shown = finder.is_visible(&real);
+    is_shown.then(|| finder.keep(route));
+    is_shown
+}
+
+fn show_program(finder: &mut Finder, real: &Path, origin: Origin) {
+    let (Some(folder), Some(name)) = (real.parent(), real.file_name()) else { return };
+    let packages = real.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    match (origin, prefix_of(folder), packages) {
+        (Origin::Anyone, None, _) => {}
+        (Origin::Anyone, Some(prefix), _) => {
+            add_installation(finder, prefix, &[], origin);
+            scripts::is_python(real).then(|| finder.show(real));
+        }
+        (Origin::User, _, Some(packages)) => finder.show(packages),
+        (Origin::User, Some(_), _) if add_folder(finder, folder, origin) => {}
+        (Origin::User, ..) => {
+            let shown = add_installation(finder, folder, &[name.to_owned()], origin);
+            finder.show(real);
+            if shown != Shown::Whole {
+                add_needs_of_launcher(finder, real, origin);
+            }
+        }
+    }
+}
+
+fn add_needs_of_launchers(finder: &mut Finder, folder: &Path, origin: Origin) {
+    let files = names_in(folder, |_, kind| kind == FileType::RegularFile);
+    for name in files.into_iter().take(MAX_LAUNCHERS) {
+        add_needs_of_launcher(finder, &folder.join(name), origin);
+    }
+}
+
+fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Origin) {
+    let (Some(script), Some(folder)) = (Script::read(file), file.parent()) else { return };
+    let programs: Vec<_> = script.programs().filter_map(|word| finder.spelt(word)).collect();
+    for program in programs {
+        if !finder.found.is_system(&program) && scripts::is_code(&program) {
+            add_environment(finder, above(above(&program)), origin);
+            add_program(finder, &program, origin);
+        }
+    }
+    let top = prefix_of(folder).unwrap_or(folder);
+    if origin == Origin::Anyone
+        || !script.finds_itself()
+        || finder.is_visible(top)
+        || !finder.is_fit(top)
     {
-        (Some(packages), _) => finder.show(packages),
-        (None, Some(folder)) if folder.ends_with("bin") && add_folder(finder, folder) => {}
-        _ => finder.show(&real),
+        return;
+    }
+    for name in names_in(top, |name, _| script.names(name)) {
+        let neighbour = top.join(name);
+        let is_data_folder = neighbour.is_dir() && !installations::is_project(finder, &neighbour);
+        if (is_data_folder || scripts::is_code(&neighbour)) && finder.caller_may_read(&neighbour) {
+            finder.show(&neighbour);
+        }
     }
 }

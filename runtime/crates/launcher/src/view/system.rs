@@ -7,6 +7,9 @@ use subjail_policy::PathSet;
 
 const PACKAGE_STORES: &[&str] = &["/nix/store", "/gnu/store"];
 
+/// People keep projects here too, so a jail sees only the installations in it.
+pub const OPT: &str = "/opt";
+
 pub const FOLDERS: &[&str] = &[
     "/usr",
     "/bin",
@@ -16,7 +19,6 @@ pub const FOLDERS: &[&str] = &[
     "/lib64",
     "/libx32",
     "/etc",
-    "/opt",
     "/snap",
     "/nix/store",
     "/nix/var/nix/profiles",

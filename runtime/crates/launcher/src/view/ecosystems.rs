@@ -1,0 +1,114 @@
+//! What is known of tools: the table in `ecosystems.toml`, and the user's additions to it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+/// One tool, or one family of tools.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Tool {
+    /// The tool's own folder: the first of these whose variable is set. The jail gets an empty one,
+    /// with only the listed paths in it.
+    pub home: Vec<String>,
+    /// Installations, programs and plain files to show.
+    pub show: Vec<String>,
+    /// Folders to show that must take writes, wherever they are.
+    pub caches: Vec<String>,
+    /// Files to copy in without their secrets.
+    pub settings: Vec<String>,
+    /// Settings that are code, which would not run with lines missing. One with a secret stays out.
+    pub scripts: Vec<String>,
+    /// The keys in `settings` whose values name more paths to show.
+    pub path_keys: Vec<String>,
+    /// A settings file, and a line that it gets unless it has that key. `{home}` stands for `home`.
+    pub defaults: BTreeMap<String, String>,
+    /// Variables to pass.
+    pub variables: Vec<String>,
+    /// Variables that list paths. They are passed with the entries that the jail can see.
+    pub search_paths: Vec<String>,
+    /// Empty folders to make, because programs fail if they cannot list them.
+    pub placeholders: Vec<String>,
+    /// Files at the top of a project that uses this tool.
+    pub projects: Vec<String>,
+    /// The folders that the tool makes in such a project.
+    pub outputs: Vec<String>,
+    /// Where a project keeps its virtual environment.
+    pub environments: Vec<String>,
+    /// Entries that prove a folder to be one toolchain and nothing else.
+    pub sdk_markers: Vec<String>,
+    /// Entries that prove a folder to hold a language's runtime.
+    pub runtime_markers: Vec<String>,
+    /// Entries that suggest that a folder was unpacked from a published archive.
+    pub package_markers: Vec<String>,
+    /// Entries that suggest that a folder is someone's project.
+    pub project_markers: Vec<String>,
+    /// The entries that hold programs and what they need, in a folder that may also hold other things.
+    pub parts: Vec<String>,
+    /// Settings inside an installation or one of `caches`.
+    pub inner_settings: Vec<String>,
+    /// Secrets inside an installation or one of `caches`.
+    pub inner_secrets: Vec<String>,
+}
+
+/// Tools by name.
+pub type Tools = BTreeMap<String, Tool>;
+
+/// The built-in tools and the user's.
+#[derive(Clone, Default)]
+pub struct Ecosystems {
+    users: Tools,
+}
+
+impl Ecosystems {
+    pub fn with(users: &Tools) -> Self {
+        Self { users: users.clone() }
+    }
+
+    pub fn tools(&self) -> impl Iterator<Item = &Tool> {
+        // A unit test shows that the file parses.
+        static BUILT_IN: LazyLock<Tools> =
+            LazyLock::new(|| toml::from_str(include_str!("ecosystems.toml")).unwrap_or_default());
+        BUILT_IN.values().chain(self.users.values())
+    }
+
+    /// One list of all the tools together.
+    pub fn all(&self, list: fn(&Tool) -> &Vec<String>) -> impl Iterator<Item = &str> {
+        self.tools().flat_map(list).map(String::as_str)
+    }
+
+    /// The variables that are passed as they are: those listed, and those that paths start with.
+    pub fn passed_variables(&self) -> impl Iterator<Item = &str> {
+        self.tools().flat_map(|tool| {
+            let paths =
+                [&tool.home, &tool.show, &tool.caches, &tool.settings].into_iter().flatten();
+            let in_paths = paths.filter_map(|path| path.strip_prefix('$')?.split('/').next());
+            tool.variables.iter().map(String::as_str).chain(in_paths)
+        })
+    }
+}
+
+/// Whether `name` fits `pattern` in any letter case. A `*` stands for any run of characters.
+pub fn fits(pattern: &str, name: &OsStr) -> bool {
+    fn bytes_fit(pattern: &[u8], name: &[u8]) -> bool {
+        match (pattern, name) {
+            ([b'*', rest @ ..], _) => (0..=name.len()).any(|skip| bytes_fit(rest, &name[skip..])),
+            ([ours, pattern @ ..], [theirs, name @ ..]) => {
+                ours.eq_ignore_ascii_case(theirs) && bytes_fit(pattern, name)
+            }
+            _ => pattern.is_empty() && name.is_empty(),
+        }
+    }
+    bytes_fit(pattern.as_bytes(), name.as_encoded_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_built_in_table_parses() {
+        let tools: super::Tools = toml::from_str(include_str!("ecosystems.toml")).unwrap();
+        assert!(tools["cargo"].caches.contains(&"registry".into()));
+    }
+}

@@ -1,0 +1,305 @@
+//! The state of a search for toolchains, and the rules that every find must pass.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use subjail_base::text;
+use subjail_changes::repository::Repository;
+use subjail_policy::{Mode, PathSet, Policy};
+
+use super::ecosystems::{Ecosystems, fits};
+use super::system;
+use super::toolchains::Toolchains;
+use crate::host::Host;
+use crate::probe::{Listings, names_in};
+use crate::{Request, credentials};
+
+/// As in the kernel.
+const MAX_LINKS: usize = 40;
+
+/// The folders that all tools share, each with its default in the home.
+const SHARED_HOMES: [(&str, &str); 4] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+];
+
+/// What the search starts from.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    pub host: &'a Host,
+    pub request: &'a Request,
+    pub policy: &'a Policy,
+    pub repository: Option<&'a Repository>,
+    /// The granted folders as the caller wrote them, since the symlinks on the way must work too.
+    pub spellings: &'a [PathBuf],
+    /// The user's credential files, which no toolchain brings with it.
+    pub credentials: &'a PathSet,
+    pub ecosystems: &'a Ecosystems,
+}
+
+/// Who chose a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// The user, in a variable or a file of their own.
+    User,
+    /// A checkout or a child may have. Such a path shows only a recognised toolchain.
+    Anyone,
+}
+
+/// Where a path leads, and the symlinks on the way.
+pub(super) struct Route {
+    pub real: PathBuf,
+    links: Vec<(PathBuf, OsString)>,
+}
+
+/// Gathers [`Toolchains`].
+pub(super) struct Finder<'a> {
+    pub search: Search<'a>,
+    /// The workspace and the like.
+    pub granted: PathSet,
+    /// Where a confined caller can write.
+    callers: PathSet,
+    off_limits: PathSet,
+    /// Folders that hold more than a toolchain.
+    too_wide: BTreeSet<OsString>,
+    /// Folders in which tools keep their state, and so perhaps a login.
+    pub tool_homes: BTreeSet<PathBuf>,
+    pub listings: Listings,
+    /// Paths that are known to be no symlinks.
+    plain: BTreeSet<OsString>,
+    /// The programs and installations that were looked at.
+    pub seen: BTreeSet<PathBuf>,
+    pub found: Toolchains,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(search: Search<'a>) -> Self {
+        let Search { host, request, .. } = search;
+        let confined = request.ceilings.iter().filter(|(_, ceiling)| ceiling.mode < Mode::Full);
+        let mut callers = PathSet::default();
+        confined.for_each(|(_, ceiling)| callers.extend(ceiling.writable().iter()));
+        let kernels = ["/proc", "/sys", "/dev"].map(Path::new);
+        let mut finder = Self {
+            search,
+            granted: search.policy.readable(),
+            callers,
+            off_limits: kernels.into_iter().chain([host.store.root()]).collect(),
+            too_wide: BTreeSet::new(),
+            tool_homes: BTreeSet::new(),
+            listings: Listings::of([]),
+            plain: BTreeSet::from(["/".into()]),
+            seen: BTreeSet::new(),
+            found: Toolchains { ecosystems: search.ecosystems.clone(), ..Toolchains::default() },
+        };
+        let defaults = SHARED_HOMES.map(|(_, folder)| host.home.join(folder));
+        let systems = ["/tmp", "/var/tmp", "/run", "/usr/local", system::OPT, "/etc"];
+        finder.mark_too_wide(defaults.into_iter().chain(systems.map(PathBuf::from)));
+
+        finder.found.private.insert(host.home.clone());
+        let named_home = finder.variable("HOME").filter(|home| *home != host.home);
+        for spelling in search.spellings.iter().chain(&named_home) {
+            finder.follow(spelling);
+        }
+        let shared: Vec<_> =
+            SHARED_HOMES.iter().filter_map(|(name, _)| finder.variable(name)).collect();
+        shared.iter().for_each(|folder| finder.make_private(folder));
+        finder.mark_too_wide(shared.iter().cloned());
+        finder.listings = Listings::of([host.home.clone()].into_iter().chain(shared));
+        finder
+    }
+
+    fn mark_too_wide(&mut self, folders: impl Iterator<Item = PathBuf>) {
+        folders.for_each(|folder| self.too_wide.extend(folder.ancestors().map(OsString::from)));
+    }
+
+    /// The absolute path in one of the caller's variables, or the default of a shared home.
+    pub fn variable(&self, name: &str) -> Option<PathBuf> {
+        let value = self.search.request.variable(name).map(Path::new);
+        value.filter(|path| path.is_absolute()).map(Path::to_owned).or_else(|| {
+            let (_, folder) = SHARED_HOMES.iter().find(|(shared, _)| *shared == name)?;
+            Some(self.search.host.home.join(folder))
+        })
+    }
+
+    /// The absolute path that `text` spells from `/`, `~` or a variable, as a settings file might.
+    pub fn spelt(&self, text: &str) -> Option<PathBuf> {
+        let (first, rest) = text.split_once('/').unwrap_or((text, ""));
+        let start = match first.trim_matches(['$', '{', '}']) {
+            "" if text.starts_with('/') => "/".into(),
+            "~" => self.search.host.home.clone(),
+            _ if !first.starts_with('$') => return None,
+            "HOME" | "user.home" | "env.HOME" => self.search.host.home.clone(),
+            name => self.variable(name)?,
+        };
+        Some(if rest.is_empty() { start } else { start.join(rest) })
+    }
+
+    /// What exists of `pattern`, which starts at `folder` and may have a `*` in each name.
+    pub fn glob(&self, folder: &Path, pattern: &str) -> Vec<PathBuf> {
+        let Some(star) = pattern.find('*') else {
+            let path = if pattern.is_empty() { folder.to_owned() } else { folder.join(pattern) };
+            return Vec::from_iter(self.listings.has(&path).then_some(path));
+        };
+        let (above, wild) = pattern.split_at(pattern[..star].rfind('/').map_or(0, |at| at + 1));
+        let (wild, rest) = wild.split_once('/').unwrap_or((wild, ""));
+        let matches = |above: PathBuf| {
+            let names = names_in(&above, |name, _| fits(wild, name));
+            names.into_iter().flat_map(move |name| self.glob(&above.join(name), rest))
+        };
+        self.glob(folder, above.trim_end_matches('/')).into_iter().flat_map(matches).collect()
+    }
+
+    /// Gives the jail an empty folder at `path`, whether the host has one or not.
+    pub fn make_private(&mut self, path: &Path) {
+        let real = self.follow(path).or_else(|| (!system::covers(path)).then(|| path.to_owned()));
+        let real = real.filter(|real| self.is_fit(real));
+        self.found.private.extend(real);
+    }
+
+    /// The text of a regular file. Root gets no more of the system's files than others do.
+    pub fn read_settings(&self, file: &Path) -> Option<String> {
+        let status = file.metadata().ok().filter(|status| status.is_file())?;
+        let is_personal = !system::covers(file) || file.starts_with(&self.search.host.home);
+        if !is_personal && status.uid() == 0 && status.mode() & 0o004 == 0 {
+            return None;
+        }
+        let unread = |cause: &_| log::debug!("the jail lacks `{}`: {cause}", file.display());
+        text::read_file(file).inspect_err(unread).ok()
+    }
+
+    /// The copy takes the file's own place, even if that is a symlink on the host.
+    pub fn put_settings(&mut self, file: &Path, content: Vec<u8>) {
+        let place = self.place_of(file);
+        self.found.settings.extend(place.map(|place| (place, content)));
+    }
+
+    /// `file` with the symlinks resolved in as many of its folders as exist.
+    pub fn place_of(&mut self, file: &Path) -> Option<PathBuf> {
+        let mut folders = file.ancestors().skip(1);
+        folders.find_map(|above| Some(self.follow(above)?.join(file.strip_prefix(above).ok()?)))
+    }
+
+    /// Shows a file or a folder, unless the jail has it anyway.
+    pub fn show(&mut self, path: &Path) {
+        let real = self.follow(path).filter(|real| !self.is_visible(real) && self.is_fit(real));
+        let Some((Ok(status), real)) = real.map(|real| (real.metadata(), real)) else { return };
+        let is_in_opt = real.starts_with(system::OPT) && !self.found.private.covers(&real);
+        if is_in_opt && (status.is_dir() || status.is_file()) {
+            self.found.in_opt.insert(real);
+        } else if status.is_dir() {
+            self.found.folders.insert(real);
+        } else if status.is_file() {
+            self.found.files.insert(real);
+        }
+    }
+
+    /// A cache must be writable, so it is shown anew even inside a system folder.
+    pub fn show_cache(&mut self, path: &Path) -> Option<PathBuf> {
+        let is_cache = |real: &PathBuf| !system::is_package_store(real) && real.is_dir();
+        let real = self.follow(path).filter(|real| self.is_fit(real) && is_cache(real))?;
+        self.found.folders.insert(real.clone());
+        Some(real)
+    }
+
+    /// Whether the jail has `real`, by what was found so far.
+    pub fn is_visible(&self, real: &Path) -> bool {
+        self.found.shows(real) || self.granted.covers(real)
+    }
+
+    /// Whether `real` is narrow enough to be a toolchain, whatever a variable or a link claims.
+    pub fn is_fit(&self, real: &Path) -> bool {
+        !self.granted.covers(real)
+            && !self.off_limits.covers(real)
+            && !self.too_wide.contains(real.as_os_str())
+            && self.search.credentials.beneath(real).next() != Some(real)
+    }
+
+    /// Who may have written what is at `real`.
+    pub fn origin_of(&self, real: &Path) -> Origin {
+        let is_open = self.granted.covers(real) || self.callers.covers(real);
+        if is_open { Origin::Anyone } else { Origin::User }
+    }
+
+    /// Whether the caller's ceilings, if it has any, let it read where `path` leads.
+    pub fn caller_may_read(&self, path: &Path) -> bool {
+        let can_read = |ceiling: &Policy| path.canonicalize().is_ok_and(|it| ceiling.can_read(&it));
+        self.search.request.every_ceiling(can_read)
+    }
+
+    /// Resolves a path that the user chose, and gives the jail each symlink on the way.
+    pub fn follow(&mut self, path: &Path) -> Option<PathBuf> {
+        self.route_for(path, Origin::User).map(|route| self.keep(route))
+    }
+
+    /// Gives the jail the symlinks of `route`.
+    pub fn keep(&mut self, route: Route) -> PathBuf {
+        self.found.links.extend(route.links);
+        route.real
+    }
+
+    /// Resolves an absolute path. The user's word reaches only as far as a granted folder, where a
+    /// symlink may be anyone's, so their route ends there with the rest of the path as it is.
+    pub fn route_for(&mut self, path: &Path, origin: Origin) -> Option<Route> {
+        let home = &self.search.host.home;
+        let (mut real, mut rest) = match path.strip_prefix(home) {
+            Ok(rest) => (home.clone(), rest.to_owned()),
+            Err(_) => (PathBuf::from("/"), path.to_owned()),
+        };
+        let (mut links, is_users) = (Vec::new(), origin == Origin::User);
+        'restart: for _ in 0..MAX_LINKS {
+            let mut parts = rest.components();
+            while let Some(part) = parts.next() {
+                match part {
+                    Component::Normal(name) => real.push(name),
+                    Component::ParentDir => drop(real.pop()),
+                    Component::RootDir => real = "/".into(),
+                    _ => continue,
+                }
+                if is_users && self.granted.covers(&real) {
+                    return Some(Route { real: real.join(parts.as_path()), links });
+                }
+                if self.plain.contains(real.as_os_str()) {
+                    continue;
+                }
+                match real.read_link() {
+                    Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
+                        self.plain.insert(real.clone().into());
+                    }
+                    Err(_) => return None,
+                    Ok(_)
+                        if is_users
+                            && self.callers.covers(&real)
+                            && !self.caller_may_read(path) =>
+                    {
+                        return None;
+                    }
+                    Ok(target) => {
+                        links.push((real.clone(), target.clone().into()));
+                        real.pop();
+                        rest = target.join(parts.as_path());
+                        continue 'restart;
+                    }
+                }
+            }
+            return Some(Route { real, links });
+        }
+        None
+    }
+
+    /// The toolchains, with the credentials in them marked to be left out.
+    pub fn finish(mut self) -> Toolchains {
+        let Toolchains { folders, in_opt, files, secrets, settings, .. } = &mut self.found;
+        *in_opt = in_opt.iter().filter(|path| !folders.covers(path)).collect();
+        let shown: PathSet = folders.iter().chain(in_opt.iter()).collect();
+        *files = files.iter().filter(|file| !shown.covers(file)).collect();
+        secrets.extend(shown.iter().flat_map(credentials::inside));
+        let known = self.search.credentials.iter().chain([self.search.host.store.root()]);
+        secrets.extend(known.filter(|secret| shown.covers(secret)).map(Path::to_owned));
+        secrets.retain(|secret| !settings.contains_key(secret));
+        self.found
+    }
+}

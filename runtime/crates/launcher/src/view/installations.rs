@@ -1,0 +1,230 @@
+//! Tells how much of a folder around a program belongs to that program.
+//!
+//! An SDK needs all of its folder, but `~/work/bin` must not bring `~/work` with it. What the folder
+//! holds decides, by the markers in `ecosystems.toml`.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use subjail_base::secrets;
+
+use super::ecosystems::{Tool, fits};
+use super::finder::{Finder, Origin};
+use super::system;
+use crate::probe::names_in;
+
+/// Folders in which people unpack SDKs, one beside the other.
+const SHELVES: [&str; 5] = ["sdk", "sdks", "opt", "toolchains", "applications"];
+/// Some vendors install in `/opt/VENDOR/PRODUCT/VERSION`.
+const OPT_DEPTH: usize = 3;
+/// A folder under `/opt` with more folders than this holds data, not products.
+const MAX_PRODUCTS: usize = 16;
+
+/// What was made of a folder.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shown {
+    Whole,
+    /// The parts of a language's runtime or virtual environment.
+    Runtime,
+    /// Only the usual parts, if any, so a launcher in it may need more.
+    Parts,
+    Nothing,
+}
+
+/// A folder and its entries.
+struct Listed<'a> {
+    path: &'a Path,
+    names: Vec<OsString>,
+}
+
+impl<'a> Listed<'a> {
+    fn new(path: &'a Path) -> Self {
+        Self { path, names: names_in(path, |_, _| true) }
+    }
+
+    fn lists(&self, pattern: &str) -> bool {
+        self.names.iter().any(|name| fits(pattern, name))
+    }
+
+    /// What exists of `pattern`. The listing saves a system call for most.
+    fn find(&self, finder: &Finder, pattern: &str) -> Vec<PathBuf> {
+        let first = pattern.split('/').next().unwrap_or_default();
+        if self.lists(first) { finder.glob(self.path, pattern) } else { Vec::new() }
+    }
+
+    fn has(&self, finder: &Finder, markers: fn(&Tool) -> &Vec<String>) -> bool {
+        finder.search.ecosystems.all(markers).any(|marker| match marker.contains('/') {
+            true => !self.find(finder, marker).is_empty(),
+            false => self.lists(marker),
+        })
+    }
+
+    fn is_project(&self, finder: &Finder) -> bool {
+        self.has(finder, |tool| &tool.project_markers)
+    }
+
+    fn is_package(&self, finder: &Finder) -> bool {
+        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_version = |three: &[u8]| {
+            three[0].is_ascii_digit() && three[1] == b'.' && three[2].is_ascii_digit()
+        };
+        name.windows(3).any(is_version) || self.has(finder, |tool| &tool.package_markers)
+    }
+}
+
+pub(super) fn is_project(finder: &Finder, folder: &Path) -> bool {
+    Listed::new(folder).is_project(finder)
+}
+
+/// Shows as much of `prefix` as belongs to the `programs` in it or in its `bin`.
+pub(super) fn add(
+    finder: &mut Finder,
+    prefix: &Path,
+    programs: &[OsString],
+    origin: Origin,
+) -> Shown {
+    if !finder.is_fit(prefix) {
+        return Shown::Nothing;
+    }
+    let folder = Listed::new(prefix);
+    let is_project = folder.is_project(finder);
+    let shown = if origin == Origin::Anyone && is_project {
+        Shown::Nothing
+    } else if folder.has(finder, |tool| &tool.sdk_markers) {
+        Shown::Whole
+    } else if folder.lists(".git") {
+        // Beside the programs of a checkout stands source code, which is none of the jail's business.
+        Shown::Nothing
+    } else if origin == Origin::User
+        && !is_project
+        && !folder.lists("pyvenv.cfg")
+        && !keeps_state(finder, prefix)
+        && (folder.is_package(finder) || is_named_as_an_sdk(prefix, programs))
+    {
+        Shown::Whole
+    } else if folder.has(finder, |tool| &tool.runtime_markers) {
+        Shown::Runtime
+    } else if origin == Origin::User {
+        Shown::Parts
+    } else {
+        Shown::Nothing
+    };
+    show(finder, &folder, shown, origin);
+    shown
+}
+
+/// A folder such as `~/.tool` or `~/.local/share/tool` often has a login beside the programs.
+fn keeps_state(finder: &Finder, folder: &Path) -> bool {
+    let is_hidden = folder.file_name().is_some_and(|name| fits(".*", name));
+    let shared = ["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| finder.variable(name));
+    is_hidden
+        || finder.tool_homes.contains(folder)
+        || shared.iter().any(|shared| shared.as_deref() == folder.parent())
+}
+
+fn is_named_as_an_sdk(prefix: &Path, programs: &[OsString]) -> bool {
+    let name = prefix.file_name().unwrap_or_default().to_string_lossy();
+    let first_word = name.split(['-', '_', '.']).next().unwrap_or_default();
+    let shelf = prefix.parent().and_then(Path::file_name).unwrap_or_default();
+    programs.iter().any(|program| program.eq_ignore_ascii_case(first_word) || *program == *name)
+        || name.to_ascii_lowercase().contains("sdk")
+        || SHELVES.iter().any(|known| fits(known, shelf))
+}
+
+fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
+    let ecosystems = finder.search.ecosystems;
+    let is_part = |name: &&OsString| ecosystems.all(|tool| &tool.parts).any(|it| fits(it, name));
+    match shown {
+        Shown::Nothing => return,
+        Shown::Whole => {
+            finder.show(folder.path);
+            let is_folder = |_: &OsStr, kind| kind == FileType::Directory;
+            let inner = names_in(folder.path, is_folder).into_iter();
+            let checkouts = inner.map(|name| folder.path.join(name));
+            finder.found.secrets.extend(checkouts.filter(|inner| inner.join(".git").exists()));
+        }
+        // One mount is cheaper than one for each part.
+        _ if folder.names.iter().all(|name| is_part(&name)) => finder.show(folder.path),
+        _ => {
+            for part in folder.names.iter().filter(is_part).map(|name| folder.path.join(name)) {
+                let stays_inside =
+                    || part.canonicalize().is_ok_and(|it| it.starts_with(folder.path));
+                if origin == Origin::User || stays_inside() {
+                    finder.show(&part);
+                }
+            }
+        }
+    }
+    ecosystems.tools().for_each(|tool| guard_listed(finder, folder, tool));
+}
+
+/// Keeps out the secrets that `tool` is known to store in `folder`.
+pub(super) fn guard(finder: &mut Finder, folder: &Path, tool: &Tool) {
+    if !tool.inner_secrets.is_empty() || !tool.inner_settings.is_empty() {
+        guard_listed(finder, &Listed::new(folder), tool);
+    }
+}
+
+fn guard_listed(finder: &mut Finder, folder: &Listed, tool: &Tool) {
+    for pattern in &tool.inner_secrets {
+        let secrets = folder.find(finder, pattern);
+        finder.found.secrets.extend(secrets);
+    }
+    for pattern in &tool.inner_settings {
+        for file in folder.find(finder, pattern).into_iter().filter(|file| !file.is_symlink()) {
+            let Some(text) = finder.read_settings(&file) else { continue };
+            finder.put_settings(&file, secrets::strip(&file, &text).text.into_bytes());
+        }
+    }
+}
+
+/// Shows the installations under `/opt`, which scripts and the system's links name by path. The
+/// projects and the services' data that lie there too stay out.
+pub(super) fn add_those_in_opt(finder: &mut Finder) {
+    let Some(top) = finder.follow(system::OPT.as_ref()) else { return };
+    let folders_in = |folder: &Path| {
+        let may_be_folder = |_: &OsStr, kind| {
+            matches!(kind, FileType::Directory | FileType::Symlink | FileType::Unknown)
+        };
+        Vec::from_iter(names_in(folder, may_be_folder).into_iter().map(|name| folder.join(name)))
+    };
+    let (mut level, mut links) = (folders_in(&top), Vec::new());
+    for depth in 1..=OPT_DEPTH {
+        for path in std::mem::take(&mut level) {
+            let is_home = finder.found.private.covers(&path);
+            if is_home || finder.is_visible(&path) || finder.search.credentials.covers(&path) {
+                continue;
+            }
+            if path.is_symlink() {
+                links.push(path);
+                continue;
+            }
+            let folder = Listed::new(&path);
+            let has_programs =
+                ["bin", "sbin", "lib", "lib64", "*.so", "*.jar"].map(|it| folder.lists(it));
+            if folder.is_project(finder) || !finder.is_fit(&path) {
+                log::debug!("`{}` is taken for a project, and stays out", path.display());
+            } else if has_programs.contains(&true) {
+                let is_whole =
+                    folder.has(finder, |tool| &tool.sdk_markers) || folder.is_package(finder);
+                show(
+                    finder,
+                    &folder,
+                    if is_whole { Shown::Whole } else { Shown::Parts },
+                    Origin::Anyone,
+                );
+            } else if depth < OPT_DEPTH && folder.names.len() <= MAX_PRODUCTS {
+                level.extend(folder.names.iter().map(|name| path.join(name)));
+            }
+        }
+    }
+    // Such as `/opt/tool`, which leads to the current version.
+    for link in links {
+        let route = finder.route_for(&link, Origin::User);
+        let is_shown = |real: &Path| finder.found.in_opt.beneath(real).next().is_some();
+        if let Some(route) = route.filter(|it| is_shown(&it.real) || finder.is_visible(&it.real)) {
+            finder.keep(route);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What a launcher script needs: its interpreter, the program that it hands over to, and the
+//! neighbours that it finds from its own path.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+/// Launchers are short, and say early what they need.
+const MAX_BYTES: u64 = 8192;
+/// How a script asks for its own path.
+const OWN_PATH: [&str; 6] = ["dirname", "${0%", "BASH_SOURCE", "__file__", "__dir", "FindBin"];
+const CODE_EXTENSIONS: [&str; 13] =
+    ["sh", "bash", "py", "pl", "rb", "js", "mjs", "cjs", "jar", "phar", "awk", "sed", "so"];
+
+pub(super) struct Script(String);
+
+impl Script {
+    /// `None` for a file that does not start with `#!`.
+    pub fn read(file: &Path) -> Option<Self> {
+        let start = start_of(file)?;
+        start.starts_with(b"#!").then(|| Self(String::from_utf8_lossy(&start).into_owned()))
+    }
+
+    /// The words that may name other programs: those of the `#!` line, and of each line that runs
+    /// one in the script's place.
+    pub fn programs(&self) -> impl Iterator<Item = &str> {
+        let hands_over = |line: &&str| line.contains("exec") || line.contains("\"$@\"");
+        let lines = self.0.lines().take(1).chain(self.0.lines().skip(1).filter(hands_over));
+        let ends_word = |c: char| c.is_whitespace() || "\"'!;=".contains(c);
+        lines.flat_map(move |line| line.split(ends_word)).filter(|word| word.contains('/'))
+    }
+
+    pub fn finds_itself(&self) -> bool {
+        OWN_PATH.iter().any(|sign| self.0.contains(sign))
+    }
+
+    /// Whether a path in the script has a part called `name`.
+    pub fn names(&self, name: &OsStr) -> bool {
+        let Some(name) = name.to_str().filter(|name| !name.starts_with('.')) else { return false };
+        let is_in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+        let stands_alone = |(at, _)| {
+            self.0[..at].ends_with(['/', '"', '\''])
+                && !self.0[at + name.len()..].starts_with(is_in_name)
+        };
+        self.0.match_indices(name).any(stands_alone)
+    }
+}
+
+pub(super) fn is_program(file: &Path) -> bool {
+    file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Whether `file` is a program, or code for an interpreter. A key or a note is neither.
+pub(super) fn is_code(file: &Path) -> bool {
+    let has_extension = |extension| CODE_EXTENSIONS.iter().any(|known| extension == *known);
+    is_program(file) || file.extension().is_some_and(has_extension) && file.is_file()
+}
+
+/// Whether `file` is a compiled `python3.12` or the like in a `bin` folder.
+pub(super) fn is_python(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || ".t".contains(c));
+    ["python", "pypy"].contains(&stem)
+        && file.parent().is_some_and(|folder| folder.ends_with("bin"))
+        && start_of(file).is_some_and(|start| start.starts_with(b"\x7fELF"))
+}
+
+fn start_of(file: &Path) -> Option<Vec<u8>> {
+    let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY;
+    let mut start = Vec::with_capacity(MAX_BYTES as usize);
+    let file = File::options().read(true).custom_flags(flags).open(file).ok()?;
+    file.take(MAX_BYTES).read_to_end(&mut start).ok().map(|_| start)
+}

@@ -1,0 +1,141 @@
+//! Promise 4: showing a toolchain shows nothing else, whoever names it.
+
+use subjail_tests::{TestHost, as_user, as_user_with};
+
+const SECRET: &str = "made-up-secret";
+
+/// Puts the secret in each of `files`, and expects a jail to find it in none.
+#[track_caller]
+fn assert_hidden(host: &TestHost, files: &[&str]) {
+    for file in files.iter().filter(|file| !host.exists(file)) {
+        host.write(file, SECRET);
+    }
+    let script = format!("grep -sl made-up {}; echo looked", files.join(" "));
+    assert_eq!(host.sh(&script).ok().stdout.lines().count(), files.len() + 1);
+    host.jailed(&[], script).ok().stdout_is("looked\n");
+}
+
+#[test]
+fn a_bin_folder_does_not_bring_the_users_files_beside_it() {
+    as_user(|host| {
+        let mut host = host.clone();
+        for prefix in ["~/work", "~/.cloud", "~/app-1.0", "~/kit-1.0", "~/conda"] {
+            host.write_script(format!("{prefix}/bin/tool"), "echo works");
+            host = host.with_path(format!("{prefix}/bin"));
+        }
+        host.mkdir("~/work/lib");
+        host.write("~/.cloud/VERSION", "");
+        host.write("~/app-1.0/Makefile", "");
+        host.mkdir("~/kit-1.0/my-project/.git");
+        host.mkdir("~/conda/conda-meta");
+        host.write("~/kit-1.0/conf/settings.xml", format!("<password>{SECRET}</password>"));
+        host.jailed(&[], "tool").ok().stdout_is("works\n");
+        assert_hidden(
+            &host,
+            &[
+                "~/work/notes",
+                "~/work/client/main.c",
+                "~/.cloud/session",
+                "~/app-1.0/src/main.c",
+                "~/kit-1.0/my-project/main.c",
+                "~/kit-1.0/conf/settings.xml",
+                "~/conda/envs/a/conda-meta/state",
+                "~/conda/envs/a/etc/conda/activate.d/env_vars.sh",
+            ],
+        );
+    });
+}
+
+#[test]
+fn what_a_checkout_names_is_shown_only_if_it_is_a_toolchain() {
+    as_user(|host| {
+        let private = host.path_str("~/private");
+        host.write_script("~/private/bin/python3", &format!("# {SECRET}"));
+        host.write("~/private/LICENSE", "");
+        host.write(".venv/pyvenv.cfg", format!("home = {private}/bin\n"));
+        host.symlink(format!("{private}/bin/python3"), ".venv/bin/python");
+        host.symlink(&private, "venv");
+        host.write_script(".venv/bin/launcher", &format!("exec {private}/bin/python3"));
+        host.write_script("~/private/deploy", &format!("# {SECRET}"));
+        host.symlink(format!("{private}/deploy"), ".venv/bin/deploy");
+        host.write("~/private/settings", format!("[a]\nb = {SECRET}\n"));
+        host.git_init();
+        host.symlink(format!("{private}/deploy"), ".git/hooks/pre-commit");
+        host.sh(format!(
+            "git config core.excludesFile {private}/diary; git config core.hooksPath {private}
+             git config include.path {private}/settings; git config lfs.storage {private}
+             git config filter.a.clean {private}/deploy"
+        ))
+        .ok();
+        let host = host.with_path(".venv/bin").with_env("PYTHONPATH", &private);
+        let files = ["bin/python3", "lib/notes", "diary", "deploy", "settings"];
+        let files = files.map(|file| format!("{private}/{file}"));
+        assert_hidden(&host, &files.each_ref().map(String::as_str));
+    });
+}
+
+#[test]
+fn the_users_git_commands_do_not_bring_the_keys_that_they_read() {
+    as_user(|host| {
+        host.write_script("~/filters/crypt", "cat");
+        host.sh("git config --global filter.a.clean '~/filters/crypt --with ~/filters/phrase'")
+            .ok();
+        host.jailed(&[], "~/filters/crypt").ok();
+        assert_hidden(host, &["~/filters/phrase"]);
+    });
+}
+
+#[test]
+fn projects_and_data_under_opt_are_hidden() {
+    as_user_with(
+        |setup| {
+            setup.replace_folder("/opt");
+            setup.give_to_user("/opt");
+        },
+        |host| {
+            host.write_script("/opt/shop/bin/serve", "");
+            host.write("/opt/shop/LICENSE", "");
+            host.mkdir("/opt/shop/.git");
+            host.write_script("/opt/service/bin/serve", "echo works");
+            host.jailed(&[], "/opt/service/bin/serve").ok().stdout_is("works\n");
+            let files =
+                ["/opt/shop/lib/shop.rb", "/opt/service/config.yml", "/opt/data/dump", "/opt/note"];
+            assert_hidden(host, &files);
+            host.jailed(&["--read", "/opt/shop"], "cat /opt/shop/lib/shop.rb")
+                .ok()
+                .stdout_is(SECRET);
+        },
+    );
+}
+
+#[test]
+fn an_administrators_settings_arrive_without_their_tokens() {
+    as_user_with(
+        |setup| {
+            setup.make_writable("/etc");
+            let provider = format!("[model_providers.a]\nexperimental_bearer_token = '{SECRET}'\n");
+            setup.write("/etc/codex/config.toml", provider);
+            setup.write("/etc/codex/requirements.toml", "allowed_sandbox_modes = ['read-only']\n");
+            setup.write("/etc/codex/bearer", SECRET);
+            let managed = format!(r#"{{"env": {{"ANY": "{SECRET}"}}}}"#);
+            setup.write("/etc/claude-code/managed-settings.json", managed);
+            setup.write(
+                "/etc/pip.conf",
+                format!("[global]\nindex-url = https://me:{SECRET}@r.test\n"),
+            );
+        },
+        |host| {
+            let output = host.jailed(&[], "cat /etc/codex/requirements.toml /etc/pip.conf").ok();
+            output.stdout_has("read-only").stdout_has("https://r.test");
+            assert_hidden(
+                host,
+                &[
+                    "/etc/codex/config.toml",
+                    "/etc/codex/bearer",
+                    "/etc/claude-code/managed-settings.json",
+                    "/etc/pip.conf",
+                ],
+            );
+        },
+    );
+}
