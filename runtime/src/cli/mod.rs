@@ -68,6 +68,7 @@ pub fn main() -> u8 {
         first == "run" || first == "open" && detach::is_background(),
     );
     start_debug_log();
+    subjail_launcher::store::on_wait(output::note);
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),

@@ -22,11 +22,11 @@ fn a_stored_fixture_opens_and_applies() {
 #[test]
 fn a_store_that_cannot_be_used_is_refused() {
     as_user_with(
-        |setup| drop(setup.write("~/newer/format", "2\n")),
+        |setup| drop(setup.write("~/newer/format", "99\n")),
         |host| {
             host.write("~/mine/notes", "x\n");
             for (store, cause) in
-                [("~/newer", "newer format version `2`"), ("~/mine", "other files")]
+                [("~/newer", "newer format version `99`"), ("~/mine", "other files")]
             {
                 let list = host.subjail(["list"]).env("SUBJAIL_HOME", host.path(store));
                 list.exits(125).stderr_has(cause).stderr_has("SUBJAIL_HOME");

@@ -54,7 +54,7 @@ impl ParentJail {
 impl Caller {
     /// The runs that this caller may see.
     pub fn catalog(&self) -> Result<Catalog<'_>> {
-        self.host.store.recover()?;
+        self.host.store.recover();
         Catalog::load(&self.host.store, self.viewer())
     }
 

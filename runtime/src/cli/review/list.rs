@@ -1,17 +1,90 @@
-//! The table of runs.
+//! `subjail list`: which runs it shows, and their table.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::io::IsTerminal;
+use std::time::Duration;
 
+use subjail_base::Result;
+use subjail_base::report::State;
 use subjail_base::text::inert;
+use subjail_launcher::Span;
+use subjail_launcher::runs::Filter;
 use subjail_launcher::store::Listing;
 
 use super::words::{age, ending};
+use crate::Launcher;
+use crate::cli::output;
 
-const HEADINGS: [&str; 8] =
-    ["RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "STARTED", "FOLDER", "COMMAND"];
+const HEADINGS: [&str; 9] =
+    ["RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "SIZE", "STARTED", "FOLDER", "COMMAND"];
 
-pub(super) fn table(runs: &[Listing]) -> String {
+#[derive(clap::Args)]
+pub(in crate::cli) struct Args {
+    /// Print the runs as JSON: those of every project, unless `--here` is given
+    #[arg(long)]
+    json: bool,
+    /// Only this project's runs, in JSON too
+    #[arg(long, conflicts_with = "all")]
+    here: bool,
+    /// Only runs that started less than this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_age)]
+    newer_than: Option<Duration>,
+    /// Only the last N runs
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+// The flags that `list` and `discard` share.
+#[derive(clap::Args)]
+pub(super) struct FilterArgs {
+    /// The runs of every project
+    #[arg(long)]
+    pub all: bool,
+    /// Only runs that are running, pending, clean, applied or replaced; several may be listed
+    #[arg(long, value_delimiter = ',', value_parser = parse_state)]
+    pub state: Vec<State>,
+    /// Only runs that started at least this long ago
+    #[arg(long, value_name = "TIME", value_parser = parse_age)]
+    pub older_than: Option<Duration>,
+}
+
+impl FilterArgs {
+    pub fn to_filter(&self, is_for_all: bool) -> Result<Filter> {
+        let place = if self.all || is_for_all { Filter::default() } else { Filter::project()? };
+        Ok(Filter { states: self.state.clone(), older_than: self.older_than, ..place })
+    }
+}
+
+fn parse_state(text: &str) -> Result<State, &'static str> {
+    let state = serde_json::from_value(text.into()).ok().filter(|it| *it != State::Discarded);
+    state.ok_or("write `running`, `pending`, `clean`, `applied` or `replaced`")
+}
+
+/// A length of time, which unlike a limit may be zero.
+pub(super) fn parse_age(text: &str) -> Result<Duration, &'static str> {
+    let age = humantime::parse_duration(text).or_else(|_| text.parse().map(|Span(age)| age));
+    age.map_err(|_| "write a time such as `0s`, `10m`, `2h` or `7d`")
+}
+
+pub(super) fn run(launcher: &Launcher, args: &Args) -> Result<()> {
+    let filter = args.filter.to_filter(args.json && !args.here)?;
+    let runs =
+        launcher.list_where(&Filter { newer_than: args.newer_than, last: args.last, ..filter })?;
+    if args.json {
+        return output::print_json(&runs);
+    }
+    if runs.is_empty() && !args.filter.all && std::io::stderr().is_terminal() {
+        output::note(
+            "subjail: no runs in this project; `subjail list --all` shows every project's",
+        );
+    }
+    output::print(&table(&runs))
+}
+
+fn table(runs: &[Listing]) -> String {
     if runs.is_empty() {
         return String::new();
     }
@@ -23,6 +96,7 @@ pub(super) fn table(runs: &[Listing]) -> String {
             run.state.to_string(),
             ending(run.outcome, run.exit_code),
             run.changed.to_string(),
+            if run.bytes == 0 { "-".into() } else { bytesize::ByteSize(run.bytes).to_string() },
             age(run.started_ms),
             inert(&run.workspace.to_string_lossy()).into(),
             inert(&run.command).into(),
@@ -30,7 +104,7 @@ pub(super) fn table(runs: &[Listing]) -> String {
     }));
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 7] = std::array::from_fn(width);
+    let widths: [usize; 8] = std::array::from_fn(width);
     let mut text = String::new();
     for [cells @ .., command] in &rows {
         for (cell, width) in cells.iter().zip(widths) {

@@ -1,6 +1,7 @@
 //! The commands that work on stored runs.
 
 mod apply;
+mod cleanup;
 mod diff;
 mod list;
 mod pager;
@@ -12,9 +13,7 @@ pub(super) use summary::summary;
 
 use subjail_base::text::count;
 use subjail_base::{Report, Result};
-use subjail_launcher::Span;
 use subjail_launcher::runs::Wait;
-use subjail_launcher::store::KEPT_FOR;
 
 use super::output;
 use crate::Launcher;
@@ -23,12 +22,8 @@ use pager::PagedOutput;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {
-    /// List the runs, nested ones under their parents
-    List {
-        /// Print the runs as JSON
-        #[arg(long)]
-        json: bool,
-    },
+    /// List this project's runs, nested ones under their parents
+    List(list::Args),
     /// Show what a run did
     Show {
         /// A name, an id or the start of one [default: this folder's latest run with changes]
@@ -46,12 +41,8 @@ pub(super) enum Command {
         /// A name, an id or the start of one [default: the last one applied in this folder]
         run: Option<String>,
     },
-    /// Delete runs with their changes
-    Discard {
-        /// Names, ids or the starts of ids
-        #[arg(required = true, value_name = "RUN")]
-        runs: Vec<String>,
-    },
+    /// Delete runs with their changes, or some of those changes
+    Discard(cleanup::DiscardArgs),
     /// Wait for runs to end, and exit with the status of the first that failed
     Wait {
         /// Return when one has ended
@@ -76,18 +67,13 @@ pub(super) enum Command {
         runs: Vec<String>,
     },
     /// Free old undo data, sessions, and runs that have nothing to apply but ignored paths
-    Gc {
-        /// What counts as old
-        #[arg(long, value_name = "TIME", default_value_t = Span(KEPT_FOR))]
-        older_than: Span,
-    },
+    Gc(cleanup::GcArgs),
 }
 
 pub(super) fn run(command: Command) -> Result<u8> {
     let launcher = Launcher::new()?;
     match command {
-        Command::List { json: true } => output::print_json(&launcher.list()?)?,
-        Command::List { json: false } => output::print(&list::table(&launcher.list()?))?,
+        Command::List(args) => list::run(&launcher, &args)?,
         Command::Show { run, json: true } => output::print_json(&launcher.show(run.as_deref())?)?,
         Command::Show { run, json: false } => {
             output::print(&summary::page(&launcher.show(run.as_deref())?))?
@@ -102,11 +88,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
                 undone.labels.join(", ")
             ));
         }
-        Command::Discard { runs } => {
-            let runs = launcher.discard(&runs)?;
-            runs.iter()
-                .for_each(|run| output::note(&format!("subjail: discarded {}", run.label())));
-        }
+        Command::Discard(args) => cleanup::discard(&launcher, args)?,
         Command::Wait { any, runs } => {
             let reports = launcher.wait(&Wait { runs, any, timeout: None })?;
             tell_ends(&reports)?;
@@ -120,13 +102,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
             launcher.logs(&run, follow, &mut PagedOutput::for_log())?
         }
         Command::Stop { runs } => tell_ends(&launcher.stop(&runs)?)?,
-        Command::Gc { older_than } => {
-            let freed = launcher.gc(older_than.0)?;
-            let [runs, undos, sessions] =
-                [(freed.runs, "run"), (freed.undos, "undo record"), (freed.sessions, "session")]
-                    .map(|(number, noun)| count(number as u64, noun));
-            output::note(&format!("subjail: freed {runs}, {undos} and {sessions}"));
-        }
+        Command::Gc(args) => cleanup::gc(&launcher, &args)?,
     }
     Ok(0)
 }
@@ -136,6 +112,7 @@ fn tell_ends(reports: &[Report]) -> Result<()> {
     reports.iter().try_for_each(|report| {
         let ending = words::ending(report.outcome, report.exit_code);
         output::note(&format!("subjail: {} ended: {ending}", report.label()));
+        report.error.iter().for_each(|error| output::note(&format!("subjail: {error}")));
         summary(report).iter().for_each(|line| output::note(line));
         output::print(&format!("{}\n", report.label()))
     })

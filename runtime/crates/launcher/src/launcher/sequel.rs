@@ -27,7 +27,7 @@ impl Catalog<'_> {
     /// The last run in the line of `run`'s sequels, which may be `run` itself.
     pub fn latest<'a>(&'a self, run: &'a Run) -> &'a Run {
         let next = |run: &&Run| self.get(&self.store.sequel_of(&run.listing.id)?);
-        std::iter::successors(Some(run), next).take(self.runs().count()).last().unwrap_or(run)
+        std::iter::successors(Some(run), next).take(self.size()).last().unwrap_or(run)
     }
 }
 

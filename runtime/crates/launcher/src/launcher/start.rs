@@ -136,7 +136,9 @@ impl Engine {
         // The jail builds its home while the rest is planned.
         let empty = self.pool.house(spare, draft.home(&wanted, run.folder())?)?;
 
+        let reading = caller.lock_for_reading(wanted.iter().map(|root| &*root.path))?;
         let staging = caller.stage(&run, wanted, admitted, &request)?;
+        drop(reading);
         let has_log = stdio.log || request.agent.is_some() || request.idle.is_some();
         // An open jail has no streams. Each of its commands brings its own.
         let stdio = if request.idle.is_some() { Stdio::default() } else { stdio };

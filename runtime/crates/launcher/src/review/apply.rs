@@ -84,8 +84,10 @@ impl Operation for ApplyRequest {
     type Reply = Verdict;
 
     fn perform(self, caller: &Caller, out: &mut dyn Write) -> Result<Verdict> {
-        let lock = caller.host.store.lock()?;
-        let catalog = caller.catalog()?;
+        let (lock, catalog) = caller.lock(|catalog| {
+            let runs = self.runs(catalog)?.into_iter();
+            Ok(runs.flat_map(|run| caller.claims_to_apply(catalog, run)).collect())
+        })?;
         let chosen = self.choose(&catalog)?;
         let is_torn =
             |part: &&SelectedRun| !self.apply.allow_torn && (part.run.torn || part.may_be_torn);
@@ -122,19 +124,27 @@ impl Operation for ApplyRequest {
             diff::print(out, &chosen, &self.scope, self.apply.readable, |it| it.patch(steps))?;
         } else {
             planned.write(&lock)?;
+            drop(lock);
+            if chosen.iter().any(|part| part.run.output_bytes > 0) {
+                caller.host.store.keep_to_budget();
+            }
         }
         Ok(Verdict::Applied(applied))
     }
 }
 
 impl ApplyRequest {
-    fn choose<'a>(&self, catalog: &'a Catalog) -> Result<Vec<SelectedRun<'a>>> {
+    fn runs<'a>(&self, catalog: &'a Catalog) -> Result<Vec<&'a Run>> {
         let mut runs = catalog.find_all(&self.apply.runs)?;
         if runs.is_empty() {
             runs.push(only_pending(catalog, self.cwd.as_path(), self.apply.ignored)?);
         }
+        Ok(selection::distinct(runs))
+    }
+
+    fn choose<'a>(&self, catalog: &'a Catalog) -> Result<Vec<SelectedRun<'a>>> {
         let load = |run| SelectedRun::load(catalog, run, &self.scope, true);
-        let chosen = selection::distinct(runs).into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        let chosen = self.runs(catalog)?.into_iter().map(load).collect::<Result<Vec<_>>>()?;
         for path in self.scope.paths.iter().map(Name::as_path) {
             if !chosen.iter().flat_map(|part| &part.entries).any(|it| it.path.starts_with(path)) {
                 return Err(Error::bad_input(
@@ -148,13 +158,13 @@ impl ApplyRequest {
 }
 
 fn only_pending<'a>(catalog: &'a Catalog, cwd: &Path, ignored: bool) -> Result<&'a Run> {
-    let pending = catalog.runs_at(cwd).filter(|run| run.listing.state == State::Pending);
+    let pending = catalog.runs_at(cwd, Some(State::Pending));
     match selection::distinct(pending)[..] {
         [run] => Ok(run),
         [] if ignored => super::latest(catalog, cwd),
         [] => Err(Error::bad_input(
             format!("no run in `{}` has changes to apply", cwd.display()),
-            "`subjail list` shows the runs of every folder",
+            "`subjail list --all` shows the runs of every folder",
         )),
         ref several => {
             let message = format!("{} runs have changes to apply here", several.len());

@@ -61,16 +61,12 @@ impl ApplyPlan<'_> {
     fn earlier_applies(&self) -> Vec<(&Run, HashSet<PathBuf>)> {
         let is_near =
             |it: &Path| it.starts_with(self.workspace()) || self.workspace().starts_with(it);
-        let applied = self
-            .catalog
-            .runs()
-            .filter(|it| !it.applies.is_empty() && is_near(&it.listing.workspace));
-        let mut applied: Vec<_> = applied.collect();
-        applied.sort_by_key(|run| std::cmp::Reverse(run.touched_ms));
+        let since = self.chosen.iter().map(|part| part.run.listing.started_ms).min().unwrap_or(0);
+        let applied = self.catalog.applied_runs(since).filter(|it| is_near(&it.listing.workspace));
         let paths = |run: &Run| {
             let set = ChangeSet::load(&self.catalog.store.run_folder(&run.listing.id));
             set.unwrap_or_default().entries.into_iter().map(|entry| entry.path).collect()
         };
-        applied.into_iter().take(MAX_SEARCHED_APPLIES).map(|run| (run, paths(run))).collect()
+        applied.take(MAX_SEARCHED_APPLIES).map(|run| (run, paths(run))).collect()
     }
 }

@@ -21,7 +21,10 @@ use super::{State, current_folder};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
-use crate::store::{self, Applied, Catalog, Journal, Run};
+use crate::store::{self, Applied, Catalog, Claim, Journal, Run};
+
+/// The runs of one apply are stamped one after another, but not further apart than this.
+const SAME_APPLY_MS: u64 = 60_000;
 
 /// What an undo did.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,8 +54,14 @@ impl Operation for Undo {
     type Reply = Undone;
 
     fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Undone> {
+        caller.host.store.with_reserve(|| self.take_back(caller))
+    }
+}
+
+impl Undo {
+    fn take_back(&self, caller: &Caller) -> Result<Undone> {
         let store = &caller.host.store;
-        let (lock, catalog) = (store.lock()?, caller.catalog()?);
+        let (lock, catalog) = caller.lock(|catalog| self.claims(caller, catalog))?;
         let (run, applied) = self.last_apply(&catalog)?;
         let (label, workspace) = (run.listing.label(), &run.listing.workspace);
         let stored = if_present(set_file::read::<store::Undo>(&store.apply_folder(&applied.id)));
@@ -72,21 +81,40 @@ impl Operation for Undo {
             error.hints = listed(plan.conflicts.iter().map(|it| line(&it.path, it.reason)));
             return Err(error.hint("undo the later applies first, or take those edits back"));
         }
-        let runs: Vec<_> =
-            catalog.with_discarded().filter_map(|run| without(run, &applied.id)).collect();
+        let runs: Vec<_> = catalog
+            .applied_runs(applied.at_ms.saturating_sub(SAME_APPLY_MS))
+            .filter_map(|run| without(run, &applied.id))
+            .collect();
         let labels = runs.iter().map(|run| run.listing.label().into()).collect();
         let (into, undoes) = (applied.into.clone(), Some(applied.id.clone()));
         let journal = Journal { id: store::new_id(), undo, into, undoes, runs };
         store.write_changes(&lock, &journal, &disk, &plan.steps)?;
         Ok(Undone { labels, changes: entry::describe(&plan.steps, workspace) })
     }
-}
 
-impl Undo {
+    fn claims(&self, caller: &Caller, catalog: &Catalog) -> Result<Vec<Claim>> {
+        let (_, applied) = self.last_apply(catalog)?;
+        let runs = catalog.applied_runs(applied.at_ms.saturating_sub(SAME_APPLY_MS));
+        let own = runs.filter(|run| run.applies.iter().any(|it| it.id == applied.id));
+        let mut claims: Vec<_> = own.map(|run| Claim::of_run(&run.listing)).collect();
+        let undo = set_file::read_header::<store::Undo>(&catalog.store.apply_folder(&applied.id));
+        claims
+            .extend(undo.iter().flat_map(|it| &it.roots).flat_map(|it| caller.claims_to_write(it)));
+        Ok(claims)
+    }
+
     fn last_apply<'a>(&self, catalog: &'a Catalog) -> Result<(&'a Run, &'a Applied)> {
         let cwd = self.cwd.as_path();
         let last = |is_meant: &dyn Fn(&Run) -> bool| {
-            catalog.applies().filter(|(run, _)| is_meant(run)).max_by_key(|(_, it)| it.at_ms)
+            let mut last: Option<(&Run, &Applied)> = None;
+            for run in catalog.applied_runs(0) {
+                if last.is_some_and(|(_, last)| last.at_ms > run.touched_ms) {
+                    break;
+                }
+                let applies = catalog.applies_of(run).filter(|_| is_meant(run)).map(|it| (run, it));
+                last = last.into_iter().chain(applies).max_by_key(|(_, it)| it.at_ms);
+            }
+            last
         };
         let (found, place) = match &self.run {
             None => (last(&|run| cwd.starts_with(&run.listing.workspace)), cwd.to_string_lossy()),

@@ -11,7 +11,7 @@ use subjail_base::{Error, Result};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
-use crate::store::{Freed, Listing};
+use crate::store::{Claim, Freed, Listing, Run};
 
 impl Launcher {
     /// Deletes runs that have ended, with their changes.
@@ -21,7 +21,12 @@ impl Launcher {
 
     /// Frees what is discarded, and what is older than `age` and holds no unapplied work.
     pub fn gc(&self, age: Duration) -> Result<Freed> {
-        self.perform(Collect { age }, &mut io::sink())
+        self.perform(Collect { age, is_dry_run: false }, &mut io::sink())
+    }
+
+    /// What [`gc`](Self::gc) would free. Nothing is deleted.
+    pub fn gc_dry_run(&self, age: Duration) -> Result<Freed> {
+        self.perform(Collect { age, is_dry_run: true }, &mut io::sink())
     }
 }
 
@@ -36,16 +41,19 @@ impl Operation for Discard {
 
     fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
         let store = &caller.host.store;
-        let (_lock, catalog) = (store.lock()?, caller.catalog()?);
+        let claims = |runs: Vec<&Run>| runs.iter().map(|run| Claim::of_run(&run.listing)).collect();
+        let (_lock, catalog) = caller.lock(|catalog| catalog.find_all(&self.runs).map(claims))?;
         let mut runs = Vec::new();
         for run in catalog.find_all(&self.runs)? {
             run.check_ended()?;
             runs.push(run.with_state(State::Discarded));
         }
-        let recorded = store.record(&runs);
-        // On a full disk, deleting is what makes room for the record.
-        runs.iter().for_each(|run| store.erase(&run.listing.id));
-        recorded.or_else(|_| store.record(&runs)).cannot("discard the runs")?;
+        store.with_reserve(|| {
+            let recorded = store.record(&runs);
+            // On a full disk, deleting is what makes room for the record.
+            runs.iter().for_each(|run| store.erase(&run.listing.id));
+            recorded.or_else(|_| store.record(&runs)).cannot("discard the runs")
+        })?;
         Ok(runs.into_iter().map(|run| run.listing).collect())
     }
 }
@@ -53,6 +61,8 @@ impl Operation for Discard {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Collect {
     age: Duration,
+    #[serde(default)]
+    is_dry_run: bool,
 }
 
 impl Operation for Collect {
@@ -66,6 +76,10 @@ impl Operation for Collect {
                 "`subjail discard RUN` frees one of this jail's own runs",
             ));
         }
-        caller.host.store.sweep(self.age)
+        let store = &caller.host.store;
+        match self.is_dry_run {
+            true => store.sweep(self.age, true),
+            false => store.with_reserve(|| store.sweep(self.age, false)),
+        }
     }
 }

@@ -3,8 +3,11 @@
 //! A run is named by its name, its id, or the start of its id.
 
 mod cleanup;
+mod list;
+mod locks;
 mod watch;
 
+pub use list::Filter;
 pub use watch::Wait;
 
 use std::io::{self, Write};
@@ -19,10 +22,10 @@ use subjail_changes::name::Name;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::{Operation, Served, serve};
-use crate::store::{Catalog, Listing, Run};
+use crate::store::{Catalog, Run};
 
 pub const OPERATIONS: &[Served] = &[
-    serve::<List>(),
+    serve::<Filter>(),
     serve::<Show>(),
     serve::<cleanup::Discard>(),
     serve::<cleanup::Collect>(),
@@ -32,29 +35,10 @@ pub const OPERATIONS: &[Served] = &[
 ];
 
 impl Launcher {
-    /// Every run, oldest first.
-    pub fn list(&self) -> Result<Vec<Listing>> {
-        self.perform(List {}, &mut io::sink())
-    }
-
     /// A run's report. `None` is this folder's latest run with changes, or else its latest run.
     pub fn show(&self, run: Option<&str>) -> Result<Report> {
         let show = Show { run: run.map(str::to_owned), cwd: Name::new(current_folder()?) };
         self.perform(show, &mut io::sink())
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct List {}
-
-impl Operation for List {
-    const NAME: &'static str = "list";
-    type Reply = Vec<Listing>;
-
-    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
-        let mut runs: Vec<_> = caller.catalog()?.runs().map(|run| run.listing.clone()).collect();
-        runs.sort_by_key(|run| run.started_ms);
-        Ok(runs)
     }
 }
 
@@ -80,11 +64,11 @@ impl Operation for Show {
 
 /// The folder's latest run with changes to apply, or else its latest run.
 pub(crate) fn latest<'a>(catalog: &'a Catalog, cwd: &Path) -> Result<&'a Run> {
-    let pending = catalog.runs_at(cwd).find(|run| run.listing.state == State::Pending);
-    pending.or_else(|| catalog.runs_at(cwd).next()).ok_or_else(|| {
+    let pending = catalog.runs_at(cwd, Some(State::Pending)).next();
+    pending.or_else(|| catalog.runs_at(cwd, None).next()).ok_or_else(|| {
         Error::bad_input(
             format!("there is no run in `{}`", cwd.display()),
-            "`subjail list` shows the runs of every folder",
+            "`subjail list --all` shows the runs of every folder",
         )
     })
 }

@@ -13,8 +13,11 @@ use subjail_changes::folder::if_present;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
+use crate::store::tell_of_wait;
 use crate::supervise::SocketFile;
 
+/// A run ends sooner than this, unless its launcher is suspended or has much to store.
+const STOP_WAIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Which runs to wait for.
@@ -91,7 +94,13 @@ impl Operation for Stop {
             drop(SocketFile::connect(&store.entrance(id)));
         }
         // A run that was discarded as it ended is no longer there to be found.
-        while runs.iter().any(|id| store.is_running(id)) {
+        let mut speaks_at = Some(Instant::now() + STOP_WAIT).filter(|_| caller.viewer().is_none());
+        while let Some(id) = runs.iter().find(|id| store.is_running(id)) {
+            if speaks_at.take_if(|time| *time < Instant::now()).is_some() {
+                tell_of_wait(&format!(
+                    "the launcher of `{id}` to end it; if that is suspended, resume it"
+                ));
+            }
             std::thread::sleep(POLL);
         }
         let catalog = caller.catalog()?;

@@ -16,7 +16,7 @@ pub(super) fn applied_since<'a>(catalog: &'a Catalog, since_ms: u64) -> Moves<'a
 }
 
 fn read(catalog: &Catalog, since_ms: u64) -> HashMap<PathBuf, Move> {
-    let applies = catalog.applies().map(|(_, applied)| applied);
+    let applies = catalog.applied_runs(since_ms).flat_map(|run| catalog.applies_of(run));
     let mut applies: Vec<_> = applies.filter(|it| it.at_ms >= since_ms).collect();
     applies.sort_by_key(|applied| (applied.at_ms, &applied.id));
     applies.dedup_by_key(|applied| &applied.id);

@@ -1,7 +1,7 @@
 //! The append-only list of finished runs. A run's last line tells where it stands.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 use subjail_base::report::{Check, Outcome, Report, State};
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_changes::entry::Entry;
-use subjail_changes::folder::if_present;
+use subjail_changes::name::Name;
 use subjail_changes::scope::Scope;
 use subjail_policy::Mode;
 
 use super::Store;
+use super::index::{Index, MAX_LAG_BYTES};
 
 const MAX_COMMAND_CHARS: usize = 100;
 
@@ -32,8 +33,11 @@ pub struct Listing {
     pub started_ms: u64,
     pub outcome: Option<Outcome>,
     pub exit_code: Option<i32>,
-    /// How many changes its report lists.
+    /// How many changes it has. For a pending run, those that are left to apply.
     pub changed: usize,
+    /// The disk that it takes up in the store. It is 0 while the run is going.
+    #[serde(default)]
+    pub bytes: u64,
     /// The latest `--verify` of this run's changes on their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
@@ -61,9 +65,22 @@ pub struct Run {
     pub applies: Vec<Applied>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub torn: bool,
+    /// The part of `listing.bytes` that its ignored folders take up.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub output_bytes: u64,
+    /// Its ignored folders were deleted to keep the store small.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_output_freed: bool,
+    /// The paths whose changes were discarded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<Name>,
     /// Why its changes could not be stored yet.
     #[serde(skip)]
     pub failure: Option<String>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// One apply of a run, or of a part of it.
@@ -93,6 +110,7 @@ impl Run {
                 outcome: report.outcome,
                 exit_code: report.exit_code,
                 changed: report.work.changes.len(),
+                bytes: 0,
                 check: None,
             },
             touched_ms: super::now_ms(),
@@ -100,6 +118,9 @@ impl Run {
             includes: includes.to_vec(),
             applies: Vec::new(),
             torn: report.work.torn,
+            output_bytes: 0,
+            is_output_freed: false,
+            dropped: Vec::new(),
             failure: None,
         }
     }
@@ -107,6 +128,12 @@ impl Run {
     pub fn with_state(&self, state: State) -> Self {
         let listing = Listing { state, ..self.listing.clone() };
         Self { listing, touched_ms: super::now_ms(), ..self.clone() }
+    }
+
+    pub(super) fn without_output(&self) -> Self {
+        let mut run = Self { output_bytes: 0, is_output_freed: true, ..self.clone() };
+        run.listing.bytes = run.listing.bytes.saturating_sub(self.output_bytes);
+        run
     }
 
     /// Whether one of its applies took `entry` in.
@@ -163,7 +190,7 @@ impl Store {
     /// The history, locked against being rewritten, or for rewriting it.
     pub(super) fn open_history(&self, lock: fn(&File) -> io::Result<()>) -> io::Result<File> {
         loop {
-            let file = File::options().create(true).append(true).open(self.root.join("history"))?;
+            let file = File::options().create(true).append(true).open(self.history_path())?;
             lock(&file)?;
             if file.metadata()?.nlink() > 0 {
                 return Ok(file);
@@ -171,21 +198,35 @@ impl Store {
         }
     }
 
-    pub(super) fn read_history(&self) -> io::Result<Vec<u8>> {
-        Ok(if_present(std::fs::read(self.root.join("history")))?.unwrap_or_default())
-    }
-
-    pub(super) fn append(&self, text: &[u8]) -> io::Result<File> {
+    pub(super) fn append(&self, text: &[u8], syncs: bool) -> io::Result<()> {
         let mut file = self.open_history(File::lock_shared)?;
         file.write_all(text)?;
-        Ok(file)
+        if syncs {
+            file.sync_data()?;
+        }
+        let end = file.stream_position()?;
+        drop(file);
+        // Done now and then by a writer, so that no reader meets a long stretch without an index.
+        if end % (2 * MAX_LAG_BYTES) < text.len() as u64 {
+            self.update_index();
+        }
+        Ok(())
+    }
+
+    pub(super) fn update_index(&self) {
+        if let Err(error) = Index::load(self) {
+            log::debug!("cannot index the history: {error}");
+        }
     }
 
     /// Saves where `runs` stand now, synced.
     pub fn record(&self, runs: &[Run]) -> io::Result<()> {
+        if runs.is_empty() {
+            return Ok(());
+        }
         let mut text = Vec::new();
         runs.iter().try_for_each(|run| run.write_line(&mut text, b""))?;
-        self.append(&text)?.sync_data()?;
+        self.append(&text, true)?;
         runs.iter().for_each(|run| self.update_name(&run.listing));
         Ok(())
     }

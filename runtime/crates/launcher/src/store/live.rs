@@ -1,29 +1,29 @@
-//! A run from its start to its end, or to its recovery if the launcher dies first.
+//! A run from its start to its end.
 //!
 //! The launcher holds a lock on the run's file in `live/`. A file that nobody holds is a run whose
 //! launcher was killed.
 
 use std::borrow::Cow;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::MetadataExt;
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
-use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
-use subjail_base::report::{Outcome, State};
 use subjail_base::{Report, Result};
+use subjail_changes::Staging;
 use subjail_changes::folder::Status;
-use subjail_changes::{Staging, set};
 
-use super::{Catalog, Run, Store, names, new_id, predates_boot};
+use super::record::Record;
+use super::{Store, names, new_id};
 
 pub(super) const REPORT: &str = "report.json";
-const LOG: &str = "log";
-const STOP: &str = "stop";
+pub(super) const LOG: &str = "log";
+/// The mode of the file in `live/` once the run is asked to stop. No new file has it.
+const STOP_MODE: u32 = 0o700;
 
 /// A run that this process is responsible for. Dropped before `finish`, it leaves nothing behind.
 pub struct LiveRun {
@@ -37,19 +37,10 @@ pub struct LiveRun {
     is_finished: bool,
 }
 
-/// What a file in `live/` holds.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Record<'a> {
-    pub report: Cow<'a, Report>,
-    pub staging: Cow<'a, Staging>,
-    pub ancestors: Cow<'a, [String]>,
-}
-
 impl Store {
     /// Claims an id and `name`. `ancestors` are the ids of the enclosing jails, outermost first.
     pub fn create(&self, name: Option<&str>, ancestors: &[String]) -> Result<LiveRun> {
         name.map(names::check).transpose()?;
-        self.recover()?;
         let id = new_id();
         let action = || format!("create a run in `{}`", self.root.display());
         let file = File::create_new(self.live_file(&id)).cannot_with(action)?;
@@ -77,108 +68,13 @@ impl Store {
             && file.is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    /// The sign is a change of mode, as that needs no room on the disk.
     pub fn ask_to_stop(&self, id: &str) -> io::Result<()> {
-        fs::create_dir_all(self.run_folder(id))?;
-        File::create(self.run_folder(id).join(STOP)).map(drop)
+        fs::set_permissions(self.live_file(id), fs::Permissions::from_mode(STOP_MODE))
     }
 
     pub fn log_path(&self, id: &str) -> PathBuf {
         self.run_folder(id).join(LOG)
-    }
-
-    /// `None` if the run has ended meanwhile, or has not got as far as its start.
-    pub(super) fn read_record(&self, id: &str) -> Option<Record<'static>> {
-        serde_json::from_slice(&fs::read(self.live_file(id)).ok()?).ok()
-    }
-
-    /// Finishes a run whose launcher is gone.
-    pub(super) fn adopt(&self, id: &str) -> Result<()> {
-        let Ok(mut file) = File::open(self.live_file(id)) else { return Ok(()) };
-        let mut text = Vec::new();
-        file.lock().and_then(|()| file.read_to_end(&mut text)).cannot("read a killed run")?;
-        let is_ours = file.metadata().is_ok_and(|it| it.nlink() > 0);
-        let (true, Ok(record)) = (is_ours, serde_json::from_slice::<Record>(&text)) else {
-            return Ok(());
-        };
-        // Its launcher may have died between saving it and letting go of it.
-        if Catalog::finished(self)?.has_line_for(id) {
-            return fs::remove_file(self.live_file(id)).cannot("tidy the store");
-        }
-        if record.staging.is_throwaway {
-            self.erase(id);
-            return Ok(());
-        }
-        let mut report = record.report.into_owned();
-        report.outcome = Some(Outcome::Error);
-        report.error = Some("its launcher ended before the run's result was stored".into());
-        report.work.torn = predates_boot(report.started_ms);
-        self.conclude(&mut report, &record.staging, &record.ancestors, None)
-    }
-
-    /// Freezes a run's changes, and moves it from `live/` to the history.
-    fn conclude(
-        &self,
-        report: &mut Report,
-        staging: &Staging,
-        ancestors: &[String],
-        replaced: Option<Run>,
-    ) -> Result<()> {
-        let folder = self.run_folder(&report.id);
-        report.name =
-            report.name.take().or(replaced.as_ref().and_then(|it| it.listing.name.clone()));
-        let action = format!("store the changes of `{}`", report.label());
-        let frozen = set::freeze(&folder, &self.root, &report.policy, staging, report.label());
-        let frozen = frozen.cannot(&action)?;
-        let state = if frozen.work.has_changes() { State::Pending } else { State::Clean };
-        report.work = subjail_base::Work { state, torn: report.work.torn, ..frozen.work };
-
-        let run = Run::new(report, ancestors, &staging.includes);
-        let keeps_folder = frozen.is_stored || folder.join(LOG).exists();
-        self.save(report, &run, keeps_folder, frozen.is_synced).cannot(&action)?;
-        if let Some(replaced) = replaced {
-            self.record(&[replaced.with_state(State::Replaced)]).cannot(&action)?;
-            self.delete(&self.run_folder(&replaced.listing.id).join("changes"));
-        }
-        self.update_name(&run.listing);
-        fs::remove_file(self.live_file(&report.id)).cannot(&action)?;
-        if !keeps_folder {
-            // Naming what an untouched run leaves costs less than looking for it.
-            for (upper, work) in staging.roots.iter().filter_map(|root| root.scratch.as_ref()) {
-                let _ = [upper, &work.join("work"), work].into_iter().try_for_each(fs::remove_dir);
-            }
-            fs::remove_dir(&folder).unwrap_or_else(|_| self.delete(&folder));
-            return Ok(());
-        }
-        self.delete(&folder.join("private"));
-        for (upper, work) in staging.roots.iter().filter_map(|root| root.scratch.as_ref()) {
-            self.delete(work);
-            if !frozen.needs_layers {
-                self.delete(upper);
-            }
-        }
-        staging.layers_in(&folder).filter(|_| !frozen.needs_layers).for_each(|it| self.delete(it));
-        Ok(())
-    }
-
-    fn save(&self, report: &Report, run: &Run, keeps_folder: bool, syncs: bool) -> io::Result<()> {
-        let mut json = serde_json::to_vec(report)?;
-        if keeps_folder {
-            let mut file = File::create(self.run_folder(&report.id).join(REPORT))?;
-            file.write_all(&std::mem::take(&mut json))?;
-            if syncs {
-                file.sync_all()?;
-            }
-        }
-        let mut line = Vec::with_capacity(json.len() + 512);
-        run.write_line(&mut line, &json)?;
-        let history = self.append(&line)?;
-        if syncs { history.sync_all() } else { Ok(()) }
-    }
-
-    /// Removes a run's files.
-    pub fn erase(&self, id: &str) {
-        let _ = fs::remove_file(self.live_file(id));
-        self.delete(&self.run_folder(id));
     }
 }
 
@@ -224,11 +120,9 @@ impl LiveRun {
     /// Saves what is needed to list the run, and to recover its changes if this process dies.
     pub fn record_start(&mut self, report: &Report, staging: &Staging) -> Result<()> {
         let (report, staging) = (Cow::Borrowed(report), Cow::Borrowed(staging));
-        let record = Record { report, staging, ancestors: Cow::Borrowed(&self.ancestors) };
-        let text = serde_json::to_vec(&record).cannot("record the run")?;
-        let written = self
-            .file
-            .write_all(&text)
+        let (ancestors, replaces) = (Cow::Borrowed(&*self.ancestors), self.replaces.get().cloned());
+        let written = Record { report, staging, ancestors, replaces }
+            .write(&self.file)
             .cannot_with(|| format!("record the run in `{}`", self.store.root.display()));
         written.map_err(|error| {
             error.hint("make room there; `subjail discard RUN` and `subjail gc` free some")
@@ -243,19 +137,18 @@ impl LiveRun {
 
     /// Whether `subjail stop` has asked for this run's end. The supervisor polls it.
     pub fn is_asked_to_stop(&self) -> bool {
-        self.folder.join(STOP).exists()
+        self.file.metadata().is_ok_and(|status| status.mode() & 0o777 == STOP_MODE)
     }
 
     /// Freezes the changes, fills in `report.work` and saves it. No process of the jail is left,
     /// but its overlays may still be mounted. If this fails, the next command tries again.
     pub fn finish(mut self, report: &mut Report, staging: Staging) -> Result<()> {
         self.is_finished = true;
-        let mut replaced = None;
-        if let Some(id) = self.replaces.get().filter(|id| staging.includes.contains(id)) {
-            let catalog = Catalog::finished(&self.store)?;
-            replaced = catalog.get(id).filter(|it| it.listing.state == State::Pending).cloned();
-        }
-        self.store.conclude(report, &staging, &self.ancestors, replaced).map_err(|error| {
+        let replaces = self.replaces.get().map(String::as_str);
+        self.store.conclude(report, &staging, &self.ancestors, replaces).map_err(|error| {
+            if let Err(cause) = Record::write_ending(&self.file, report) {
+                log::debug!("cannot note how the run ended: {cause}");
+            }
             error.hint(format!("nothing is lost: put that right, then `subjail show {}`", self.id))
         })
     }

@@ -1,18 +1,25 @@
 //! Runs on disk: ids, locks, reports and clean-up. `docs/store.md` describes the layout.
 
+mod budget;
 mod catalog;
+mod ending;
 mod history;
+mod index;
 mod journal;
 mod live;
+mod lock;
 mod names;
+mod record;
+mod space;
 mod sweep;
 mod trash;
 
 pub use catalog::Catalog;
-pub use history::Listing;
-pub use history::{Applied, Run};
-pub use journal::{Journal, Lock, NewRef, Undo};
+pub use history::{Applied, Listing, Run};
+pub use journal::{Journal, NewRef, Undo};
 pub use live::LiveRun;
+pub(crate) use lock::tell_of_wait;
+pub use lock::{Claim, Lock, Patience, on_wait};
 pub use sweep::Freed;
 
 use std::fs::{self, DirBuilder, File};
@@ -28,9 +35,11 @@ use subjail_base::{Error, ErrorKind, Result};
 /// How long `gc` keeps undo data, sessions and runs with nothing to apply, by default.
 pub const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const FOLDERS: [&str; 5] = ["applies", "live", "names", "runs", "trash"];
 const ID_DIGITS: usize = 12;
+/// How the name of a file starts that is renamed once it is whole.
+const DRAFT: &str = "draft-";
 
 #[derive(Clone)]
 pub struct Store {
@@ -38,7 +47,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens the store, making it if need be, and rolls back an apply that a crash cut short.
+    /// Opens the store, making it if need be, and rolls back the applies that a crash cut short.
     pub fn open(root: &Path) -> Result<Self> {
         let mut format = [0; 16];
         match File::open(root.join("format")).and_then(|mut file| file.read(&mut format)) {
@@ -46,7 +55,7 @@ impl Store {
             Err(_) => initialize(root)?,
         }
         let store = Self { root: root.canonicalize().cannot("open the store")? };
-        store.recover()?;
+        store.recover();
         Ok(store)
     }
 
@@ -55,7 +64,8 @@ impl Store {
         &self.root
     }
 
-    /// Holds a folder for each Codex session. `gc` goes by its time, and spares one that is locked.
+    /// Holds a folder for each agent session. `gc` goes by its time, and spares one that is locked or
+    /// whose `record.json` lists a pending run under `runs`.
     pub fn sessions(&self) -> PathBuf {
         self.root.join("sessions")
     }
@@ -73,6 +83,14 @@ impl Store {
 
     pub fn apply_folder(&self, id: &str) -> PathBuf {
         self.root.join("applies").join(id)
+    }
+
+    fn history_path(&self) -> PathBuf {
+        self.root.join("history")
+    }
+
+    fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
+        tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.root)
     }
 
     fn live_file(&self, id: &str) -> PathBuf {
@@ -101,6 +119,19 @@ pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
+/// FNV-1a. Unlike the standard library's hash, it is the same in every build.
+fn stable_hash(parts: &[&[u8]]) -> u64 {
+    let bytes = parts.iter().flat_map(|part| part.iter().chain(&[0xff]));
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
+fn is_older(path: &Path, age: Duration) -> bool {
+    let modified = path.symlink_metadata().and_then(|status| status.modified());
+    modified.is_ok_and(|time| time.elapsed().unwrap_or_default() >= age)
+}
+
 /// Whether the machine has restarted since `time_ms`.
 fn predates_boot(time_ms: u64) -> bool {
     let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
@@ -109,17 +140,33 @@ fn predates_boot(time_ms: u64) -> bool {
 
 fn check_format(root: &Path, text: &[u8]) -> Result<()> {
     let found = String::from_utf8_lossy(text.trim_ascii());
-    if found.parse() == Ok(FORMAT) {
-        return Ok(());
+    match found.parse() {
+        Ok(FORMAT) => return Ok(()),
+        Ok(1) => return upgrade(root).cannot_with(|| format!("upgrade `{}`", root.display())),
+        _ => {}
     }
     let age =
         if found.parse().is_ok_and(|it: u32| it > FORMAT) { "the newer" } else { "the unknown" };
     let cause = format!(
-        "the store `{}` has {age} format version `{found}`; this subjail reads version {FORMAT}",
+        "the store `{}` has {age} format version `{found}`; this subjail reads versions 1 to {FORMAT}",
         root.display()
     );
     Err(Error::new(ErrorKind::Unsupported, cause)
         .hint("upgrade subjail, or set `SUBJAIL_HOME` to another folder"))
+}
+
+/// Version 2 only adds to version 1, so the upgrade is one digit, which no crash can tear and which
+/// needs no room. It keeps out older programs, which would miss the new locks and bases.
+fn upgrade(root: &Path) -> io::Result<()> {
+    // An apply of version 1 holds this lock.
+    let folder = File::open(root)?;
+    if folder.try_lock_shared().is_err() {
+        tell_of_wait("an older subjail, which is applying changes");
+        folder.lock_shared()?;
+    }
+    let mut format = File::options().write(true).open(root.join("format"))?;
+    write!(format, "{FORMAT}")?;
+    format.sync_data()
 }
 
 fn initialize(root: &Path) -> Result<()> {

@@ -9,7 +9,7 @@ use subjail_base::error::Context;
 use subjail_base::report::State;
 use subjail_base::{Error, Result};
 
-use super::{Catalog, Listing, Store};
+use super::{Catalog, Claim, Listing, Patience, Store};
 
 const MAX_NAME_BYTES: usize = 100;
 
@@ -39,7 +39,7 @@ impl Store {
             Err(error) if error.kind() == AlreadyExists => {}
             claimed => return claimed.cannot("claim the run's name"),
         }
-        let _lock = self.lock()?;
+        let _lock = self.lock(&[Claim::Name(link.clone())], Patience::Endless)?;
         let holder = fs::read_link(&link).unwrap_or_default().to_string_lossy().into_owned();
         let catalog = Catalog::load(self, None)?;
         let is_pending = catalog.get(&holder).is_some_and(|it| it.listing.state == State::Pending);

@@ -10,6 +10,7 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
+use super::space::{entries, freed_by};
 use super::{Store, new_id};
 
 /// How many entries a caller waits for.
@@ -20,15 +21,18 @@ const MAX_DEPTH: usize = 32;
 impl Store {
     /// Deletes `path`, to which nothing writes any more. What is large goes in the background.
     pub fn delete(&self, path: &Path) {
-        if !matches!(self.remove(path, PATIENCE), Ok(()) | Err(Errno::NOENT)) {
-            self.delete_in_background(path);
+        match self.remove(path, PATIENCE) {
+            Ok(()) | Err(Errno::NOENT) => {}
+            // The caller's next step may need the room.
+            Err(_) if self.is_full() && self.remove(path, usize::MAX).is_ok() => {}
+            Err(_) => self.delete_in_background(path),
         }
     }
 
     pub(super) fn delete_in_background(&self, path: &Path) {
         let discarded = self.root.join("trash").join(new_id());
-        if std::fs::rename(path, &discarded).is_err() {
-            return;
+        if let Err(error) = std::fs::rename(path, &discarded) {
+            return log::debug!("`{}` is left for `gc`: {error}", path.display());
         }
         // The caller may be about to exit, so a thread would not do. `gc` deletes what this leaves.
         let remover = Command::new("/bin/sh")
@@ -47,14 +51,21 @@ impl Store {
         }
     }
 
-    pub(super) fn empty_trash(&self) {
-        loop {
-            let removed =
-                |id: &String| self.remove(&self.root.join("trash").join(id), usize::MAX).is_ok();
-            if self.ids_in("trash").filter(removed).count() == 0 {
-                return;
-            }
+    /// Moves `path` to the trash or, if even that needs room, deletes it and returns the bytes freed.
+    pub(super) fn move_to_trash(&self, path: &Path) -> u64 {
+        if std::fs::rename(path, self.root.join("trash").join(new_id())).is_ok() {
+            return 0;
         }
+        let bytes = freed_by(&[path.to_owned()]);
+        self.remove(path, usize::MAX).map_or(0, |()| bytes)
+    }
+
+    /// Returns the bytes freed.
+    pub(super) fn empty_trash(&self) -> u64 {
+        let trash = || entries(&self.root.join("trash"));
+        let bytes = freed_by(&trash().collect::<Vec<_>>());
+        while trash().filter(|path| self.remove(path, usize::MAX).is_ok()).count() > 0 {}
+        bytes
     }
 
     /// Fails with `AGAIN` after `budget` entries.
