@@ -31,6 +31,8 @@ use crate::Launcher;
 const MAX_CALLS: u32 = 1024;
 /// How many commands run at once, unless `--max-children` says otherwise.
 const COMMANDS_AT_ONCE: usize = 8;
+/// How many jails from `open_jail` there can be at once.
+const MAX_OPEN_JAILS: u32 = 16;
 /// How many launches, diffs and the like are worked on at once. It bounds threads and memory.
 const STEPS_AT_ONCE: usize = 8;
 /// How long calls under way may take once the input has ended, as after `echo ... | subjail mcp`.
@@ -47,6 +49,7 @@ struct Server {
     calls: Semaphore,
     steps: Semaphore,
     command_seats: Arc<Semaphore>,
+    open_jails: Arc<Semaphore>,
     /// Cancelled when the client has gone.
     closing: CancellationToken,
 }
@@ -61,7 +64,7 @@ pub(crate) fn serve(
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         // Each call and each turn can hold a thread, and none may wait for another's.
-        .max_blocking_threads(MAX_CALLS as usize + agents::MAX_TURNS)
+        .max_blocking_threads((MAX_CALLS + MAX_OPEN_JAILS) as usize + agents::MAX_TURNS)
         .build();
     runtime.cannot("start the server")?.block_on(async {
         let signalled = ending_signal()?;
@@ -103,6 +106,7 @@ impl Server {
             steps: Semaphore::new(STEPS_AT_ONCE),
             calls: Semaphore::new(MAX_CALLS as usize),
             command_seats: shared_seats.unwrap_or_else(|| seats(COMMANDS_AT_ONCE)),
+            open_jails: seats(MAX_OPEN_JAILS as usize),
             closing: CancellationToken::new(),
             launcher,
             flags,
@@ -123,6 +127,7 @@ impl Server {
         self.closing.cancel();
         let _no_call_is_left = self.calls.acquire_many(MAX_CALLS).await;
         self.agents.until(|| self.agents.is_idle()).await;
+        let _no_jail_is_open = self.open_jails.acquire_many(MAX_OPEN_JAILS).await;
         self.archive.flush();
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use subjail_tests::as_user;
-use subjail_tests::mcp::{Client, sh, text};
+use subjail_tests::mcp::{Client, is_running, sandbox, sh, text, writable_sandbox};
 
 const WRITE: &str = "workspace-write";
 
@@ -144,5 +144,34 @@ fn a_server_in_a_jail_stays_under_that_jail() {
         client.call("apply_changes", json!({"ids": [run["id"]]}));
         assert_eq!(client.sh("read-only", "cat a.txt")["stdout"], "inner\n");
         assert!(!host.exists("a.txt"));
+    });
+}
+
+#[test]
+fn an_open_jail_keeps_its_files_and_servers_until_it_is_closed() {
+    as_user(|host| {
+        let mut client = Client::start(host, &["-w"]).in_sandbox(writable_sandbox(host, &[]));
+        let id = client.call("open_jail", json!({"sandbox": WRITE}))["id"].clone();
+        let inside = |script: &str| json!({"jail": id, "command": ["sh", "-c", script]});
+        client.call("run_command", inside("echo a > a.txt; echo t > /tmp/t; sleep 601 &"));
+        assert_eq!(client.call("run_command", inside("cat a.txt /tmp/t"))["stdout"], "a\nt\n");
+        let slow = json!({"jail": id, "command": ["sleep", "602"], "timeout": 1});
+        assert_eq!(client.call("run_command", slow)["outcome"], "timeout");
+        assert!(is_running(host, "sleep 601") && !is_running(host, "sleep 602"));
+        let wider = json!({"jail": id, "command": ["true"], "network": true});
+        client.refuses("run_command", wider, "open_jail");
+
+        let mut client = client.in_sandbox(sandbox(host, &[]));
+        client.refuses("run_command", inside("touch b.txt"), "ceiling");
+        let mut client = client.in_sandbox(writable_sandbox(host, &[]));
+        assert_eq!(client.call("close_jail", json!({"id": id}))["changes"][0]["path"], "a.txt");
+        client.call("apply_changes", json!({"ids": [id]}));
+        assert_eq!(host.read("a.txt"), "a\n");
+        client.refuses("run_command", inside("true"), "open_jail");
+
+        let id = client.call("open_jail", json!({}))["id"].clone();
+        client.call("run_command", json!({"jail": id, "command": ["sh", "-c", "sleep 603 &"]}));
+        client.leave();
+        assert!(!is_running(host, "sleep 601") && !is_running(host, "sleep 603"));
     });
 }

@@ -20,7 +20,7 @@ fn every_tool_and_argument_is_described() {
         let id = client.request("tools/list", json!({}));
         let answer = client.answer(id);
         let tools = answer["result"]["tools"].as_array().unwrap();
-        assert_eq!(tools.len(), 11);
+        assert_eq!(tools.len(), 13);
         for tool in tools {
             assert!(text(&tool["description"]).len() > 100, "{tool}");
             jsonschema::meta::validate(&tool["inputSchema"]).unwrap();

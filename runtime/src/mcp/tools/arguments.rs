@@ -40,6 +40,11 @@ impl Jail {
         JailArgs { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
     }
 
+    /// Whether an argument is given that only a new jail can take.
+    pub fn shapes_a_jail(&self) -> bool {
+        self.sandbox.is_some() || self.network.is_some() || !self.from.0.is_empty()
+    }
+
     /// These arguments, with the missing ones taken from `common`.
     pub fn or(self, common: Self) -> Self {
         Self {

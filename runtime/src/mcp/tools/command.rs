@@ -2,13 +2,14 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subjail_base::error::Context;
-use subjail_base::{Error, Report, Result};
-use subjail_launcher::{Running, Stdio};
+use subjail_base::{Error, Outcome, Report, Result, State};
+use subjail_launcher::{EntryError, Request, Running, Stdio};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
@@ -17,6 +18,7 @@ use super::results::describe_run;
 use super::{Effect, Tool};
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
+use crate::mcp::ceiling::JailArgs;
 use crate::mcp::output::{self, PAGE_BYTES, Tail};
 
 /// Runs one command in a jail and waits for its end. Use it for anything whose effects you want to
@@ -29,6 +31,10 @@ pub(super) struct RunCommand {
     /// The program and its arguments, such as `["cargo", "test"]`. No shell reads them: for pipes
     /// and globs, write `["sh", "-c", "..."]`.
     command: Vec<String>,
+    /// The id of a jail from open_jail, to run in it and not in a new one. `cwd` and `timeout` are
+    /// then for this command alone.
+    #[serde(rename = "jail")]
+    open_jail: Option<String>,
     #[serde(flatten)]
     jail: Jail,
 }
@@ -52,30 +58,70 @@ impl Tool for RunCommand {
         let ((stdout, its_stdout), (stderr, its_stderr)) = (open_pipe()?, open_pipe()?);
         let stdio =
             Stdio { stdout: Some(its_stdout), stderr: Some(its_stderr), ..Stdio::default() };
+        let is_exec = self.open_jail.is_some();
+        let timeout = self.jail.wish().timeout.filter(|_| is_exec).map_or(Duration::MAX, |it| it.0);
         let running = call.blocking(move |call| self.start(call, stdio)).await?;
         let control = running.control();
         let ended = blocking(move || running.wait());
         let ended = async { tokio::join!(ended, capture(stdout, &call), capture(stderr, &call)) };
         tokio::pin!(ended);
-        let (report, stdout, stderr) = match call.wait(&mut ended).await {
-            Ok(ended) => ended,
-            Err(_) => {
+        let waited = call.wait(tokio::time::timeout(timeout, &mut ended)).await;
+        let is_late = matches!(waited, Ok(Err(_)));
+        let (report, stdout, stderr) = match waited {
+            Ok(Ok(ended)) => ended,
+            _ => {
                 control.stop();
                 ended.await
             }
         };
-        call.blocking(move |call| result(call, report?, stdout.text(), stderr.text())).await
+        let mut report = report?;
+        if is_late && report.outcome == Some(Outcome::Cancelled) {
+            report.outcome = Some(Outcome::Timeout);
+        }
+        call.blocking(move |call| result(call, report, stdout.text(), stderr.text())).await
     }
 }
 
 impl RunCommand {
     fn start(self, call: &Call, stdio: Stdio) -> Result<Running> {
         let launcher = &call.server.launcher;
+        if let Some(id) = &self.open_jail {
+            return launcher.start(self.request_in(call, id)?, stdio).map_err(in_terms_of_tools);
+        }
         let mut request = call.ceiling.request(launcher, &self.jail.wish())?;
         request.command = self.command.into_iter().map(Into::into).collect();
         request.from = call.runs(&self.jail.from.0)?;
         launcher.start(request, stdio)
     }
+
+    /// The jail must still be within the caller's ceiling, which may have been lowered since.
+    fn request_in(&self, call: &Call, id: &str) -> Result<Request> {
+        if self.jail.shapes_a_jail() {
+            return Err(Error::bad_input(
+                "`sandbox`, `network` and `from` cannot change a jail that is open",
+                "leave them out, or give them to `open_jail`",
+            ));
+        }
+        let launcher = &call.server.launcher;
+        let run = call.runs(&[id.to_owned()])?.concat();
+        let policy = launcher.show(Some(&run))?.policy;
+        let wish = JailArgs { sandbox: policy.mode, ..JailArgs::default() };
+        let allowed = call.ceiling.request(launcher, &wish)?;
+        let mut request = Request::exec(&run, &self.command)?;
+        (request.ceilings, request.environment) = (allowed.ceilings, allowed.environment);
+        request.cwd = policy.workspace.join(self.jail.wish().cwd.unwrap_or_default());
+        Ok(request)
+    }
+}
+
+fn in_terms_of_tools(mut error: Error) -> Error {
+    let hint = match error.cause() {
+        Some(EntryError::Ended { .. }) => "call `open_jail` for a new one",
+        Some(_) => "wait for its other command, or call `open_jail` with `from`",
+        None => return error,
+    };
+    error.hints = vec![hint.into()];
+    error
 }
 
 fn open_pipe() -> Result<(Receiver, OwnedFd)> {
@@ -102,7 +148,7 @@ fn result(call: &Call, report: Report, stdout: String, stderr: String) -> Result
         "exit_code": report.exit_status(),
         "outcome": report.outcome,
     });
-    if report.outcome != Some(subjail_base::Outcome::Exited) {
+    if report.outcome != Some(Outcome::Exited) {
         let failure = report.failure().unwrap_or_default();
         result["error"] = format!("the command {failure}").into();
     }
@@ -111,6 +157,10 @@ fn result(call: &Call, report: Report, stdout: String, stderr: String) -> Result
     call.put_text(&mut result, "stdout", stdout, for_stdout);
     call.put_text(&mut result, "stderr", stderr, for_stderr);
     describe_run(&mut result, &report);
+    if let (State::Running, Some(fields)) = (report.work.state, result.as_object_mut()) {
+        // An empty list would say that the open jail has changed nothing.
+        fields.remove("changes");
+    }
     call.claim(&report.id, report.policy)?;
     Ok(result)
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod command;
 mod input;
+mod jail;
 mod results;
 mod review;
 mod spawn;
@@ -29,6 +30,8 @@ pub(super) const ALL: &[Entry] = &[
     entry::<input::ResumeAgent>(),
     entry::<watch::ListAgents>(),
     entry::<command::RunCommand>(),
+    entry::<jail::OpenJail>(),
+    entry::<jail::CloseJail>(),
     entry::<review::GetDiff>(),
     entry::<review::ApplyChanges>(),
     entry::<review::DiscardChanges>(),
