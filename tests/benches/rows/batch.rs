@@ -17,7 +17,12 @@ pub fn run(bench: &Bench) {
     let empty = fixtures::empty_home(host);
     let cases = [("1", host, ""), ("4", host, ""), ("4", &empty, ", with an empty home")];
     for (parallel, host, home) in cases {
-        let [bwrap, unshare] = [peers::BWRAP, peers::UNSHARE]
+        let workspace = host.workspace().display();
+        let same_files = format!(
+            "{} --overlay-src {workspace} --tmp-overlay {workspace}",
+            peers::bwrap_same_files(host)
+        );
+        let [bwrap, same_files, unshare] = [peers::BWRAP, &same_files, peers::UNSHARE]
             .map(|jail| host.sh(format!("seq {ROWS} | xargs -n 1 -P {parallel} {jail} /bin/true")));
         bench.compare(
             &format!("time per row, {parallel} at once{home}"),
@@ -25,6 +30,7 @@ pub fn run(bench: &Bench) {
             [
                 side("subjail batch", || time(&command_rows(host, ROWS as usize, parallel)) / ROWS),
                 side("xargs with bubblewrap", || time(&bwrap) / ROWS),
+                side("the same, given the same files", || time(&same_files) / ROWS),
                 side("xargs with namespaces alone", || time(&unshare) / ROWS),
             ],
         );

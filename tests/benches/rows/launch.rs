@@ -22,12 +22,16 @@ pub fn run(bench: &Bench) {
             command("no jail", host.command(TRUE, [""; 0])),
         ],
     );
+    let same_files = peers::from_line(host, &peers::bwrap_same_files(host));
     bench.compare(
         "writable",
         300,
         [
             subjail(&["-w"]),
             side("bubblewrap --overlay", || time(&peers::bwrap_overlay(host).arg(TRUE))),
+            side("bubblewrap, the same files", || {
+                time(&peers::with_overlay(host, same_files.clone()).arg(TRUE))
+            }),
             command("sandlock --workdir", peers::sandlock_workdir(host).arg(TRUE)),
         ],
     );

@@ -5,6 +5,7 @@ mod changes;
 mod codex;
 mod crowd;
 mod fixtures;
+mod jobs;
 mod launch;
 mod library;
 mod mcp;
@@ -39,6 +40,7 @@ const ROWS: &[Row] = &[
     ("network", network::run),
     ("secret", secret::run),
     ("codex", codex::run),
+    ("jobs", jobs::run),
     ("tools", tools::run),
     ("scratch", scratch::run),
     ("changes", changes::run),

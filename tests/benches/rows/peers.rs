@@ -20,21 +20,40 @@ pub fn unshare(host: &TestHost) -> Cmd {
     from_line(host, UNSHARE)
 }
 
-fn from_line(host: &TestHost, line: &str) -> Cmd {
+pub fn from_line(host: &TestHost, line: &str) -> Cmd {
     let mut words = line.split(' ');
     host.command(words.next().unwrap(), words)
 }
 
 /// With an overlay on the workspace, whose upper layer is on disk and empty.
 pub fn bwrap_overlay(host: &TestHost) -> Cmd {
+    with_overlay(host, bwrap(host))
+}
+
+/// A command line that shows what a jail of subjail's does: the system's folders, and a throwaway
+/// overlay for each of the toolchain folders in the home.
+pub fn bwrap_same_files(host: &TestHost) -> String {
+    let mut line = BWRAP.replace("--ro-bind / /", "--ro-bind /usr /usr --ro-bind /etc /etc");
+    for name in ["bin", "sbin", "lib", "lib64"] {
+        line += &format!(" --symlink usr/{name} /{name}");
+    }
+    let mounts =
+        subjail(host, &[]).args(["cut", "-d", " ", "-f", "5", "/proc/self/mountinfo"]).ok();
+    for path in mounts.stdout.lines().map(std::path::Path::new) {
+        let is_toolchain = path.starts_with(host.home()) && !host.workspace().starts_with(path);
+        if is_toolchain && !path.starts_with(host.workspace()) && path.is_dir() {
+            line += &format!(" --overlay-src {0} --tmp-overlay {0}", path.display());
+        }
+    }
+    line
+}
+
+/// Adds that overlay to the command line of a bubblewrap.
+pub fn with_overlay(host: &TestHost, bwrap: Cmd) -> Cmd {
     let layers = tempfile::tempdir_in(host.path("..")).unwrap().keep();
     let [upper, work] = ["upper", "work"].map(|name| host.mkdir(layers.join(name)));
     let workspace = host.workspace();
-    bwrap(host)
-        .arg("--overlay-src")
-        .arg(workspace)
-        .arg("--overlay")
-        .args([&upper, &work, workspace])
+    bwrap.arg("--overlay-src").arg(workspace).arg("--overlay").args([&upper, &work, workspace])
 }
 
 pub fn sandlock(host: &TestHost) -> Cmd {
