@@ -103,6 +103,8 @@ pub fn admit(request: &Request, ceilings: &[Ceiling]) -> Result<Policy, Refusal>
 fn inherit_restrictions(policy: &mut Policy, parent: &Policy) {
     policy.hide.extend(parent.hide.iter());
     policy.protect.extend(parent.protect.iter());
+    let with_only = policy.mode.is_writable() && parent.mode < Mode::Full;
+    policy.patterns.inherit(&parent.patterns, with_only);
     if parent.mode == Mode::Full {
         return;
     }
@@ -120,10 +122,10 @@ fn inherit_restrictions(policy: &mut Policy, parent: &Policy) {
 /// Refuses a grant that the parent's restrictions would take back whole.
 fn check_unguarded(asked: &Policy, parent: &Policy) -> Result<(), Excess> {
     let mut named = asked.read.iter().chain(asked.write.iter()).chain([asked.workspace.as_path()]);
-    if let Some(path) = named.find(|path| parent.hide.covers(path)) {
+    if let Some(path) = named.find(|path| parent.hides(path, true)) {
         return Err(Excess::new(Field::Read, path.display(), "what is not hidden"));
     }
-    match asked.writable().iter().find(|path| parent.protect.covers(path)) {
+    match asked.writable().iter().find(|path| parent.protects(path, true)) {
         Some(path) => Err(Excess::new(Field::Write, path.display(), "what is not protected")),
         None => Ok(()),
     }

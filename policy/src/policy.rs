@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::network::check_subset;
-use crate::{Excess, Field, Limits, Mode, Network, PathSet};
+use crate::{Excess, Field, Limits, Mode, Network, PathSet, Patterns};
 
 /// All that one jail may do. Every path is absolute, with symlinks resolved.
 ///
@@ -27,6 +27,10 @@ pub struct Policy {
     pub protect: PathSet,
     /// Neither readable nor writable.
     pub hide: PathSet,
+    /// Further restrictions of these three kinds. What they match at the launch is also in `hide`
+    /// and `protect`.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub patterns: Patterns,
     /// The caller's variables that pass besides the allowlist.
     pub env: BTreeSet<String>,
     /// The agents that it may run or start, and whose model providers it can therefore reach.
@@ -38,13 +42,34 @@ pub struct Policy {
 
 impl Policy {
     pub fn can_read(&self, path: &Path) -> bool {
-        !self.hide.covers(path) && (self.mode == Mode::Full || self.readable().covers(path))
+        !self.hides(path, false) && (self.mode == Mode::Full || self.readable().covers(path))
     }
 
     pub fn can_write(&self, path: &Path) -> bool {
-        !self.hide.covers(path)
-            && !self.protect.covers(path)
-            && (self.mode == Mode::Full || self.writable().covers(path))
+        self.can_write_as(path, false)
+    }
+
+    /// [`Self::can_write`], for a caller that knows whether `path` is a folder.
+    pub fn can_write_as(&self, path: &Path, is_folder: bool) -> bool {
+        let is_staged = || self.writable().covers(path) && self.patterns.selects(path, is_folder);
+        !self.guards(path, is_folder) && (self.mode == Mode::Full || is_staged())
+    }
+
+    pub fn hides(&self, path: &Path, is_folder: bool) -> bool {
+        self.hide.covers(path) || self.patterns.hides(path, is_folder)
+    }
+
+    pub fn protects(&self, path: &Path, is_folder: bool) -> bool {
+        self.protect.covers(path) || self.patterns.protects(path, is_folder)
+    }
+
+    /// Whether the restrictions let `path` change, given that it lies in [`Self::writable`].
+    pub fn may_change(&self, path: &Path, is_folder: bool) -> bool {
+        !self.guards(path, is_folder) && self.patterns.selects(path, is_folder)
+    }
+
+    fn guards(&self, path: &Path, is_folder: bool) -> bool {
+        self.hides(path, is_folder) || self.protects(path, is_folder)
     }
 
     /// The granted folders, before `hide` is taken out.
@@ -88,6 +113,8 @@ impl Policy {
         if let Some(exposed) = parent.protect.first_outside(&self.protect) {
             return Err(Excess::new(Field::Protect, exposed.display(), &self.protect));
         }
+        let with_only = self.mode.is_writable() && parent.mode < Mode::Full;
+        self.patterns.check_within(&parent.patterns, with_only)?;
         self.limits.check_within(parent.limits)
     }
 

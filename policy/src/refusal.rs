@@ -14,6 +14,7 @@ pub enum Field {
     Write,
     Hide,
     Protect,
+    Only,
     Env,
     Agent,
     Net,
@@ -34,6 +35,7 @@ impl Display for Field {
             Self::Write => "--write",
             Self::Hide => "--hide",
             Self::Protect => "--protect",
+            Self::Only => "--only",
             Self::Env => "--env",
             Self::Agent => "--allow-agent",
             Self::Net => "--net",
@@ -89,7 +91,9 @@ impl Refusal {
             Field::Workspace => {
                 format!("work in a subfolder of `{allowed}`, or ask for `read-only`")
             }
-            Field::Hide | Field::Protect => format!("leave that path alone: {holder} guards it"),
+            Field::Hide | Field::Protect | Field::Only => {
+                format!("leave that path alone: {holder} guards it")
+            }
             Field::Limit(Limit::MaxDepth) if allowed == "0" => {
                 format!("start {holder} with a higher `{field}`")
             }

@@ -12,6 +12,7 @@ impl Policy {
             if policy.mode < Mode::Full {
                 writable = writable.intersection(&policy.writable());
             }
+            common.patterns.inherit(&policy.patterns, policy.mode < Mode::Full);
             common.hide.extend(policy.hide.iter());
             common.protect.extend(policy.protect.iter());
         }
@@ -22,7 +23,9 @@ impl Policy {
     pub fn can_read_all_of(&self, other: &Self) -> bool {
         let theirs = if other.mode == Mode::Full { everything() } else { other.readable() };
         let hides_as_much = |path| self.hide.beneath(path).all(|it| other.hide.covers(it));
+        let mut unshared = self.patterns.hide.difference(&other.patterns.hide);
         theirs.iter().all(|path| self.can_read(path) && hides_as_much(path))
+            && !unshared.any(|list| theirs.iter().any(|folder| list.reaches_into(folder)))
     }
 }
 

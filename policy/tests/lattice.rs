@@ -24,6 +24,13 @@ fn paths() -> impl Strategy<Value = PathSet> {
     vec(select(PATHS), 1..3).prop_map(PathSet::from_iter)
 }
 
+fn patterns() -> impl Strategy<Value = Patterns> {
+    const LINES: &[&str] = &["/a/**/x", "/a/proj/*", "!/a/proj/src", "/**/new", "/*"];
+    let list = || vec(select(LINES).prop_map(String::from), 1..3).prop_map(PatternList);
+    let lists = || btree_set(list(), 0..2);
+    (lists(), lists(), lists()).prop_map(|(hide, protect, only)| Patterns { hide, protect, only })
+}
+
 fn network() -> impl Strategy<Value = Network> {
     let secrets = rarely(btree_set("A@a\\.test(/x)?(,GET)?", 1..3));
     let rules = vec(select(GRANTS), 1..3)
@@ -54,13 +61,13 @@ prop_compose! {
     fn policy()(
         mode in select(MODES), workspace in select(&PATHS[..3]),
         read in rarely(paths()), write in rarely(paths()), only in rarely(paths()),
-        protect in rarely(paths()), hide in rarely(paths()),
+        protect in rarely(paths()), hide in rarely(paths()), patterns in rarely(patterns()),
         env in rarely(btree_set("[AB]", 1..3)), agents in rarely(btree_set("[AB]", 1..3)),
         network in rarely(network()), limits in rarely(limits()),
     ) -> Policy {
         let only = only.intersection(&[workspace].into_iter().collect());
         let only = (!only.is_empty()).then_some(only);
-        Policy { mode, workspace: workspace.into(), read, write, only, protect, hide, env, agents, network, limits }
+        Policy { mode, workspace: workspace.into(), read, write, only, protect, hide, patterns, env, agents, network, limits }
     }
 }
 

@@ -49,6 +49,11 @@ impl Credentials {
         Self { all, closed, agent_homes }
     }
 
+    /// An agent's home also holds skills and sessions, which `--read` of it may be meant for.
+    pub fn hold_only_secrets(&self, path: &Path) -> bool {
+        self.all.covers(path) && !self.agent_homes.iter().any(|home| path.starts_with(home))
+    }
+
     pub fn forbid_working_in(&self, folder: &Path) -> bool {
         self.closed.covers(folder) || self.agent_homes.iter().any(|home| home == folder)
     }
@@ -106,9 +111,4 @@ pub fn inside(folder: &Path) -> Vec<PathBuf> {
         }
     }
     found
-}
-
-/// The text of the settings file at `path`, without its secrets.
-pub fn redact(path: &Path, settings: &str) -> String {
-    secrets::strip(path, settings).text
 }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use subjail_base::Result;
+use subjail_base::paths::expand_home;
 use subjail_changes::repository::Repository;
 use subjail_launcher::host::Host;
 use subjail_launcher::settings::UserSettings;
@@ -40,8 +41,7 @@ impl Flags {
         let sandbox = Some(highest.min(Mode::WorkspaceWrite));
         let given = request(Options { sandbox, writable: false, ..options.clone() })?;
 
-        let without_hides = Options { hide: Vec::new(), ..given.options.clone() };
-        let mut granted = match launcher.preview(&given.clone().with_options(without_hides)) {
+        let mut granted = match launcher.preview(&given) {
             Ok(policy) => policy,
             // No flag is at fault, and a call may name a folder that will do.
             Err(_) if is_bare(&options) => {
@@ -104,20 +104,25 @@ impl Flags {
         policy
     }
 
-    /// What `--hide` stands for now. A pattern also matches files that are newer than the server.
+    /// The paths that `--hide` stands for now, since a link among them may have moved.
     pub(super) fn hidden(&self, launcher: &Launcher) -> Result<PathSet> {
         Ok(if self.hides { launcher.preview(&self.given)?.hide } else { PathSet::default() })
     }
 
-    /// A request with the flags' grants and limits. Their restrictions come from the ceiling.
+    /// A request with the flags' grants and limits. Their restrictions come from the ceiling,
+    /// which knows only the server's own folders. In another project they are read anew.
     pub(super) fn request(&self, folder: PathBuf, mode: Mode) -> Request {
+        let Options { hide, protect, .. } = match self.granted.readable().covers(&folder) {
+            true => Options::default(),
+            false => self.given.options.clone(),
+        };
         let options = Options {
             sandbox: Some(mode),
             cd: Some(folder),
             parent: Vec::new(),
-            hide: Vec::new(),
+            hide,
             only: Vec::new(),
-            protect: Vec::new(),
+            protect,
             ..self.given.options.clone()
         };
         self.given.clone().with_options(options)
@@ -140,9 +145,7 @@ fn request(options: Options) -> Result<Request> {
 }
 
 fn resolve_all(host: &Host, paths: &[PathBuf]) -> Vec<PathBuf> {
-    let expand =
-        |path: &PathBuf| path.strip_prefix("~").map_or(path.clone(), |it| host.home.join(it));
-    paths.iter().filter_map(|path| expand(path).canonicalize().ok()).collect()
+    paths.iter().filter_map(|path| expand_home(path, &host.home).canonicalize().ok()).collect()
 }
 
 fn is_bare(options: &Options) -> bool {

@@ -19,8 +19,6 @@ use subjail_launcher::{Options, Request, Span, Switch};
 use subjail_policy::{Excess, Field, Mode, Network, PathSet, Policy, Refusal};
 
 use crate::Launcher;
-use denied::Globs;
-use sandbox_state::Sandbox;
 
 const SERVER: &str = "the `subjail mcp` server";
 const CALLER: &str = "your own sandbox";
@@ -28,7 +26,7 @@ const CALLER: &str = "your own sandbox";
 pub(super) struct Ceiling {
     flags: Arc<Flags>,
     server: Policy,
-    caller: Option<Sandbox>,
+    caller: Option<Policy>,
 }
 
 /// The jail that a call asks for.
@@ -43,8 +41,9 @@ pub(super) struct JailArgs {
 impl Ceiling {
     pub fn new(flags: &Arc<Flags>, state: Option<&Value>) -> Result<Self> {
         let granted = &flags.granted;
-        let mut caller = state.map(|state| Sandbox::read(state, &granted.workspace)).transpose()?;
-        if let Some(Sandbox { policy, .. }) = &mut caller {
+        let mut caller =
+            state.map(|state| sandbox_state::read(state, &granted.workspace)).transpose()?;
+        if let Some(policy) = &mut caller {
             // The state says nothing of variables or agents, and a network that is on has no bounds.
             policy.env.clone_from(&granted.env);
             policy.agents.clone_from(&granted.agents);
@@ -52,7 +51,7 @@ impl Ceiling {
                 policy.network = Network { on: true, ..granted.network.clone() };
             }
         }
-        let server = caller.as_ref().map_or_else(|| flags.alone(), |it| flags.beside(&it.policy));
+        let server = caller.as_ref().map_or_else(|| flags.alone(), |it| flags.beside(it));
         Ok(Self { flags: flags.clone(), server, caller })
     }
 
@@ -72,25 +71,17 @@ impl Ceiling {
     }
 
     fn caller(&self) -> Option<&Policy> {
-        self.caller.as_ref().map(|sandbox| &sandbox.policy)
+        self.caller.as_ref()
     }
 
-    fn globs(&self) -> Option<&Globs> {
-        self.caller.as_ref().map(|sandbox| &sandbox.globs).filter(|globs| !globs.is_empty())
-    }
-
-    /// A request for `wish` under this ceiling, with the command still to be set.
-    pub fn request(&self, launcher: &Launcher, wish: &JailArgs) -> Result<Request> {
-        self.require(wish.sandbox)?;
-        let mut request = self.flags.request(self.resolve_cwd(wish)?, wish.sandbox);
-        self.grant_paths(&mut request.options, wish.sandbox);
-        request.options = self.grant_network(request.options, wish)?;
-        request.options.timeout = wish.timeout.or(request.options.timeout);
-        request.ceilings = self.policies(launcher, wish.sandbox)?;
-        if let Some(globs) = self.globs() {
-            let denied = globs.find(&launcher.preview(&request)?.readable());
-            request.ceilings.iter_mut().for_each(|(_, policy)| policy.hide.extend(&denied));
-        }
+    /// A request for `args` under this ceiling, with the command still to be set.
+    pub fn request(&self, launcher: &Launcher, args: &JailArgs) -> Result<Request> {
+        self.require(args.sandbox)?;
+        let mut request = self.flags.request(self.resolve_cwd(args)?, args.sandbox);
+        self.grant_paths(&mut request.options, args.sandbox);
+        request.options = self.grant_network(request.options, args)?;
+        request.options.timeout = args.timeout.or(request.options.timeout);
+        request.ceilings = self.policies(launcher, args.sandbox)?;
         Ok(request)
     }
 
@@ -135,19 +126,11 @@ impl Ceiling {
         is_open && (run.mode < Mode::Full || self.mode() == Mode::Full)
     }
 
-    /// What an apply may write: what every ceiling can. `written` is asked only to try patterns.
-    pub fn for_apply(
-        &self,
-        launcher: &Launcher,
-        written: impl FnOnce() -> Result<Vec<PathBuf>>,
-    ) -> Result<Policy> {
+    /// What an apply may write: what every ceiling can.
+    pub fn for_apply(&self, launcher: &Launcher) -> Result<Policy> {
         self.require(Mode::WorkspaceWrite)?;
         let ceilings = self.policies(launcher, self.mode())?.into_iter();
-        let mut lowest = Policy::writing_within(ceilings.map(|(_, policy)| policy));
-        if let Some(globs) = self.globs() {
-            lowest.protect.extend(written()?.into_iter().filter(|path| globs.covers(path)));
-        }
-        Ok(lowest)
+        Ok(Policy::writing_within(ceilings.map(|(_, policy)| policy)))
     }
 
     /// The ceilings for a child in `mode`.
@@ -162,9 +145,9 @@ impl Ceiling {
     }
 
     /// The answer is the same for a folder that is missing and for one that is out of bounds.
-    fn resolve_cwd(&self, wish: &JailArgs) -> Result<PathBuf> {
+    fn resolve_cwd(&self, args: &JailArgs) -> Result<PathBuf> {
         let own = self.folder();
-        let Some(named) = &wish.cwd else { return Ok(own.to_owned()) };
+        let Some(named) = &args.cwd else { return Ok(own.to_owned()) };
         let is_allowed = |real: &PathBuf| {
             (!self.binds_cwd() || real.starts_with(own))
                 && self.caller().is_none_or(|it| it.can_read(real))
@@ -188,14 +171,14 @@ impl Ceiling {
         options.read.retain(|path| self.caller().is_none_or(|caller| caller.can_read(path)));
     }
 
-    fn grant_network(&self, options: Options, wish: &JailArgs) -> Result<Options> {
+    fn grant_network(&self, options: Options, args: &JailArgs) -> Result<Options> {
         let is_offline = self.caller().is_some_and(|caller| !caller.network.on);
         let refused = |holder, fix| {
             let hint = format!("leave `network` out, or ask the user to {fix}");
             Err(Error::refused(format!("`network` is above the ceiling of {holder}"), hint))
         };
-        match wish.network {
-            Some(true) if wish.sandbox == Mode::Full => Ok(options),
+        match args.network {
+            Some(true) if args.sandbox == Mode::Full => Ok(options),
             Some(true) if is_offline => refused(CALLER, "give your sandbox network access"),
             Some(true) if self.server.network.on => {
                 Ok(Options { net: Some(Switch::On), ..options })

@@ -8,16 +8,10 @@ use subjail_base::{Error, Result};
 use subjail_policy::{Mode, PathSet, Policy};
 use url::Url;
 
-use super::denied::{self, Globs};
+use super::denied;
 
 /// The keys of `_meta` that hold the state. The first is also the capability that asks for it.
 pub(crate) const STATE_KEYS: [&str; 2] = ["codex/sandbox-state-meta", "codex/sandbox-state"];
-
-pub(super) struct Sandbox {
-    /// Its workspace is the caller's folder.
-    pub policy: Policy,
-    pub globs: Globs,
-}
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -50,52 +44,50 @@ struct Entries {
     has_unknown: bool,
 }
 
-impl Sandbox {
-    /// What is not understood makes the caller read-only and offline in its folder, or in
-    /// `fallback` if it names none.
-    pub fn read(state: &Value, fallback: &Path) -> Result<Self> {
-        let named = state["sandboxCwd"].as_str().and_then(absolute);
-        let cwd = named.as_deref().unwrap_or(fallback);
-        let profile = &state["permissionProfile"];
-        let mut entries = Entries::of(profile, cwd)?;
-        entries.has_unknown |= named.is_none();
+/// The policy's workspace is the caller's folder.
+///
+/// What is not understood makes the caller read-only and offline in its folder, or in
+/// `fallback` if it names none.
+pub(super) fn read(state: &Value, fallback: &Path) -> Result<Policy> {
+    let named = state["sandboxCwd"].as_str().and_then(absolute);
+    let cwd = named.as_deref().unwrap_or(fallback);
+    let profile = &state["permissionProfile"];
+    let mut entries = Entries::of(profile, cwd)?;
+    entries.has_unknown |= named.is_none();
 
-        let writable: PathSet = entries.write.iter().map(|path| denied::resolve(path)).collect();
-        let trusted = |path: &PathBuf| resolve_grant(path, &writable);
-        let workspace = resolve_grant(cwd, &writable).ok_or_else(|| {
-            Error::refused(
-                format!(
-                    "your folder `{}` is missing, or behind a link that you can change",
-                    cwd.display()
-                ),
-                "ask the user to start you from the folder's real path",
-            )
-        })?;
-        let read: Vec<_> = entries.read.iter().filter_map(trusted).collect();
-        let write: Vec<_> = entries.write.iter().filter_map(trusted).collect();
-        let granted: Vec<_> = read.iter().chain(&write).cloned().collect();
-        let mut policy = Policy {
-            hide: denied::hidden(&entries.deny, &granted),
-            workspace,
-            ..Policy::default()
-        };
-        let is_readable = granted.iter().any(|path| policy.workspace.starts_with(path));
-        match profile["type"].as_str() {
-            _ if entries.has_unknown => {}
-            Some("disabled") => policy.mode = Mode::Full,
-            _ if !is_readable => {
-                // What the caller may read in its folder is all that a child sees of it.
-                let unread = denied::hidden(std::slice::from_ref(&policy.workspace), &granted);
-                policy.hide.extend(unread.iter());
-            }
-            _ => {
-                policy.read = granted.iter().collect();
-                policy.network.on = profile["network"] == "enabled";
-                grant_writes(&mut policy, write, &entries.read);
-            }
+    let writable: PathSet = entries.write.iter().map(|path| denied::resolve(path)).collect();
+    let trusted = |path: &PathBuf| resolve_grant(path, &writable);
+    let workspace = resolve_grant(cwd, &writable).ok_or_else(|| {
+        Error::refused(
+            format!(
+                "your folder `{}` is missing, or behind a link that you can change",
+                cwd.display()
+            ),
+            "ask the user to start you from the folder's real path",
+        )
+    })?;
+    let read: Vec<_> = entries.read.iter().filter_map(trusted).collect();
+    let write: Vec<_> = entries.write.iter().filter_map(trusted).collect();
+    let granted: Vec<_> = read.iter().chain(&write).cloned().collect();
+    let mut policy =
+        Policy { hide: denied::hidden(&entries.deny, &granted), workspace, ..Policy::default() };
+    let is_readable = granted.iter().any(|path| policy.workspace.starts_with(path));
+    match profile["type"].as_str() {
+        _ if entries.has_unknown => {}
+        Some("disabled") => policy.mode = Mode::Full,
+        _ if !is_readable => {
+            // What the caller may read in its folder is all that a child sees of it.
+            let unread = denied::hidden(std::slice::from_ref(&policy.workspace), &granted);
+            policy.hide.extend(unread.iter());
         }
-        Ok(Self { globs: Globs::new(&entries.globs, &policy.workspace)?, policy })
+        _ => {
+            policy.read = granted.iter().collect();
+            policy.network.on = profile["network"] == "enabled";
+            grant_writes(&mut policy, write, &entries.read);
+        }
     }
+    policy.patterns.hide.extend(denied::patterns(&entries.globs, &policy.workspace)?);
+    Ok(policy)
 }
 
 impl Entries {

@@ -13,7 +13,6 @@ use subjail_policy::Mode;
 use super::arguments::Ids;
 use super::results::{describe_changes, first};
 use super::{Effect, Tool};
-use crate::Launcher;
 use crate::mcp::call::Call;
 use crate::mcp::output::{self, PAGE_BYTES};
 
@@ -111,8 +110,7 @@ impl Tool for ApplyChanges {
                 dry_run: self.dry_run,
                 ..Apply::default()
             };
-            let written = || written_paths(launcher, &apply);
-            apply.ceiling = Some(call.ceiling.for_apply(launcher, written)?);
+            apply.ceiling = Some(call.ceiling.for_apply(launcher)?);
             let (mut patch, mut result) = (output::buffer(), json!({"applied": !self.dry_run}));
             let applied = explain(launcher.apply(&apply, &mut patch)?, &apply.runs)?;
             describe_changes(&mut result, &applied.changes);
@@ -133,19 +131,6 @@ fn require_writable(call: &Call, action: &str) -> Result<()> {
         let cause = format!("cannot {action} changes: {}", error.message);
         Error::refused(cause, format!("ask the user to run `subjail {action}` with the run's id"))
     })
-}
-
-/// The paths that `apply` would write. The relative ones are tried in each run's workspace.
-fn written_paths(launcher: &Launcher, apply: &Apply) -> Result<Vec<PathBuf>> {
-    let trial = launcher.apply(&Apply { dry_run: true, ..apply.clone() }, &mut std::io::sink())?;
-    let Applied { changes, .. } = explain(trial, &apply.runs)?;
-    let mut paths = Vec::new();
-    for run in &apply.runs {
-        let workspace = launcher.show(Some(run))?.policy.workspace;
-        let named = changes.iter().flat_map(|it| [&it.path].into_iter().chain(&it.from));
-        paths.extend(named.map(|path| workspace.join(path)));
-    }
-    Ok(paths)
 }
 
 /// The launcher's own hints name flags, which a caller here neither has nor may have.

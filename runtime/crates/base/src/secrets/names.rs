@@ -83,6 +83,14 @@ pub fn is_public_key(content: &[u8]) -> bool {
     has("-----BEGIN ") && public.into_iter().any(has) && !has("PRIVATE KEY")
 }
 
+/// Whether `content` is a private key, or JSON that holds one, as a service account's file does.
+pub fn is_private_key(content: &[u8]) -> bool {
+    let has = |sign: &str| memchr::memmem::find(content, sign.as_bytes()).is_some();
+    let start = content.trim_ascii_start();
+    (start.starts_with(b"-----BEGIN ") || start.starts_with(b"{")) && has("PRIVATE KEY")
+        || has("AGE-SECRET-KEY-1") && !content.contains(&0)
+}
+
 /// Whether the setting or variable `name` has a secret for its value.
 pub fn is_secret_name(name: &str) -> bool {
     let name = name.trim().trim_matches(['"', '\'']).to_ascii_lowercase().replace('/', ":");

@@ -5,7 +5,7 @@ pub mod index;
 
 pub use config::{Config, redact_config};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -14,6 +14,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use subjail_base::paths::expand_home;
 
 /// Git follows `alternates` this many levels deep.
 const MAX_BORROWING_DEPTH: usize = 5;
@@ -103,8 +104,8 @@ impl Repository {
         listed.take_while(|listed| listed.as_slice() <= last).filter_map(find).collect()
     }
 
-    /// Each configuration file of the repository that holds a credential, and its text without.
-    pub fn redacted_configs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+    /// The logins in the configuration of the repository, its submodules and its worktrees.
+    pub fn logins(&self, home: &Path) -> Logins {
         let mut files = vec![self.common_dir.join("config"), self.git_dir.join("config.worktree")];
         let mut folders = vec![self.common_dir.join("modules"), self.common_dir.join("worktrees")];
         while let Some(folder) = folders.pop() {
@@ -122,11 +123,46 @@ impl Repository {
                 }
             }
         }
-        files.sort();
-        files.dedup();
-        let redacted = |path: PathBuf| redact_config(&read(&path)).map(|text| (path, text));
-        files.into_iter().filter_map(redacted).collect()
+        let (mut logins, mut seen) = (Logins::default(), BTreeSet::new());
+        while let Some(file) = files.pop() {
+            let text = read(&file);
+            let Some(real) = (!text.is_empty()).then(|| file.canonicalize().ok()).flatten() else {
+                continue;
+            };
+            if !seen.insert(real.clone()) {
+                continue;
+            }
+            for (section, key, value) in Config::parse(&text).settings() {
+                let path = |value: &[u8]| expand_home(OsStr::from_bytes(value).as_ref(), home);
+                match (&*section, &*key) {
+                    ("include" | "includeif", "path") => {
+                        files.extend(file.parent().map(|folder| folder.join(path(&value))));
+                    }
+                    ("credential", "helper") | ("http", "cookiefile" | "sslkey") => {
+                        let stored = value.strip_prefix(b"store --file").map(|it| it.get(1..));
+                        let named = stored.unwrap_or((section == "http").then_some(&value));
+                        let named = named.map(|it| self.top.join(path(it.trim_ascii())));
+                        logins.stores.extend(named.and_then(|it| it.canonicalize().ok()));
+                    }
+                    _ => {}
+                }
+            }
+            logins.redacted.extend(redact_config(&text).map(|text| (real, text)));
+        }
+        logins.stores.retain(|path| path.is_file() && !self.tracks(path));
+        logins
+            .redacted
+            .retain(|(path, _)| path.starts_with(&self.common_dir) || !self.tracks(path));
+        logins
     }
+}
+
+#[derive(Default)]
+pub struct Logins {
+    /// Each configuration file that holds a credential, and its text without.
+    pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    /// The files that the configuration names for keeping passwords, cookies or a key in.
+    pub stores: Vec<PathBuf>,
 }
 
 fn open(path: &Path) -> Option<File> {
@@ -134,7 +170,7 @@ fn open(path: &Path) -> Option<File> {
 }
 
 /// A small file's bytes, or none.
-fn read(path: &Path) -> Vec<u8> {
+pub(crate) fn read(path: &Path) -> Vec<u8> {
     let Some(file) = open(path) else { return Vec::new() };
     let mut text = Vec::with_capacity(4096);
     let _ = file.take(subjail_base::text::MAX_FILE_BYTES).read_to_end(&mut text);

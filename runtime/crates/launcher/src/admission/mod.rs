@@ -1,22 +1,32 @@
 //! From a request as people write it to an admitted policy: saved settings, resolved paths, the
-//! default restrictions, and then the lattice.
+//! lattice, and then a search of the granted folders for what must stay hidden.
 
+mod entry;
+mod error;
 mod hidden;
 mod project;
+mod restrictions;
 mod saved;
+mod search;
+mod secrets;
+mod walk;
 mod workspace;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use subjail_base::{Error, Result};
+use subjail_changes::list::FileList;
 use subjail_changes::repository::Repository;
-use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Policy};
+use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, Patterns, Policy};
 
 use crate::caller::Caller;
 use crate::credentials::Credentials;
 use crate::{Options, Request, Switch};
+use entry::Scope;
+use secrets::Named;
 use workspace::Resolver;
 
 const AGENT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
@@ -26,13 +36,20 @@ pub struct Admitted {
     pub policy: Policy,
     /// What the jail may change, staged: the policy's paths, and the git folder that serves them.
     pub writable: PathSet,
+    /// The parts of `writable` that are mounted read-only.
+    pub read_only: PathSet,
     /// The repository around the workspace, if the jail may see it.
     pub repository: Option<Repository>,
-    /// Files of the repository, and what the jail sees in their place.
+    /// The host's files in that repository, or else in the workspace. A nested jail has no list.
+    pub files: Option<Arc<FileList>>,
+    /// Settings files, and what the jail sees in their place.
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    /// What is hidden or redacted by default, so that `--read` shows it.
+    pub secrets: PathSet,
+    named: Named,
     /// Granted paths as the caller wrote them. The symlinks on the way must work in the jail too.
     pub spellings: Vec<PathBuf>,
-    /// The user's, wherever they are.
+    /// The user's credential files and folders, wherever they are.
     pub credentials: PathSet,
     /// What `--env` adds.
     pub variables: Vec<(OsString, OsString)>,
@@ -40,7 +57,7 @@ pub struct Admitted {
 }
 
 pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
-    let (options, saved_limits) = saved::with_saved_settings(caller, request)?;
+    let (options, saved) = saved::with_saved_settings(caller, request)?;
     let resolver = Resolver { caller, base: &request.cwd };
     let credentials = Credentials::find(&caller.host);
     let workspace = resolver.workspace(options.cd.as_deref(), &credentials)?;
@@ -54,9 +71,10 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         mode,
         read: named_reads.iter().collect(),
         write: resolver.staged(mode, &options.write, &request.options.write)?,
-        only: resolver.only(&workspace, &options.only)?,
-        protect: resolver.restricted_from_either(&workspace, &options.protect),
-        hide: hidden::expand(&resolver, &workspace, &options.hide)?,
+        only: None,
+        protect: PathSet::default(),
+        hide: PathSet::default(),
+        patterns: Patterns::default(),
         env,
         agents: options
             .allow_agent
@@ -68,17 +86,16 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         limits: options.limits(),
         workspace,
     };
-    notices.extend(hidden::unmatched(&resolver, &asked.workspace, &request.options.hide));
+    let (workspace, mut folders) = (asked.workspace.clone(), asked.readable());
+    folders.extend(repository.as_ref().map(|repository| &repository.top));
+    // With `-C`, a relative path may be meant from the workspace or from where the caller is.
+    let mut starts = vec![&*workspace, &request.cwd];
+    starts.dedup();
+    let scope = Scope { resolver: &resolver, starts, folders: folders.iter().collect() };
+    let mut idle = restrictions::add(&scope, &options, false, &mut asked)?;
+    idle.retain(|idle| !saved.is_for_any_project(&idle.entry));
     let project_limits =
-        project::narrow(caller, request, repository.as_ref(), &mut asked, &mut notices)?;
-    let redacted = hidden::add_defaults(
-        &resolver,
-        repository.as_ref(),
-        &credentials.all,
-        &named_reads,
-        &mut asked,
-        &mut notices,
-    );
+        project::narrow(caller, request, repository.as_ref(), &mut asked, &mut notices, &mut idle)?;
 
     let mut ceilings = caller.parent.iter().map(|jail| jail.ceiling()).collect::<Vec<_>>();
     ceilings.extend(
@@ -94,7 +111,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
             &resolver.existing("the current directory", ".".as_ref())?,
         ));
     }
-    let default_limits = saved_limits.or(default_limits(caller, request));
+    let default_limits = saved.limits.or(default_limits(caller, request));
     let (mut policy, repository) =
         admit_with_repository(lattice::Request { asked, default_limits }, repository, &ceilings)?;
     policy.limits = policy.limits.min(project_limits);
@@ -106,16 +123,22 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         let git = repository.iter().map(|repository| &repository.common_dir);
         writable.extend(git.filter(|git| may_commit_to(caller, request, git)));
     }
-    Ok(Admitted {
+    let mut admitted = Admitted {
         policy,
         writable,
+        read_only: PathSet::default(),
         repository,
-        redacted,
+        files: None,
+        redacted: Vec::new(),
+        secrets: PathSet::default(),
+        named: Named::new(&named_reads, &credentials),
         spellings,
         credentials: credentials.all,
         variables,
         notices,
-    })
+    };
+    admitted.hide_what_is_there(caller, &request.cwd, idle)?;
+    Ok(admitted)
 }
 
 fn may_commit_to(caller: &Caller, request: &Request, git: &Path) -> bool {
@@ -235,11 +258,6 @@ fn variables(caller: &Caller, request: &Request, options: &Options) -> Result<Va
         values.extend(value.map(|value| (name.into(), value)));
     }
     Ok((granted, values))
-}
-
-/// What is left of `only` within `bound`.
-fn narrowed(only: Option<PathSet>, bound: PathSet) -> Option<PathSet> {
-    Some(only.map_or_else(|| bound.clone(), |only| only.intersection(&bound)))
 }
 
 impl Caller {

@@ -7,10 +7,11 @@ use std::path::Path;
 
 use subjail_base::Result;
 use subjail_changes::repository::Repository;
-use subjail_policy::{Limits, Mode, Network, PathSet, Policy};
+use subjail_policy::{Limits, Mode, Network, Policy};
 
+use super::entry::Scope;
+use super::restrictions::{self, Idle};
 use super::workspace::Resolver;
-use super::{hidden, narrowed};
 use crate::caller::Caller;
 use crate::settings::{PROJECT_FILE, load_project};
 use crate::{Options, Request, Switch};
@@ -22,6 +23,7 @@ pub(super) fn narrow(
     repository: Option<&Repository>,
     policy: &mut Policy,
     notices: &mut Vec<String>,
+    idle: &mut Vec<Idle>,
 ) -> Result<Limits> {
     let workspace = policy.workspace.clone();
     let top = repository.map_or(&workspace, |repository| &repository.top);
@@ -30,7 +32,18 @@ pub(super) fn narrow(
         let path = folder.join(PROJECT_FILE);
         if let Some(project) = load_project(&path, open(caller, request, &path))? {
             let mut lowered = |what| notices.push(format!("`{}` {what}", path.display()));
-            apply(&Resolver { caller, base: folder }, &project, policy, &mut lowered)?;
+            lower(&project, policy, &mut lowered);
+            let resolver = &Resolver { caller, base: folder };
+            let scope = Scope { resolver, starts: vec![folder], folders: vec![folder] };
+            let in_file = |text: &str| format!("`{}`: {text}", path.display());
+            let found =
+                restrictions::add(&scope, &project, true, policy).map_err(|mut error| {
+                    error.message = in_file(&error.message);
+                    error
+                })?;
+            // A jail cannot see what the file hid from it, and its own launch gave the notices.
+            let found = found.into_iter().filter(|_| caller.parent.is_none());
+            idle.extend(found.map(|it| Idle { notice: in_file(&it.notice), ..it }));
             limits = limits.min(project.limits());
         }
     }
@@ -45,12 +58,7 @@ fn open(caller: &Caller, request: &Request, path: &Path) -> io::Result<File> {
     if is_readable { Ok(file) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
-fn apply(
-    folder: &Resolver,
-    project: &Options,
-    policy: &mut Policy,
-    lowered: &mut dyn FnMut(String),
-) -> Result<()> {
+fn lower(project: &Options, policy: &mut Policy, lowered: &mut dyn FnMut(String)) {
     let is_offline = project.net == Some(Switch::Off);
     let highest = if is_offline { Mode::WorkspaceWrite } else { Mode::Full };
     let highest = project.sandbox.map_or(highest, |mode| mode.min(highest));
@@ -61,12 +69,4 @@ fn apply(
     if is_offline && std::mem::take(&mut policy.network) != Network::default() {
         lowered("turns the network off".into());
     }
-    policy.hide.extend(hidden::expand(folder, folder.base, &project.hide)?.iter());
-    policy.protect.extend(folder.restricted(&project.protect));
-    if !project.only.is_empty() {
-        let workspace: PathSet = [Path::new(&policy.workspace)].into_iter().collect();
-        let listed: PathSet = folder.restricted(&project.only).collect();
-        policy.only = narrowed(policy.only.take(), listed.intersection(&workspace));
-    }
-    Ok(())
 }

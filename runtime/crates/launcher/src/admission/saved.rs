@@ -1,5 +1,7 @@
 //! Which of the user's saved settings a request gets.
 
+use std::path::PathBuf;
+
 use subjail_base::Result;
 use subjail_policy::{Limits, Network, Policy};
 
@@ -7,8 +9,24 @@ use crate::caller::Caller;
 use crate::settings::UserSettings;
 use crate::{Options, Request, Switch};
 
-/// The request's options over its profile and the user's defaults, and the defaults' limits.
-pub(super) fn with_saved_settings(caller: &Caller, request: &Request) -> Result<(Options, Limits)> {
+/// What else admission needs of the user's `[defaults]`.
+pub(super) struct Defaults {
+    pub limits: Limits,
+    restrictions: Vec<PathBuf>,
+}
+
+impl Defaults {
+    /// Whether `entry` is a relative path that is saved for all projects, so that most lack it.
+    pub fn is_for_any_project(&self, entry: &str) -> bool {
+        !entry.starts_with(['/', '~']) && self.restrictions.iter().any(|it| it.as_os_str() == entry)
+    }
+}
+
+/// The request's options over its profile and the user's defaults.
+pub(super) fn with_saved_settings(
+    caller: &Caller,
+    request: &Request,
+) -> Result<(Options, Defaults)> {
     let settings = UserSettings::load(&caller.host)?;
     let mut options = request.options.clone();
     if let Some(name) = &request.options.profile {
@@ -23,7 +41,8 @@ pub(super) fn with_saved_settings(caller: &Caller, request: &Request) -> Result<
         options = options.over(within_checked(profile, request));
     }
     let defaults = settings.defaults;
-    let limits = defaults.limits();
+    let restrictions = defaults.hide.iter().map(PathBuf::from).chain(defaults.protect.clone());
+    let rest = Defaults { limits: defaults.limits(), restrictions: restrictions.collect() };
     // Under a ceiling, a grant that nobody asked for could only get the request refused.
     let is_confined =
         caller.parent.is_some() || !request.ceilings.is_empty() || !options.parent.is_empty();
@@ -34,7 +53,7 @@ pub(super) fn with_saved_settings(caller: &Caller, request: &Request) -> Result<
         (_, true) => restrictions,
         _ => defaults,
     };
-    Ok((options.over(within_checked(defaults, request)), limits))
+    Ok((options.over(within_checked(defaults, request)), rest))
 }
 
 /// A check keeps a saved grant only if each run that it checks had it, and gets their limits.

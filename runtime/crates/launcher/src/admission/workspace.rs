@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use subjail_base::paths::{expand_home, link_and_target, resolve_existing};
 use subjail_base::{Error, Result};
 use subjail_changes::repository::Repository;
 use subjail_policy::{Mode, PathSet};
@@ -20,10 +21,19 @@ pub(super) struct Resolver<'a> {
 
 impl Resolver<'_> {
     pub fn absolute(&self, path: &Path) -> PathBuf {
-        match path.strip_prefix("~") {
-            Ok(rest) => self.caller.host.home.join(rest),
-            Err(_) => Path::new("/").join(self.base).join(path),
-        }
+        Path::new("/").join(self.base).join(expand_home(path, &self.caller.host.home))
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        self.caller.resolve(path).is_ok()
+    }
+
+    pub fn real(&self, path: &Path) -> PathBuf {
+        resolve_existing(path, |path| self.caller.resolve(path))
+    }
+
+    pub fn link_and_target(&self, path: &Path) -> Vec<PathBuf> {
+        link_and_target(path, |path| self.caller.resolve(path))
     }
 
     pub fn existing(&self, role: &str, path: &Path) -> Result<PathBuf> {
@@ -76,43 +86,6 @@ impl Resolver<'_> {
                 "add `-w`, or use `--read`",
             )),
         }
-    }
-
-    pub fn only(&self, workspace: &Path, paths: &[PathBuf]) -> Result<Option<PathSet>> {
-        let inside = |path: &PathBuf| match self.within(workspace).existing("--only", path)? {
-            resolved if resolved.starts_with(workspace) => Ok(resolved),
-            _ => Err(Error::bad_input(
-                format!(
-                    "`--only {}` is outside the workspace `{}`",
-                    path.display(),
-                    workspace.display()
-                ),
-                "name a path in the workspace, or stage another folder with `--write`",
-            )),
-        };
-        (!paths.is_empty()).then(|| paths.iter().map(inside).collect()).transpose()
-    }
-
-    /// Paths to hide or protect need not exist. A symlink stands for itself and for its target.
-    pub fn restricted(&self, paths: &[impl AsRef<Path>]) -> impl Iterator<Item = PathBuf> {
-        paths.iter().flat_map(|path| {
-            let path = self.absolute(path.as_ref());
-            let itself =
-                path.ancestors().skip(1).filter(|_| path.file_name().is_some()).find_map(|above| {
-                    Some(
-                        self.caller
-                            .resolve(above)
-                            .ok()?
-                            .join(path.strip_prefix(above).ok()?.components().as_path()),
-                    )
-                });
-            itself.into_iter().chain(self.caller.resolve(&path))
-        })
-    }
-
-    /// A relative path may be meant from the workspace or from where the caller is, so both count.
-    pub fn restricted_from_either(&self, workspace: &Path, paths: &[impl AsRef<Path>]) -> PathSet {
-        self.restricted(paths).chain(self.within(workspace).restricted(paths)).collect()
     }
 
     /// The same caller, with relative paths starting at `base`.

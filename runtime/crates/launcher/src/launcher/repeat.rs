@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use subjail_base::Report;
 use subjail_policy::PathSet;
 
-use crate::patterns::hide_entries;
+use crate::patterns::{hide_entries, only_entries};
 use crate::{Options, PublishedPort, Request, Switch};
 
 impl Request {
@@ -27,7 +27,7 @@ impl Request {
             cd: Some(policy.workspace.clone()),
             read: existing(&policy.read),
             write: existing(&policy.write),
-            only: policy.only.iter().flat_map(PathSet::iter).map(Into::into).collect(),
+            only: only_entries(policy).collect(),
             hide: hide_entries(policy).collect(),
             env: policy.env.iter().cloned().collect(),
             allow_agent: policy.agents.iter().cloned().collect(),
@@ -39,6 +39,6 @@ impl Request {
             web_search: network.web_search,
             ..Options::default()
         };
-        self.ceilings.push((format!("the run `{}`", run.label()), policy.clone()));
+        self.checked.push((format!("the run `{}`", run.label()), policy.clone()));
     }
 }

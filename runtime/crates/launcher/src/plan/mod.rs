@@ -125,7 +125,7 @@ impl<'a> Draft<'a> {
                 mounts.bind(Place::host(file), file, Access::ReadOnly);
             }
         }
-        folders::add(&mut mounts, &layout.roots, &visible, &layout.writable, &policy.protect);
+        folders::add(&mut mounts, &layout.roots, &visible, &layout.writable, &admitted.read_only);
         let is_visible = |path: &Path| visible.covers(path) || layout.surroundings.shows(path);
         add_own_folder(&mut mounts, binary, extras, &is_visible);
         for Instructions { path, text, on_conflicts } in &extras.instructions {

@@ -12,7 +12,7 @@ use subjail_changes::entry::Entry;
 use subjail_changes::merge::Plan;
 use subjail_changes::node::Node;
 use subjail_changes::view::{LayerStack, MergedFs};
-use subjail_policy::{PathSet, Policy};
+use subjail_policy::PathSet;
 
 use super::State;
 use super::apply::ApplyRequest;
@@ -96,17 +96,18 @@ impl<'a> ApplyPlan<'a> {
         }
     }
 
-    fn may_write(&self, path: &Path) -> bool {
+    fn may_write(&self, path: &Path, is_folder: bool) -> bool {
+        let ceiling = self.terms.apply.ceiling.as_ref();
         // A jail's mounts hold it to the rest of its policy.
-        let is_open = |policy: &Policy| !policy.hide.covers(path) && !policy.protect.covers(path);
-        self.terms.apply.ceiling.as_ref().is_none_or(|ceiling| ceiling.can_write(path))
-            && self.caller.parent.as_ref().is_none_or(|jail| is_open(&jail.policy))
+        ceiling.is_none_or(|ceiling| ceiling.can_write_as(path, is_folder))
+            && self.caller.parent.as_ref().is_none_or(|it| it.policy.may_change(path, is_folder))
             && !path.starts_with(self.catalog.store.root())
     }
 
     fn check_may_write(&self) -> Result<()> {
         let steps = &self.plan.steps;
-        if let Some(step) = steps.iter().find(|step| !self.may_write(&step.path)) {
+        let is_folder = |step: &Entry| !step.before.is_leaf() && !step.after.is_leaf();
+        if let Some(step) = steps.iter().find(|step| !self.may_write(&step.path, is_folder(step))) {
             return Err(Error::refused(
                 format!("the caller may not write to `{}`", step.path.display()),
                 "apply only the other paths, or apply from outside the caller's sandbox",
@@ -134,7 +135,7 @@ impl<'a> ApplyPlan<'a> {
 
     fn commits_of(&self, part: &'a SelectedRun) -> impl Iterator<Item = &'a Commits> {
         let is_due = self.terms.scope.paths.is_empty() && !part.run.has_applied_commits();
-        let may_write = |it: &Commits| self.may_write(&it.repository.join("refs/subjail"));
+        let may_write = |it: &Commits| self.may_write(&it.repository.join("refs/subjail"), false);
         let is_allowed = part.header.commits.iter().all(may_write);
         part.header.commits.iter().filter(move |_| is_due && is_allowed)
     }

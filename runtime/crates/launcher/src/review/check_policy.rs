@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use subjail_base::Report;
-use subjail_policy::{Mode, PathSet, Policy};
+use subjail_policy::{Mode, PathSet, Patterns, Policy};
 
 use crate::patterns::hide_entries;
 use crate::{Options, Request};
@@ -45,6 +45,10 @@ impl Request {
             write: write.clone(),
             only: None,
             hide: PathSet::default(),
+            patterns: Patterns {
+                protect: run.policy.patterns.protect.clone(),
+                ..Patterns::default()
+            },
             ..run.policy.clone()
         };
         self.checked =

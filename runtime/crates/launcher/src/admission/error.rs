@@ -1,0 +1,71 @@
+//! Why an entry of `--hide`, `--protect` or `--only` is refused.
+
+use serde::{Deserialize, Serialize};
+use subjail_base::ErrorKind;
+use subjail_base::error::Cause;
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("`{flag} {entry}` {problem}")]
+pub struct BadEntry {
+    pub flag: String,
+    pub entry: String,
+    pub problem: Problem,
+}
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Problem {
+    #[error("is empty")]
+    Empty,
+    #[error("has a `[` or `{{` that is not closed, or too many choices")]
+    Unclosed,
+    #[error("has a backslash that escapes nothing")]
+    Backslash,
+    #[error("names a variable or another user's home, which is not expanded here")]
+    Unexpanded,
+    #[error("has `.` or `..` after a wildcard")]
+    DotsAfterWildcard,
+    #[error("could mean a path on this machine or one in the project")]
+    Ambiguous,
+    #[error("reaches outside the workspace and the granted folders")]
+    OutsideGrants,
+    #[error("is outside the workspace")]
+    OutsideWorkspace,
+    #[error("excepts nothing, since no entry before it could match")]
+    LoneException,
+    #[error("cannot except something inside a folder that is restricted whole")]
+    ExceptionInFolder,
+    #[error("matches more than {0} paths")]
+    TooMany(usize),
+}
+
+impl Cause for BadEntry {
+    const NAME: &'static str = "entry";
+
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::BadInput
+    }
+
+    fn hints(&self) -> Vec<String> {
+        let entry = &self.entry;
+        vec![match self.problem {
+            Problem::Empty => "name a path, or a pattern as in a .gitignore".into(),
+            Problem::Unclosed => "close it, or put a backslash before it".into(),
+            Problem::Backslash => "write `/` between folders".into(),
+            Problem::Unexpanded => "write the path itself, or start it with `~/`".into(),
+            Problem::DotsAfterWildcard => "write the pattern without them".into(),
+            Problem::Ambiguous => {
+                format!("write `.{entry}` for the project's, or `/{entry}` for the machine's")
+            }
+            Problem::OutsideGrants => "name the paths themselves, or their folder".into(),
+            Problem::OutsideWorkspace => {
+                "name a path in the workspace, or stage another folder with `--write`".into()
+            }
+            Problem::LoneException => format!(
+                "put a wider entry before it, such as `{} '*'`; `--read` shows a hidden secret",
+                self.flag
+            ),
+            Problem::ExceptionInFolder => "restrict `FOLDER/*` in place of `FOLDER`".into(),
+            Problem::TooMany(_) => "hide whole folders in place of the files in them".into(),
+        }]
+    }
+}

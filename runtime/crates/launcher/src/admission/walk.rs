@@ -1,0 +1,163 @@
+//! Visits what the granted folders hold: from the workspace's list where that has it, and by
+//! reading folders elsewhere.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, RawDir, statat};
+use subjail_base::secrets::{is_package_folder, is_secret_folder};
+use subjail_changes::list::{FileList, Kind};
+
+use crate::caller::Caller;
+
+/// How many entries of one ignored folder are searched for secrets, the shallowest first. A larger
+/// one is a build's output, which every launch would otherwise pay for.
+const IGNORED_ENTRIES: usize = 5_000;
+
+pub(super) struct Found<'a> {
+    pub path: &'a Path,
+    pub kind: Kind,
+    pub is_ignored: bool,
+    /// It lies in a folder that people keep only secrets in.
+    pub in_secret_folder: bool,
+}
+
+pub(super) trait Visitor {
+    /// Says whether to go on into `found`, if it is a folder.
+    fn visit(&mut self, found: &Found) -> bool;
+
+    /// Whether a pattern could match in `folder`, which must then be read whatever its size.
+    fn needs(&self, folder: &Path) -> bool;
+
+    /// A child could still open the names that it guesses in `folder`.
+    fn cannot_list(&mut self, folder: &Path);
+}
+
+/// A folder to read, and what holds for all that is in it.
+#[derive(Clone, Default)]
+pub(super) struct Pending {
+    pub path: PathBuf,
+    pub is_ignored: bool,
+    pub is_secret: bool,
+    /// It is searched only for patterns.
+    pub is_uninteresting: bool,
+}
+
+pub(super) struct Walk<'a> {
+    pub caller: &'a Caller,
+    /// The folders on the way to the workspace are not secret, whatever their names.
+    pub workspace: &'a Path,
+}
+
+impl Walk<'_> {
+    pub fn list(&self, list: &FileList, visitor: &mut impl Visitor) {
+        let (mut folder, mut path) = (None, PathBuf::new());
+        // The folders that the visitor turned down, and the secret ones. There are few of each.
+        let (mut skipped, mut secret) = (subjail_policy::PathSet::default(), Vec::<PathBuf>::new());
+        let (mut is_skipped, mut in_secret_folder, mut is_deep_in_git) = (false, false, false);
+        for entry in list.entries() {
+            if folder.replace(entry.folder.as_os_str()) != Some(entry.folder.as_os_str()) {
+                path = list.top().iter().chain(entry.folder).collect();
+                is_skipped = skipped.covers(&path);
+                in_secret_folder = secret.iter().any(|folder| path.starts_with(folder));
+                is_deep_in_git = is_below_git_folder(&path) && !visitor.needs(&path);
+            }
+            if is_skipped || is_deep_in_git {
+                continue;
+            }
+            path.push(entry.name);
+            let (kind, is_ignored) = (entry.kind, entry.is_ignored);
+            let goes_on = visitor.visit(&Found { path: &path, kind, is_ignored, in_secret_folder });
+            if matches!(kind, Kind::Folder | Kind::Unlisted) {
+                let above =
+                    Pending { is_ignored, is_secret: in_secret_folder, ..Pending::default() };
+                let inner = self.enter(&above, &path);
+                if !goes_on || inner.is_uninteresting && !visitor.needs(&path) {
+                    skipped.insert(path.clone());
+                } else if kind == Kind::Unlisted {
+                    self.folder(inner, visitor);
+                } else if inner.is_secret && !in_secret_folder {
+                    secret.push(inner.path);
+                }
+            }
+            path.pop();
+        }
+    }
+
+    /// Reads `top` and the folders in it.
+    pub fn folder(&self, top: Pending, visitor: &mut impl Visitor) {
+        let mut budget =
+            if top.is_ignored && !top.is_secret { IGNORED_ENTRIES } else { usize::MAX };
+        let mut pending = VecDeque::from([top]);
+        while let Some(folder) = pending.pop_front() {
+            let is_wanted = !folder.is_uninteresting && (budget > 0 || folder.is_secret);
+            if !is_wanted && !visitor.needs(&folder.path) {
+                continue;
+            }
+            let entries = match self.read(&folder.path) {
+                Ok(entries) => entries,
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    visitor.cannot_list(&folder.path);
+                    continue;
+                }
+                Err(error) => {
+                    log::debug!("not searching `{}`: {error}", folder.path.display());
+                    continue;
+                }
+            };
+            budget = budget.saturating_sub(entries.len());
+            // A tool that marks its cache this way put everything there itself.
+            let is_cache = entries.iter().any(|(path, _)| path.ends_with("CACHEDIR.TAG"));
+            let Pending { is_ignored, is_secret: in_secret_folder, .. } = folder;
+            for (path, kind) in entries {
+                let found = Found { path: &path, kind, is_ignored, in_secret_folder };
+                if visitor.visit(&found) && kind == Kind::Folder {
+                    let mut inner = self.enter(&folder, &path);
+                    inner.is_uninteresting |= is_cache || is_below_git_folder(&path);
+                    pending.push_back(inner);
+                }
+            }
+        }
+    }
+
+    fn enter(&self, above: &Pending, path: &Path) -> Pending {
+        let is_on_the_way = || self.workspace.starts_with(path);
+        Pending {
+            path: path.to_owned(),
+            is_ignored: above.is_ignored,
+            is_secret: above.is_secret || is_secret_folder(path) && !is_on_the_way(),
+            is_uninteresting: above.is_uninteresting || is_package_folder(path) && !is_on_the_way(),
+        }
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<(PathBuf, Kind)>> {
+        let folder = self.caller.open_folder(path)?;
+        let mut buffer = Vec::with_capacity(32 << 10);
+        let (mut entries, mut found) =
+            (RawDir::new(&folder, buffer.spare_capacity_mut()), Vec::new());
+        while let Some(entry) = entries.next().transpose()? {
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            let kind = match entry.file_type() {
+                FileType::Unknown => statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                    .map_or(FileType::Unknown, |status| FileType::from_raw_mode(status.st_mode)),
+                kind => kind,
+            };
+            let kind = match kind {
+                _ if name == "." || name == ".." => continue,
+                FileType::Directory => Kind::Folder,
+                FileType::Symlink => Kind::Link,
+                _ => Kind::File,
+            };
+            found.push((path.join(name), kind));
+        }
+        Ok(found)
+    }
+}
+
+/// Logins lie only at the top of a `.git` folder, and in configuration that is found another way.
+fn is_below_git_folder(folder: &Path) -> bool {
+    folder.parent().is_some_and(|above| above.iter().any(|name| name == ".git"))
+}

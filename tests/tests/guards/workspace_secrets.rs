@@ -1,0 +1,153 @@
+//! Promise 4 inside the granted folders: secret files that git does not track stay hidden.
+
+use subjail_tests::{TestHost, as_user};
+
+const SECRET: &str = "made-up-4711";
+
+/// The files that a search for the secret finds in a jail with `flags`, of all that it finds outside.
+#[track_caller]
+fn leaks(host: &TestHost, flags: &[&str], files: &[&str]) -> String {
+    let script = format!("grep -ls {SECRET} {}; true", files.join(" "));
+    assert_eq!(host.sh(&script).ok().stdout.lines().count(), files.len());
+    host.jailed(flags, script).ok().stdout
+}
+
+fn write_secrets(host: &TestHost, files: &[&str]) {
+    files.iter().for_each(|file| drop(host.write(file, format!("TOKEN={SECRET}\n"))));
+}
+
+#[test]
+fn untracked_secrets_are_hidden_at_any_depth_with_one_notice() {
+    let files = [
+        "api/.env",
+        "api/deep/.env.production",
+        ".envrc",
+        ".netrc",
+        "certs/server.PEM",
+        "config/master.key",
+        "deploy/id_ed25519",
+        "android/release.keystore",
+        "infra/prod.auto.tfvars",
+        "infra/.terraform/terraform.tfstate",
+        "service-account.json",
+        ".aws/credentials",
+        ".kube/cache/config",
+        "secrets/db/anything",
+        "build/out/.env",
+        ".git/credentials",
+    ];
+    as_user(|host| {
+        host.write(".gitignore", ".aws/\nsecrets/\nbuild/\n.terraform/\n*.key\n");
+        host.git_init();
+        write_secrets(host, &files);
+        for mode in [&[][..], &["-w"]] {
+            assert_eq!(leaks(host, mode, &files), "");
+        }
+        let (_, report) = host.jailed(&[], "true").run_with_report();
+        let notice =
+            "secrets in `.envrc` and 15 more files are hidden; `--read .envrc` shows that one";
+        assert_eq!(report["notices"], serde_json::json!([notice]));
+        let named = ["--read", "api/.env", "--read", "certs", "--read", ".aws"];
+        assert_eq!(leaks(host, &named, &files), "api/.env\n.aws/credentials\n");
+    });
+}
+
+#[test]
+fn templates_fixtures_certificates_code_and_packages_stay() {
+    let tracked = ["tests/server.key", ".env.test", "secrets/sealed.yaml"];
+    let untracked = [
+        ".env.example",
+        "terraform.tfvars.sample",
+        "id_rsa.pub",
+        "src/secrets/mod.rs",
+        "locales/en/auth.json",
+        "node_modules/tls/test/key.pem",
+    ];
+    as_user(|host| {
+        write_secrets(host, &tracked);
+        host.write("gone.pem", SECRET);
+        host.git_init();
+        write_secrets(host, &untracked);
+        host.write("ca.pem", format!("-----BEGIN CERTIFICATE-----\n{SECRET}\n"));
+        let files = [&tracked[..], &untracked, &["ca.pem"]].concat();
+        assert_eq!(leaks(host, &[], &files).lines().count(), files.len());
+
+        host.sh("git update-index --split-index && git -c splitIndex.maxPercentChange=100 rm -q --cached gone.pem").ok();
+        assert_eq!(leaks(host, &[], &["gone.pem", ".env.test"]), ".env.test\n");
+    });
+}
+
+#[test]
+fn a_secret_is_found_by_its_link_or_by_its_content() {
+    let files = ["conf/live", "api/.env", "vault/keys", "project-1a2b.json"];
+    as_user(|host| {
+        host.write(".gitignore", "project-*\n");
+        host.symlink("../conf/live", "api/.env");
+        host.git_init();
+        write_secrets(host, &["conf/live", "vault/keys"]);
+        host.symlink("vault", ".aws");
+        host.write(
+            files[3],
+            format!(r#"{{"private_key": "-----BEGIN PRIVATE KEY-----{SECRET}"}}"#),
+        );
+        assert_eq!(leaks(host, &["-w"], &files), "");
+    });
+}
+
+#[test]
+fn settings_show_without_their_secrets_and_keep_them_on_the_host() {
+    let files = ["web/.npmrc", "gradle.properties", "vendor/lib/.git/config", ".git/extra"];
+    as_user(|host| {
+        host.write(".gitignore", "vendor/\n");
+        host.git_init();
+        let npmrc = format!("registry=https://r.test/\n//r.test/:_authToken={SECRET}\n");
+        host.write(files[0], &npmrc);
+        host.write(files[1], format!("org.gradle.caching=true\nrepoPassword={SECRET}\n"));
+        host.write(files[3], format!("[http]\nextraHeader = Authorization: {SECRET}\n"));
+        host.sh(format!(
+            "git config include.path extra; git init -q vendor/lib; \
+             git -C vendor/lib remote add origin https://me:{SECRET}@r.test/lib"
+        ))
+        .ok();
+        assert_eq!(leaks(host, &["-w"], &files), "");
+        let script = "cat web/.npmrc; git -C vendor/lib remote get-url origin; echo a=b >> web/.npmrc; touch f";
+        let output = host.jailed(&["-w"], script).ok();
+        output.stdout_is("registry=https://r.test/\nhttps://r.test/lib\n").stderr_has("Read-only");
+        host.subjail(["apply"]).ok();
+        assert_eq!(host.read(files[0]), npmrc);
+    });
+}
+
+#[test]
+fn a_granted_folder_shows_without_its_credentials() {
+    let files = [
+        "~/other/api/.env",
+        "~/.codex/auth.json",
+        "~/.claude/.credentials.json",
+        "~/.gemini/oauth_creds.json",
+        "~/.local/share/opencode/auth.json",
+        "~/.config/gh/hosts.yml",
+    ];
+    as_user(|host| {
+        write_secrets(host, &files);
+        host.write("~/.claude/skills/a/SKILL.md", "skill");
+        let folders =
+            ["~/other", "~/.codex", "~/.claude", "~/.gemini", "~/.local/share", "~/.config"];
+        let flags = folders.map(|folder| ["--read", folder]).concat();
+        assert_eq!(leaks(host, &flags, &files), "");
+        host.jailed(&flags, "cat ~/.claude/skills/a/SKILL.md").ok().stdout_is("skill");
+        assert_eq!(leaks(host, &["-w", "--write", "~/other"], &files[..1]), "");
+    });
+}
+
+#[test]
+fn a_key_that_the_jail_makes_is_its_own_work() {
+    as_user(|host| {
+        host.git_init();
+        host.jailed(&["-w"], "echo new > test.key; subjail run -- cat test.key")
+            .ok()
+            .stdout_is("new\n");
+        host.subjail(["apply"]).ok();
+        assert_eq!(host.read("test.key"), "new\n");
+    });
+}
