@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{Timespec, Timestamps, futimens};
 
-use super::folder::{Folder, Status, at};
+use super::folder::{Folder, at};
 use super::node::{Content, Node};
 use super::view::{Found, LayerStack};
 
@@ -42,6 +42,7 @@ impl Copier<'_> {
                     if !(self.wants)(&inner, &found.node) {
                         continue;
                     }
+                    subjail_base::interrupt::check()?;
                     self.spend(&inner, &found.node)?;
                     if let Some(folder) = &folder {
                         self.entry(&found, folder, &name).map_err(at(&inner))?;
@@ -58,7 +59,7 @@ impl Copier<'_> {
                 }
             }
             if let (Some(folder), Some((_, status))) = (&folder, own.source) {
-                set_times(folder, &status)?;
+                set_time(folder, status.modified)?;
                 folder.set_mode(status.mode)?;
             }
         }
@@ -96,13 +97,14 @@ pub(super) fn place_leaf(node: &Node, folder: &Folder, name: &OsStr) -> io::Resu
     if loose.is_frozen && loose.status.mode == *mode && loose.hard_link(folder, name).is_ok() {
         return Ok(());
     }
-    node.create(folder, name)?.map_or(Ok(()), |file| set_times(file, &loose.status))
+    node.create(folder, name)?.map_or(Ok(()), |file| set_time(file, loose.status.modified))
 }
 
-fn set_times(open: impl AsFd, status: &Status) -> io::Result<()> {
+/// Sets the modification time, given in nanoseconds since the epoch.
+pub(crate) fn set_time(open: impl AsFd, modified: i128) -> io::Result<()> {
     let time = Timespec {
-        tv_sec: status.modified.div_euclid(1_000_000_000) as _,
-        tv_nsec: status.modified.rem_euclid(1_000_000_000) as _,
+        tv_sec: modified.div_euclid(1_000_000_000) as _,
+        tv_nsec: modified.rem_euclid(1_000_000_000) as _,
     };
     Ok(futimens(open, &Timestamps { last_access: time, last_modification: time })?)
 }

@@ -13,9 +13,10 @@ use gix_config::file::{Metadata, includes, init};
 use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
 
-use super::folder::normalize;
+use super::folder::{Folder, normalize};
 use super::node::{Content, Node};
-use super::view::MergedFs;
+use super::root::Root;
+use super::view::{LayerStack, MergedFs};
 use crate::repository::{Config, Repository, index};
 
 /// The rules that hold in one folder.
@@ -41,6 +42,24 @@ pub(crate) struct Checkout {
 }
 
 impl Rules {
+    /// The rules for what `root` holds. `disk` gets the host's folders of the repository around it,
+    /// where it has none of its own. `known` is the repository of the run's workspace.
+    pub fn of_root(
+        disk: &mut MergedFs,
+        root: &Root,
+        known: Option<&Repository>,
+    ) -> io::Result<Self> {
+        let known = known.filter(|it| root.path.starts_with(&it.top)).cloned();
+        let around =
+            known.or_else(|| Repository::discover(&root.path)).filter(|_| !root.is_private);
+        for path in around.iter().flat_map(|it| [&it.top, &it.common_dir]) {
+            if disk.view(path).is_none() {
+                disk.0.extend(Folder::open(path).map(|folder| LayerStack::live(path, folder)));
+            }
+        }
+        Self::starting_at(disk, &root.path, around.as_ref())
+    }
+
     /// The rules for what `folder` holds, with those of the folders above it in its repository.
     pub fn starting_at(
         disk: &MergedFs,
@@ -151,18 +170,11 @@ impl Checkout {
     }
 
     fn read_index(&self, disk: &MergedFs) -> Vec<Vec<u8>> {
-        let git_dir = &self.repository.git_dir;
-        let mut tracked = Vec::new();
-        for name in disk.names(git_dir).unwrap_or_default() {
-            if (name == "index" || name.as_bytes().starts_with(b"sharedindex."))
-                && let Ok(Node::File(_, Content::Loose(file))) = disk.node(&git_dir.join(name))
-                && let Ok(open) = file.root.file(&file.path)
-            {
-                tracked.extend(index::paths(open, self.hash_bytes));
-            }
-        }
-        tracked.sort_unstable();
-        tracked
+        let open = |name: &str| match disk.node(&self.repository.git_dir.join(name)) {
+            Ok(Node::File(_, Content::Loose(file))) => file.root.file(&file.path).ok(),
+            _ => None,
+        };
+        index::tracked(open, self.hash_bytes)
     }
 }
 

@@ -1,26 +1,31 @@
 //! Writes other runs' changes into one more lower layer for each root that they touch.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::copy::{Copier, place_leaf};
 use super::folder::{Folder, at, if_present, split};
 use super::node::Node;
-use super::run_layers::{Context, RunLayers};
-use super::staging::Root;
+use super::root::{NO_STAMP, Root};
+use super::run_layers::{Context, RunLayers, Stack};
 use super::view::{LayerStack, MergedFs};
+use crate::base::blocks;
+use crate::kept;
+use crate::name::Name;
 
 pub struct Layers<'a> {
     /// What the new layers will lie on.
     disk: &'a MergedFs,
     run: &'a Path,
     roots: &'a mut [Root],
+    /// The folders that an earlier run has given already.
+    given: Vec<PathBuf>,
 }
 
 impl<'a> Layers<'a> {
     /// The layers are made in the folder `run` when they are first needed, and added to `roots`.
     pub fn new(disk: &'a MergedFs, run: &'a Path, roots: &'a mut [Root]) -> Self {
-        Self { disk, run, roots }
+        Self { disk, run, roots, given: Vec::new() }
     }
 
     pub fn put(&mut self, path: &Path, node: &Node) -> io::Result<()> {
@@ -38,10 +43,61 @@ impl<'a> Layers<'a> {
             return Ok(());
         }
         for (root, stack) in RunLayers::open(run)?.stacks {
+            let mut own: Vec<_> =
+                folders.iter().copied().filter(|it| it.starts_with(&root.path)).collect();
+            let count = own.len();
+            own.retain(|path| !self.given.iter().any(|given| given == path));
+            self.given.extend(own.iter().map(PathBuf::from));
+            if own.len() == count {
+                self.lie_on_kept(&run.store, &root.path, &stack, &mut own)?;
+            }
             let view = LayerStack::partial(&root.path, &stack.fresh);
-            for path in folders.iter().filter(|path| path.starts_with(&root.path)) {
+            for path in own {
                 unless_taken(self.overlay(&view, path)).map_err(at(path))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Lays the root `top` on the layers in which an earlier run's `stack` keeps ignored folders.
+    /// Only those of `folders` that cannot show from there remain.
+    fn lie_on_kept(
+        &mut self,
+        store: &Path,
+        top: &Path,
+        stack: &Stack,
+        folders: &mut Vec<&Path>,
+    ) -> io::Result<()> {
+        let Some(index) = self.roots.iter().position(|root| root.path == top) else {
+            return Ok(());
+        };
+        let root = &self.roots[index];
+        let above =
+            LayerStack::partial(top, &[root.open(0..root.fixed())?, stack.unkept.clone()].concat());
+        let shown: Vec<_> =
+            folders.extract_if(.., |it| !stack.kept.is_empty() && !blocks(&above, it)).collect();
+        if shown.is_empty() {
+            return Ok(());
+        }
+        let beneath = LayerStack::whole(top, &root.open_lower()?);
+        // The topmost layer decides a folder's mode, and the kept ones may have an old one.
+        shown.iter().try_for_each(|path| self.folder_at(split(path).0).map(drop))?;
+        let (mut layers, root) = (stack.kept.clone(), &mut self.roots[index]);
+        kept::fold(
+            &mut layers,
+            &beneath,
+            kept::layer_of(store, &self.run.join(format!("kept{index}-{}", root.kept))),
+        )?;
+        for layer in layers {
+            layer.pin(self.run)?;
+            root.lower.insert(root.fixed() + root.kept, layer.files());
+            (root.kept, root.unfixed) = (root.kept + 1, root.unfixed + 1);
+        }
+        if let Some(uncopied) = &mut root.uncopied {
+            let is_new = |path: &&Path| !uncopied.iter().any(|it| it.0.as_path() == *path);
+            let added: Vec<_> =
+                shown.into_iter().filter(is_new).map(|it| (Name::new(it), NO_STAMP)).collect();
+            uncopied.extend(added);
         }
         Ok(())
     }
@@ -107,6 +163,6 @@ impl<'a> Layers<'a> {
     }
 }
 
-fn unless_taken(result: io::Result<()>) -> io::Result<()> {
+pub(crate) fn unless_taken(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|it| if it.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(it) })
 }

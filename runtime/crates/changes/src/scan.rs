@@ -8,12 +8,12 @@ use subjail_base::LeftOut;
 use subjail_policy::{PathSet, Policy};
 
 use super::entry::Entry;
-use super::folder::{Status, at, attribute};
-use super::host_edits::{HostEdits, Trail};
+use super::folder::at;
 use super::ignore::Rules;
-use super::node::{Content, Node};
+use super::node::Node;
+use super::root::Root;
 use super::run_layers::{Context, Stack};
-use super::staging::Root;
+use super::uncopied::Uncopied;
 use super::view::{Found, LayerStack, MergedFs, Place};
 
 /// What scans found.
@@ -27,8 +27,6 @@ pub(super) struct Findings {
     /// `.git` folders that were written to.
     pub git_dirs: Vec<PathBuf>,
     pub hooks: PathSet,
-    /// Added files that began as a copy of one that the host may have deleted meanwhile.
-    pub orphans: Vec<PathBuf>,
     pub left_out: LeftOut,
     /// The workspace's repository names its objects by SHA-256.
     pub is_sha256: bool,
@@ -41,9 +39,9 @@ pub(super) struct Scanner<'a> {
     disk: &'a MergedFs,
     fresh: LayerStack,
     base: LayerStack,
-    /// What the run began with, if that is not `base`.
+    /// What `--from` runs laid on `base`.
     start: Option<LayerStack>,
-    host: HostEdits<'a>,
+    uncopied: Uncopied<'a>,
     writable: PathSet,
     pending: Vec<Visit>,
 }
@@ -57,7 +55,6 @@ struct Visit {
     is_ignored: bool,
     /// Nothing in it is put off, because it was asked for or must make way for a file.
     is_forced: bool,
-    trail: Trail,
 }
 
 impl<'a> Scanner<'a> {
@@ -68,8 +65,10 @@ impl<'a> Scanner<'a> {
             disk,
             fresh: LayerStack::partial(&root.path, &stack.fresh),
             base: LayerStack::whole(&root.path, &stack.base),
-            start: root.inherits.then(|| LayerStack::whole(&root.path, &stack.all()[1..])),
-            host: HostEdits::new(root, stack, context.staging.started),
+            start: root
+                .inherits
+                .then(|| LayerStack::partial(&root.path, &stack.fresh[stack.own..])),
+            uncopied: Uncopied::new(root, &stack.base, context.staging.started),
             writable: context.policy.writable(),
             pending: Vec::new(),
         }
@@ -77,7 +76,7 @@ impl<'a> Scanner<'a> {
 
     /// Scans the whole root, whose entries `rules` govern.
     pub fn scan(&mut self, rules: Rules, found: &mut Findings) -> io::Result<()> {
-        let top = Visit { rules, ..self.visit_at(&self.root.path)? };
+        let top = Visit { path: self.root.path.clone(), rules, ..Visit::default() };
         let (before, after) = (Node::Folder(self.root.mode), self.fresh.find(&top.path)?.node);
         if !before.same(&after)? && self.is_allowed(&top.path) {
             found.entries.push(Entry::new(top.path.clone(), before, after));
@@ -92,13 +91,10 @@ impl<'a> Scanner<'a> {
     /// Scans an ignored folder that `scan` put off.
     pub fn expand(&mut self, path: &Path, found: &mut Findings) -> io::Result<()> {
         let parent = path.parent().unwrap_or(path);
-        let visit = Visit { is_ignored: true, is_forced: true, ..self.visit_at(parent)? };
+        let visit =
+            Visit { path: parent.into(), is_ignored: true, is_forced: true, ..Visit::default() };
         self.compare(&visit, &self.places(parent)?, path.to_owned(), found)?;
         self.drain(found)
-    }
-
-    fn visit_at(&self, path: &Path) -> io::Result<Visit> {
-        Ok(Visit { path: path.to_owned(), trail: self.host.trail_to(path)?, ..Visit::default() })
     }
 
     fn places(&self, path: &Path) -> io::Result<Places> {
@@ -126,6 +122,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    /// Records the change at `path`, and queues it if it is a folder to look into.
     fn compare(
         &mut self,
         visit: &Visit,
@@ -134,90 +131,100 @@ impl<'a> Scanner<'a> {
         found: &mut Findings,
     ) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default();
-        let (before, mut after) = (places.base.find(name)?, places.fresh.find(name)?);
-        if path.as_os_str().len() > super::MAX_PATH_BYTES {
-            found.left_out.too_long += 1;
-            return Ok(());
-        }
-        if self.context.hides(&path) {
-            found.left_out.forbidden += usize::from(after.node.exists());
-            return Ok(());
-        }
-        if before.node.exists() && (name == ".git" || self.context.is_git_folder(&path)) {
-            found.git_dirs.extend(after.node.is_folder().then_some(path));
-            return Ok(());
-        }
-        if matches!(after.node, Node::Special) {
-            after.node = Node::Absent;
-            found.left_out.special += 1;
-        }
-        if matches!((&before.node, &after.node), (Node::Special, Node::Absent)) {
-            return Ok(());
-        }
+        let (mut before, after) = (places.base.find(name)?, places.fresh.find(name)?.node);
+        let base_unknown = self.uncopied.rewind(&path, &mut before)?;
         let start = places.start.as_ref().map(|place| place.find(name)).transpose()?;
-        let host = self.host.status_of(&before);
-        if after.source.is_none() && self.is_new_on_host(host, visit, &path) {
+        // Where no `--from` run decided, the run began with `before`.
+        let start = start.filter(|it| {
+            it.source.is_some() || places.start.as_ref().is_some_and(|it| it.is_sealed)
+        });
+        let mut entry = Entry { base_unknown, ..Entry::new(path, before.node, after) };
+        if self.is_left_out(&mut entry, found) {
             return Ok(());
         }
 
-        let is_folder = if after.node.exists() { &after.node } else { &before.node }.is_folder();
-        let matches = visit.is_ignored || !visit.is_forced && visit.rules.matches(&path, is_folder);
-        let is_tracked = || visit.rules.tracks(self.disk, &path).unwrap_or(before.node.exists());
-        let ignored = matches && (visit.is_forced || !is_tracked());
-        if [&before, &after].into_iter().chain(&start).any(|side| side.node.is_folder()) {
-            if ignored && !visit.is_forced {
-                found.ignored.push(path);
+        let is_folder = if entry.after.exists() { &entry.after } else { &entry.before }.is_folder();
+        let matches = visit.is_ignored
+            || !visit.is_forced
+                && (visit.rules.matches(&entry.path, is_folder) || self.ignores_itself(&entry)?);
+        let is_tracked =
+            || visit.rules.tracks(self.disk, &entry.path).unwrap_or(entry.before.exists());
+        entry.ignored = matches && (visit.is_forced || !is_tracked());
+        let sides =
+            [&entry.before, &entry.after].into_iter().chain(start.iter().map(|it| &it.node));
+        if sides.into_iter().any(Node::is_folder) {
+            if entry.ignored && !visit.is_forced {
+                found.ignored.push(entry.path);
                 return Ok(());
             }
-            let makes_way = after.node.is_leaf();
+            let makes_way = entry.after.is_leaf();
             self.pending.push(Visit {
-                is_ignored: if makes_way { ignored } else { matches },
-                is_forced: visit.is_forced || makes_way,
-                trail: self.host.step_into(&visit.trail, &path)?,
+                path: entry.path.clone(),
                 rules: visit.rules.clone(),
-                path: path.clone(),
+                is_ignored: if makes_way { entry.ignored } else { matches },
+                is_forced: visit.is_forced || makes_way,
             });
-            if matches!(before.node, Node::Folder(mode) if mode & 0o300 != 0o300) {
-                found.locked.push(path.clone());
+            if matches!(entry.before, Node::Folder(mode) if mode & 0o300 != 0o300) {
+                found.locked.push(entry.path.clone());
             }
         }
 
-        let mut entry = Entry { ignored, ..Entry::new(path, before.node, after.node) };
-        entry.base_unknown = self.host.has_touched(&entry, host, &visit.trail);
-        if let Some(Found { node, source }) = start {
-            if !node.same(&entry.before)? {
-                entry.inherited = Some(node);
-            } else if source.is_some_and(|(layer, _)| layer == 0) {
-                // The host caught up with the frozen layer that the run began with.
-                entry.base_unknown = false;
-            }
+        if let Some(Found { node, .. }) = start {
+            let is_same = node.same(&entry.before)?;
+            // If the host has caught up with the frozen copy that the run began with, that is known.
+            entry.base_unknown &= !is_same;
+            entry.inherited = Some(node).filter(|_| !is_same);
         }
-        if is_unchanged(&mut entry)? {
+        entry.reverted = entry.before.same(&entry.after)?;
+        if entry.reverted && entry.inherited.is_none() {
             return Ok(());
         }
-        if !self.is_allowed(&entry.path) {
+        if self.is_allowed(&entry.path) {
+            found.entries.push(entry);
+        } else {
             found.left_out.forbidden += usize::from(!entry.after.is_folder());
-            return Ok(());
         }
-        if visit.trail.is_busy && before.source.is_none() && matches!(entry.after, Node::File(..)) {
-            if was_copied_up(&entry.after)? {
-                found.orphans.push(entry.path.clone());
-            }
-            entry.base_unknown |= visit.rules.tracks(self.disk, &entry.path) == Some(true);
-        }
-        found.entries.push(entry);
         Ok(())
+    }
+
+    /// Whether `entry` can be no part of a change set. `found` gets what there is to say of it.
+    fn is_left_out(&self, entry: &mut Entry, found: &mut Findings) -> bool {
+        let (path, left_out) = (&entry.path, &mut found.left_out);
+        if path.as_os_str().len() > super::MAX_PATH_BYTES {
+            left_out.too_long += 1;
+        } else if self.context.hides(path) {
+            left_out.forbidden += usize::from(entry.after.exists());
+        } else if entry.before.exists()
+            && (path.ends_with(".git") || self.context.is_git_folder(path))
+        {
+            found.git_dirs.extend(entry.after.is_folder().then(|| path.clone()));
+        } else {
+            if matches!(entry.after, Node::Special) {
+                entry.after = Node::Absent;
+                left_out.special += 1;
+            }
+            return matches!((&entry.before, &entry.after), (Node::Special, Node::Absent));
+        }
+        true
+    }
+
+    /// Whether `entry` is a new folder whose own `.gitignore` covers all that it holds, that file
+    /// included. Tools mark their caches so.
+    fn ignores_itself(&self, entry: &Entry) -> io::Result<bool> {
+        if entry.before.exists() || !entry.after.is_folder() {
+            return Ok(false);
+        }
+        let rules = Rules::default().with_file_in(&MergedFs(vec![self.fresh.clone()]), &entry.path);
+        if !rules.matches(&entry.path.join(".gitignore"), false) {
+            return Ok(false);
+        }
+        let names = self.fresh.place(&entry.path)?.names()?;
+        Ok(names.iter().all(|name| rules.matches(&entry.path.join(name), false)))
     }
 
     fn is_allowed(&self, path: &Path) -> bool {
         let Policy { protect, .. } = &self.context.policy;
         self.writable.covers(path) && !protect.covers(path)
-    }
-
-    /// Whether the host made `path` during the run, as opposed to saving over a tracked file.
-    fn is_new_on_host(&self, host: Option<Status>, visit: &Visit, path: &Path) -> bool {
-        host.is_some_and(|host| self.host.is_new(&host))
-            && visit.rules.tracks(self.disk, path) != Some(true)
     }
 }
 
@@ -225,14 +232,4 @@ struct Places {
     fresh: Arc<Place>,
     base: Arc<Place>,
     start: Option<Arc<Place>>,
-}
-
-fn is_unchanged(entry: &mut Entry) -> io::Result<bool> {
-    entry.reverted = entry.before.same(&entry.after)?;
-    Ok(entry.reverted && entry.inherited.is_none())
-}
-
-fn was_copied_up(node: &Node) -> io::Result<bool> {
-    let Node::File(_, Content::Loose(file)) = node else { return Ok(false) };
-    Ok(attribute(file.root.file(&file.path)?, "user.overlay.origin")?.is_some())
 }

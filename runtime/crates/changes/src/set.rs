@@ -100,6 +100,7 @@ pub fn freeze(
     let is_stored = needs_layers || !entries.is_empty();
     let is_synced = !entries.is_empty() || !commits.is_empty();
     if is_stored {
+        run_layers.keep_ignored(&ignored)?;
         let names = |paths: Vec<PathBuf>| paths.into_iter().map(Name::new).collect();
         let (ignored, locked) = (names(ignored), names(locked));
         let header = Header { context, ignored, locked, commits, is_sha256 };

@@ -4,29 +4,19 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::Folder;
 use super::ignore::Rules;
 use super::run_layers::{RunLayers, Stack};
 use super::scan::{Findings, Scanner};
-use super::view::LayerStack;
 use super::{renames, sensitive};
-use crate::repository::Repository;
 
 impl RunLayers<'_> {
     /// Everything but what ignored folders hold.
     pub fn survey(&self) -> io::Result<Findings> {
         let mut found = Findings::default();
         for (root, stack) in self.files() {
-            let around = Repository::discover(&root.path).filter(|_| !root.is_private);
             let mut before = self.disk(|stack| stack.base.clone());
-            for path in around.iter().flat_map(|it| [&it.top, &it.common_dir]) {
-                if before.view(path).is_none() {
-                    before
-                        .0
-                        .extend(Folder::open(path).map(|folder| LayerStack::live(path, folder)));
-                }
-            }
-            let rules = Rules::starting_at(&before, &root.path, around.as_ref())?;
+            let rules =
+                Rules::of_root(&mut before, root, self.context.staging.repository.as_ref())?;
             if self.context.policy.workspace.starts_with(&root.path) {
                 found.is_sha256 = rules.checkout.as_ref().is_some_and(|it| it.hash_bytes == 32);
             }
@@ -75,14 +65,6 @@ impl RunLayers<'_> {
         }
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         renames::detect(entries)?;
-        let deleted = entries.iter().filter(|it| it.is_deletion() && it.before.is_leaf()).count();
-        // A file that was moved and then rewritten looks like an orphan too.
-        if deleted == entries.iter().filter(|entry| entry.from.is_some()).count() {
-            let orphans: HashSet<_> = found.orphans.iter().collect();
-            for entry in entries.iter_mut().filter(|entry| entry.from.is_none()) {
-                entry.base_unknown |= orphans.contains(&entry.path);
-            }
-        }
         let (after, policy) = (self.disk(Stack::all), &self.context.policy);
         let inside = policy.write.iter().chain([&*policy.workspace]).collect();
         for (root, _) in self.files() {

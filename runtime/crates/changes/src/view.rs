@@ -129,6 +129,19 @@ impl Place {
         })
     }
 
+    /// The indices of the layers that show here.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = usize> {
+        self.open.iter().map(|(index, _)| *index)
+    }
+
+    /// Gives the topmost entry called `name` the same name in `target`.
+    pub(crate) fn hard_link(&self, name: &OsStr, target: &Folder) -> io::Result<()> {
+        let mut tries = self.open.iter().map(|(_, folder)| target.hard_link(name, folder, name));
+        let is_missing = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+        let linked = tries.find(|linked| !linked.as_ref().is_err_and(is_missing));
+        linked.unwrap_or(Err(io::ErrorKind::NotFound.into()))
+    }
+
     /// Every name in any layer that shows, whiteouts included.
     pub fn names(&self) -> io::Result<BTreeSet<OsString>> {
         let mut names = BTreeSet::new();

@@ -29,6 +29,7 @@ use crate::view::{LayerStack, MergedFs};
 /// What lies beneath one folder, apart from the content of ignored folders.
 pub struct FileList {
     top: PathBuf,
+    zone: Zone,
     pub(crate) tree: Tree,
 }
 
@@ -44,25 +45,64 @@ pub struct Listed<'a> {
     pub is_git: bool,
 }
 
+/// Where `store` keeps what it has of the host's folder `top`.
+pub(crate) fn store_folder(store: &Path, top: &Path) -> PathBuf {
+    let name = stamp::hash(top.as_os_str().as_bytes().iter().copied());
+    store.join("bases").join(format!("{name:016x}"))
+}
+
 impl FileList {
     /// Lists the host's folder `top`, for a launch that keeps its runs in `store`.
     pub fn of_host(top: &Path, store: &Path) -> io::Result<Self> {
-        let open = Folder::open(top).map_err(at(top))?;
-        let disk = MergedFs(vec![LayerStack::live("/".as_ref(), Folder::open("/".as_ref())?)]);
-        let rules = Rules::starting_at(&disk, top, Repository::discover(top).as_ref())?;
-        let can_link = rustix::fs::fstat(&open)?.st_dev == rustix::fs::stat(store)?.st_dev;
-        let (earlier, stale, clock) = (&Tree::default(), &Stale::default(), Clock::of(&open));
-        let walk = Walk {
-            top: &open,
-            path: top,
-            disk: &disk,
-            store: Some(store),
-            can_link,
-            clock,
-            earlier,
-            stale,
+        Self::of_zone(top, store, Zone::Files)
+    }
+
+    /// As `of_host`, for a git folder that lies outside its working tree.
+    pub(crate) fn of_git_folder(top: &Path, store: &Path) -> io::Result<Self> {
+        Self::of_zone(top, store, Zone::Git)
+    }
+
+    fn of_zone(top: &Path, store: &Path, zone: Zone) -> io::Result<Self> {
+        let mut list = Self { top: top.into(), zone, tree: Tree::default() };
+        list.tree = list.walk_again(store, &Stale::default())?;
+        Ok(list)
+    }
+
+    /// The tree with its `stale` parts, and those that it lacks, as the host has them now.
+    fn walk_again(&self, store: &Path, stale: &Stale) -> io::Result<Tree> {
+        let (path, top) = (&*self.top, &Folder::open(&self.top).map_err(at(&self.top))?);
+        let disk = &MergedFs(vec![LayerStack::live("/".as_ref(), Folder::open("/".as_ref())?)]);
+        let rules = match self.zone {
+            Zone::Files => Rules::starting_at(disk, path, Repository::discover(path).as_ref())?,
+            _ => Rules::default(),
         };
-        Ok(Self { top: top.into(), tree: walk.run(rules, Zone::Files)? })
+        let can_link = rustix::fs::fstat(top)?.st_dev == rustix::fs::stat(store)?.st_dev;
+        let (earlier, store, clock) = (&self.tree, Some(store), Clock::of(top));
+        Walk { top, path, disk, store, can_link, clock, earlier, stale }.run(rules, self.zone)
+    }
+
+    /// The tree with each git folder as it is now, and all else as it was.
+    pub(crate) fn with_git_listed_again(&self, store: &Path) -> io::Result<Tree> {
+        let mut stale = Stale::default();
+        let is_outermost =
+            |it: &&Path| self.is_git(it) && !it.parent().is_some_and(|it| self.is_git(it));
+        let git_folders: Vec<_> = self.tree.iter().map(|it| it.0).filter(is_outermost).collect();
+        git_folders.iter().for_each(|folder| stale.add_tree(folder));
+        let (fresh, mut tree) = (self.walk_again(store, &stale)?, self.tree.clone());
+        if self.zone == Zone::Git {
+            return Ok(fresh);
+        }
+        for folder in git_folders.into_iter().filter(|folder| fresh.get(folder).is_some()) {
+            tree.remove(folder);
+            let inner = fresh.iter().filter(|it| it.0.starts_with(folder));
+            inner.for_each(|(path, listing)| tree.insert(path, listing.clone()));
+        }
+        Ok(tree)
+    }
+
+    /// Whether `path`, which starts at the top, is a git folder or lies in one.
+    pub(crate) fn is_git(&self, path: &Path) -> bool {
+        self.zone == Zone::Git || path.iter().any(|name| name == ".git")
     }
 
     /// Lists `open`, which the caller knows as `top`. No ignore file outside it counts.
@@ -80,7 +120,7 @@ impl FileList {
             stale,
         };
         let rules = Rules::starting_at(&disk, top, None)?;
-        Ok(Self { top: top.into(), tree: walk.run(rules, Zone::Files)? })
+        Ok(Self { top: top.into(), zone: Zone::Files, tree: walk.run(rules, Zone::Files)? })
     }
 
     pub fn top(&self) -> &Path {
@@ -118,11 +158,17 @@ impl FileList {
             .collect()
     }
 
-    /// A number that changes when a file does, unless the file is ignored or git's own.
-    pub fn fingerprint(&self) -> u64 {
+    /// A number that changes when a file does, unless the file is ignored, git's own or
+    /// among the absolute paths `skipped`.
+    pub fn fingerprint(&self, skipped: &[&Path]) -> u64 {
         let of_name = |name: &OsStr| stamp::hash(name.as_bytes().iter().copied());
         stamp::hash(self.tree.iter().flat_map(|(folder, listing)| {
-            let items = listing.items().filter(|item| !item.is(IGNORED | GIT));
+            let items = listing.items().filter(move |item| {
+                let is_item = |it: &&Path| {
+                    it.ends_with(item.name) && *it == self.top.join(folder).join(item.name)
+                };
+                !item.is(IGNORED | GIT) && !skipped.iter().any(is_item)
+            });
             let folder = of_name(folder.as_os_str());
             items.flat_map(move |item| [folder, of_name(item.name), item.stamp])
         }))

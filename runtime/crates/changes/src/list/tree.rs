@@ -11,7 +11,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::listing::Listing;
+use super::listing::{Item, Listing};
 
 /// Ends each save, and holds the caller's note. No folder has this key.
 const NOTE: &[u8] = b"/1";
@@ -33,6 +33,15 @@ impl Tree {
         self.0.insert(Bytes::copy_from_slice(folder.as_os_str().as_bytes()), listing);
     }
 
+    /// Changes the items of `folder`, if the tree has it.
+    pub fn edit(&mut self, folder: &Path, change: impl FnOnce(&mut Vec<Item>)) {
+        if let Some(listing) = self.0.get_mut(folder.as_os_str().as_bytes()) {
+            let mut items = listing.items().collect();
+            change(&mut items);
+            *listing = listing.with_items(&items);
+        }
+    }
+
     /// Removes `folder`, which is not the top, and all beneath it.
     pub fn remove(&mut self, folder: &Path) {
         let key = folder.as_os_str().as_bytes();
@@ -41,19 +50,27 @@ impl Tree {
         self.0.extract_if(start..end, |_, _| true).for_each(drop);
     }
 
+    /// Each folder with its listing here, and with the one that `other` has for it.
+    pub fn beside<'a>(
+        &'a self,
+        other: &'a Self,
+    ) -> impl Iterator<Item = (&'a Path, &'a Listing, Option<&'a Listing>)> {
+        let mut other = other.iter().peekable();
+        self.iter().map(move |(folder, listing)| {
+            while other.next_if(|it| it.0.as_os_str() < folder.as_os_str()).is_some() {}
+            (
+                folder,
+                listing,
+                other.next_if(|it| it.0.as_os_str() == folder.as_os_str()).map(|it| it.1),
+            )
+        })
+    }
+
     /// Each folder that is not the same in `self` and in `old`, with its listing in `self`.
     pub fn changes<'a>(&'a self, old: &'a Self) -> Vec<(&'a Path, Option<&'a Listing>)> {
-        let (mut changes, mut old) = (Vec::new(), old.iter().peekable());
-        for (folder, listing) in self.iter() {
-            while let Some((gone, _)) = old.next_if(|it| it.0.as_os_str() < folder.as_os_str()) {
-                changes.push((gone, None));
-            }
-            if old.next_if(|it| it.0.as_os_str() == folder).is_none_or(|it| it.1 != listing) {
-                changes.push((folder, Some(listing)));
-            }
-        }
-        changes.extend(old.map(|(gone, _)| (gone, None)));
-        changes
+        let changed = self.beside(old).filter(|(_, new, old)| Some(*new) != *old);
+        let gone = old.beside(self).filter(|(.., new)| new.is_none());
+        changed.map(|it| (it.0, Some(it.1))).chain(gone.map(|it| (it.0, None))).collect()
     }
 
     /// What was last saved in `file`. `None` if there is nothing, or a save was cut short.

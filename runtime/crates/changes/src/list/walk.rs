@@ -21,12 +21,10 @@ use crate::ignore::Rules;
 use crate::queue;
 use crate::view::MergedFs;
 
+/// Python puts this folder in every package. Showing it through would leave every folder to watch.
+pub(crate) const ALWAYS_COPIED: &str = "__pycache__";
 /// A larger file is not copied into a base.
 pub(crate) const MAX_COPIED_BYTES: u64 = 32 << 20;
-/// A folder's ignored files are copied if they are this few, and each is this small. That seals
-/// the many folders which hold only a `.DS_Store` or a log, and leaves a build's output alone.
-const FEW_IGNORED: usize = 16;
-const SMALL_IGNORED_BYTES: u64 = 64 << 10;
 
 /// Which folders may differ from an earlier list. Paths start at the top.
 #[derive(Default)]
@@ -207,8 +205,7 @@ impl Walk<'_> {
     /// Whether to list the folder `item`. If not, it is marked so.
     fn enters(&self, above: &Folder, path: &Path, zone: Zone, item: &mut Item) -> io::Result<bool> {
         let Some(status) = above.status(item.name)? else { return Ok(true) };
-        // Python puts its cache in every package, and no such folder would ever be sealed.
-        let is_copied = item.name == "__pycache__" || needs_copy_to_write(&status);
+        let is_copied = item.name == ALWAYS_COPIED || needs_copy_to_write(&status);
         let is_left = item.is(IGNORED) && !is_copied
             || Some(path) == self.store
             || path.as_os_str().len() > crate::MAX_PATH_BYTES
@@ -225,12 +222,18 @@ impl Walk<'_> {
 }
 
 /// Marks those of one folder's ignored files that are not worth a copy.
-pub(crate) fn leave_ignored_files(items: &mut [Item]) {
+fn leave_ignored_files(items: &mut [Item]) {
     let is_ignored_file = |item: &Item| item.is(IGNORED) && item.kind == Kind::File;
-    let are_many = items.iter().filter(|item| is_ignored_file(item)).count() > FEW_IGNORED;
+    let count = items.iter().filter(|item| is_ignored_file(item)).count();
     for item in items.iter_mut().filter(|item| is_ignored_file(item)) {
-        item.flags |= if are_many || item.size > SMALL_IGNORED_BYTES { UNCOPIED } else { 0 };
+        item.flags |= if is_worth_a_copy(item.size, count) { 0 } else { UNCOPIED };
     }
+}
+
+/// Whether to copy an ignored file that is one of `count` in its folder. A `.DS_Store` or a short
+/// log is cheaper to copy than its folder is to watch, and a build's output is not.
+pub(crate) fn is_worth_a_copy(size: u64, count: usize) -> bool {
+    count <= 16 && size <= 64 << 10
 }
 
 /// Whether the user may write to it although it has another owner or group. An overlay refuses

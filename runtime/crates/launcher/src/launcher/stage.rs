@@ -11,7 +11,7 @@ use crate::selection::inherit::Inheritance;
 use crate::store::LiveRun;
 
 impl Caller {
-    /// Marks the run's start, and makes each root's snapshot, `--from` layer and scratch.
+    /// Gives each root its base or snapshot, its `--from` layer and its scratch.
     pub(super) fn stage(
         &self,
         run: &LiveRun,
@@ -21,15 +21,17 @@ impl Caller {
     ) -> Result<Staging> {
         let policy = &admitted.policy;
         let is_writable = wanted.iter().any(|root| root.purpose != Purpose::Read);
-        let site = StagingParams {
+        let params = StagingParams {
             run: run.folder(),
             store: self.host.store.root(),
             policy,
             repository: admitted.repository.as_ref(),
+            files: None,
+            is_fixed: is_writable || request.agent.is_some() || request.wrap,
             snapshot: request.snapshot,
-            started: if is_writable { run.mark_time().cannot("mark the run's start")? } else { 0 },
+            delete: &|path| self.host.store.delete(path),
         };
-        let mut staging = Staging::new(site, wanted)?;
+        let mut staging = Staging::new(params, wanted)?;
         staging.is_throwaway = request.throwaway;
         if !request.from.is_empty() {
             let inheritance = Inheritance {
@@ -40,6 +42,9 @@ impl Caller {
                 policy,
             };
             inheritance.add_to(&mut staging, run.folder())?;
+        }
+        if staging.has_uncopied_files() {
+            staging.started = run.mark_time().cannot("mark the run's start")?;
         }
         staging.make_scratch(run.folder()).cannot("create the run's scratch")?;
         Ok(staging)

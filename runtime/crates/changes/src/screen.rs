@@ -1,0 +1,187 @@
+//! A layer of whiteouts that lets only chosen paths of a live folder show in a jail.
+//!
+//! An overlay cannot show `target/` from a lower layer without showing that layer's other names in
+//! the same folder. So each of those gets a whiteout, and a thread adds one for each new name.
+//! A folder with a whiteout needs no watching, as nothing beneath it can show.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use crate::base::write::make_folders;
+use crate::copy::unless_out_of_reach;
+use crate::folder::{Folder, split};
+
+/// How often the folders are listed again where the kernel will not watch them.
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+#[derive(Clone)]
+pub(crate) struct Screen {
+    /// The folder that others write to.
+    live: PathBuf,
+    /// The layer that lies on it.
+    pub layer: PathBuf,
+    /// Each folder that leads to a chosen path, and its names that need no whiteout.
+    open: BTreeMap<PathBuf, HashSet<OsString>>,
+}
+
+impl Screen {
+    /// `live` and `layer` stand for `top`, which holds each of the paths `shown`.
+    pub fn new<'a>(
+        top: &Path,
+        live: &Path,
+        layer: &Path,
+        shown: impl Iterator<Item = &'a Path>,
+    ) -> Self {
+        let mut open: BTreeMap<PathBuf, HashSet<OsString>> = BTreeMap::new();
+        for (folder, name) in shown.filter_map(|path| path.strip_prefix(top).ok()).map(split) {
+            if !open.contains_key(folder) {
+                folder.ancestors().for_each(|it| _ = open.entry(it.into()).or_default());
+            }
+            open.entry(folder.into()).or_default().insert(name.into());
+        }
+        Self { live: live.into(), layer: layer.into(), open }
+    }
+
+    /// Leaves more names without a whiteout: those that `names` gives for each open folder.
+    pub fn spare(&mut self, names: impl Fn(&Path) -> Vec<OsString>) {
+        self.open.iter_mut().for_each(|(folder, spared)| spared.extend(names(folder)));
+    }
+
+    /// Covers the names that are there now, and those that appear until the result is dropped.
+    pub fn raise(self) -> io::Result<RaisedScreen> {
+        let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)
+            .inspect_err(|error| log::debug!("no inotify ({error}), so new names are polled for"));
+        let layer = Folder::open(&self.layer)?;
+        // A jail keeps to the layers that had a folder when it first looked there.
+        self.open.keys().try_for_each(|folder| make_folders(&layer, folder).map(drop))?;
+        let (must_poll, watched) = (events.is_err(), HashMap::new());
+        let mut watcher = Watcher { screen: self, layer, events: events.ok(), watched, must_poll };
+        watcher.sweep(Path::new(""))?;
+        let (stop, stopped) = UnixStream::pair()?;
+        let thread = subjail_base::threads::spawn_deaf(move || watcher.serve(stopped));
+        Ok(RaisedScreen { stop, thread: Some(thread.map_err(io::Error::other)?) })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RaisedScreen {
+    stop: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for RaisedScreen {
+    fn drop(&mut self) {
+        let _ = self.stop.shutdown(std::net::Shutdown::Both);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Watcher {
+    screen: Screen,
+    layer: Folder,
+    events: Option<OwnedFd>,
+    watched: HashMap<i32, PathBuf>,
+    must_poll: bool,
+}
+
+impl Watcher {
+    fn serve(mut self, stopped: UnixStream) {
+        loop {
+            let sources =
+                [stopped.as_fd()].into_iter().chain(self.events.as_ref().map(AsFd::as_fd));
+            let mut polled: Vec<_> =
+                sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+            let _ = poll(&mut polled, self.must_poll.then_some(&POLL_INTERVAL));
+            if !polled[0].revents().is_empty() {
+                return self.events.map_or((), close_in_background);
+            }
+            if let Err(error) = self.catch_up() {
+                log::debug!("cannot hide a new name in `{}`: {error}", self.screen.live.display());
+                self.must_poll = true;
+            }
+        }
+    }
+
+    fn catch_up(&mut self) -> io::Result<()> {
+        let (mut buffer, mut added) = ([MaybeUninit::uninit(); 8192], Vec::new());
+        let mut has_missed = std::mem::replace(&mut self.must_poll, self.events.is_none());
+        if let Some(events) = &self.events {
+            let mut reader = inotify::Reader::new(events, &mut buffer);
+            while let Ok(event) = reader.next() {
+                has_missed |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+                let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
+                added.extend(
+                    self.watched.get(&event.wd()).zip(name).map(|(it, name)| it.join(name)),
+                );
+                if reader.is_buffer_empty() {
+                    break;
+                }
+            }
+        }
+        for path in added {
+            let (folder, name) = split(&path);
+            if self.screen.open.contains_key(&path) {
+                self.sweep(&path)?;
+            } else if self.screen.open.get(folder).is_some_and(|spared| !spared.contains(name)) {
+                cover(&self.layer.folder(folder)?, name)?;
+            }
+        }
+        if has_missed { self.sweep(Path::new("")) } else { Ok(()) }
+    }
+
+    /// Watches each open folder at or beneath `top`, and then covers what is in it.
+    fn sweep(&mut self, top: &Path) -> io::Result<()> {
+        let Some(live) = unless_out_of_reach(Folder::open(&self.screen.live))? else {
+            return Ok(());
+        };
+        for (path, spared) in self.screen.open.iter().filter(|(path, _)| path.starts_with(top)) {
+            let Some(folder) = unless_out_of_reach(live.folder(path))? else { continue };
+            if let Some(events) = &self.events {
+                let by_descriptor = format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd());
+                match inotify::add_watch(
+                    events,
+                    by_descriptor,
+                    WatchFlags::CREATE | WatchFlags::MOVED_TO,
+                ) {
+                    Ok(watch) => drop(self.watched.insert(watch, path.clone())),
+                    Err(_) => self.must_poll = true,
+                }
+            }
+            let layer = self.layer.folder(path)?;
+            let covered: HashSet<_> = layer.names()?.into_iter().collect();
+            let names = unless_out_of_reach(folder.names())?.unwrap_or_default();
+            let mut bare =
+                names.iter().filter(|it| !spared.contains(*it) && !covered.contains(*it));
+            bare.try_for_each(|name| cover(&layer, name))?;
+        }
+        Ok(())
+    }
+}
+
+/// Another run's thread may have been quicker.
+fn cover(layer: &Folder, name: &OsStr) -> io::Result<()> {
+    crate::layers::unless_taken(layer.make_whiteout(name))
+}
+
+/// Closing an inotify instance waits some 5 ms for the kernel, longer than a whole short run takes.
+/// Left in the queue of a socket that only holds itself, it is closed by the kernel's own worker.
+fn close_in_background(events: OwnedFd) {
+    let Ok((sender, receiver)) = UnixStream::pair() else { return };
+    let sent = [events.as_fd(), receiver.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&sent));
+    let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty());
+    drop(events);
+}
