@@ -70,10 +70,11 @@ impl Store {
     /// Deletes all that the folder of an ended run holds for the sake of its ignored folders.
     pub(super) fn free_layers(&self, id: &str) {
         self.layers_of(id).iter().for_each(|layer| self.delete(layer));
+        subjail_changes::base::free_unpinned(&self.root, &|layer| self.delete(layer));
     }
 
     pub(super) fn layers_of(&self, id: &str) -> Vec<PathBuf> {
-        const LAYERS: [&str; 6] = ["upper", "work", "copy", "from", "pins", "ignored"];
+        const LAYERS: [&str; 7] = ["upper", "work", "copy", "from", "screen", "pins", "ignored"];
         let is_layer = |path: &PathBuf| {
             let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
             LAYERS.contains(&name.trim_end_matches(|it: char| it.is_ascii_digit()))

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use subjail_base::error::Context;
 use subjail_base::report::{Outcome, State};
 use subjail_base::{Report, Result};
-use subjail_changes::{Staging, set};
+use subjail_changes::{Staging, base, set};
 
 use super::live::{LOG, REPORT};
 use super::record::Record;
@@ -68,6 +68,11 @@ impl Store {
         let keeps_folder = frozen.is_stored || folder.join(LOG).exists();
         if keeps_folder {
             self.measure(&mut run, frozen.needs_layers);
+            let kept: u64 = report.work.ignored_paths.iter().map(|path| path.bytes).sum();
+            if frozen.needs_layers {
+                run.output_bytes += kept;
+                run.listing.bytes += kept;
+            }
         }
         self.save(report, &run, keeps_folder, frozen.is_synced).cannot(&action)?;
         if let Some(Err(error)) = replaced.map(|replaced| self.retire(&replaced)) {
@@ -80,8 +85,12 @@ impl Store {
             self.delete(&folder.join("private"));
             let scratches = staging.roots.iter().filter_map(|root| root.scratch.as_ref());
             scratches.for_each(|(_, work)| self.delete(work));
-            if !frozen.needs_layers {
+            if !frozen.is_stored {
                 self.free_layers(&id);
+            } else if !frozen.needs_layers {
+                // The base stays pinned, for a merge to find what the host has renamed.
+                let layers = self.layers_of(&id).into_iter();
+                layers.filter(|it| !it.ends_with("pins")).for_each(|it| self.delete(&it));
             }
         } else {
             self.delete(&folder);
@@ -136,5 +145,6 @@ impl Store {
     pub fn erase(&self, id: &str) {
         let _ = fs::remove_file(self.live_file(id));
         self.delete(&self.run_folder(id));
+        base::free_unpinned(&self.root, &|layer| self.delete(layer));
     }
 }
