@@ -126,7 +126,7 @@ fn what_the_host_did_during_the_run_is_never_overwritten() {
             host.sh("mkdir d other; seq 9 > d/f; seq 8 > other/f").ok();
             race(&host, &[], "echo child >> d/f", on_host);
             let before = host.fingerprint(".");
-            host.subjail(["apply"]).exits(1).stderr_has("during the run").stderr_has("--snapshot");
+            host.subjail(["apply"]).exits(1).stderr_has("d/f");
             assert_eq!(host.fingerprint("."), before);
             host.subjail(["discard", "racer"]).ok();
         }
@@ -143,10 +143,10 @@ fn the_hosts_work_beside_an_edit_is_no_conflict() {
 }
 
 #[test]
-fn a_snapshot_lets_such_an_edit_merge() {
+fn an_edit_that_the_host_made_during_the_run_merges() {
     as_user(|host| {
         host.sh("seq 9 > f").ok();
-        race(host, &["--snapshot"], "sed -i s/1/one/ f", "sed -i s/9/nine/ f");
+        race(host, &[], "sed -i s/1/one/ f", "sed -i s/9/nine/ f");
         host.sh("subjail apply; xargs < f").ok().stdout_is("one 2 3 4 5 6 7 8 nine\n");
     });
 }

@@ -222,16 +222,17 @@ fn bad_input_gets_a_line_for_the_value_and_a_line_for_the_fix() {
 }
 
 #[test]
-fn a_launch_starts_no_other_program_and_never_walks_the_workspace() {
+fn a_launch_starts_no_other_program_and_never_walks_installed_packages() {
     as_user(|host| {
-        host.write("deep/er/file", "");
+        host.write(".gitignore", "node_modules\n");
+        host.write("node_modules/deep/er/file", "");
         host.git_init();
         let trace =
             ["strace", "-f", "-y", "-o", "/tmp/trace", "-e", "execve,getdents64,epoll_create1"];
         host.subjail(["run", "-w", "--", "/bin/true"]).under(&trace).ok();
         let calls = host.read("/tmp/trace");
         assert_eq!(calls.matches("execve(").count(), 2, "{calls}");
-        assert!(!calls.contains("project/deep") && !calls.contains("epoll"), "{calls}");
+        assert!(!calls.contains("node_modules/deep") && !calls.contains("epoll"), "{calls}");
     });
 }
 

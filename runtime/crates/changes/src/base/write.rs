@@ -21,6 +21,10 @@ use crate::view::{LayerStack, Place};
 
 /// How often a file is copied if its owner is writing to it meanwhile.
 const ATTEMPTS: usize = 3;
+/// A hard link alters the status of the user's file, so git's objects are copied while that is
+/// cheap: if they are among no more files than this, and no larger.
+const FEW_FILES: usize = 200;
+const SMALL_BYTES: u64 = 1 << 20;
 
 pub(super) struct Writer<'a> {
     pub layer: &'a StoredLayer,
@@ -42,7 +46,8 @@ impl Writer<'_> {
         }
         let is_leaf = |item: &&Item| item.kind != Kind::Folder;
         let count = |edit: &Edit| edit.added.iter().filter(is_leaf).count();
-        let meter = Meter::new(&self.host.path, edits.iter().map(count).sum());
+        let total = edits.iter().map(count).sum();
+        let meter = Meter::new(&self.host.path, total);
         let (moved, host, spare) = (Mutex::new(Vec::new()), self.host, self.spare);
         queue::drain(edits.iter().filter(|edit| count(edit) > 0).collect(), |edit: &Edit, _| {
             let path = host.path.join(edit.folder);
@@ -53,6 +58,7 @@ impl Writer<'_> {
             });
             for item in edit.added.iter().filter(is_leaf) {
                 let is_done = spare.as_ref().is_some_and(|it| reuse(&it.0, &it.1, item, &target))
+                    || item.is(OBJECT) && link(&source, item, &target, total > FEW_FILES)
                     || copy(&source, item, &target).map_err(at(&path.join(item.name)))?;
                 lock(&moved).extend((!is_done).then(|| edit.folder.join(item.name)));
                 meter.count()?;
@@ -131,11 +137,14 @@ fn reuse(spare: &Place, listed: &[Item], item: &Item, target: &Folder) -> bool {
     find(listed, item.name).is_some_and(is_same) && spare.hard_link(item.name, target).is_ok()
 }
 
+fn link(source: &Place, object: &Item, target: &Folder, is_among_many: bool) -> bool {
+    let status = || source.find(object.name).ok()?.source;
+    (is_among_many || status().is_some_and(|it| it.1.size > SMALL_BYTES))
+        && source.hard_link(object.name, target).is_ok()
+}
+
 /// Returns whether the host's file was still the one that `item` describes.
 fn copy(source: &Place, item: &Item, target: &Folder) -> io::Result<bool> {
-    if item.is(OBJECT) && source.hard_link(item.name, target).is_ok() {
-        return Ok(true);
-    }
     let look = || unless_out_of_reach(source.find(item.name)).map(Option::unwrap_or_default);
     let mut found = look()?;
     for attempt in 1..=ATTEMPTS {

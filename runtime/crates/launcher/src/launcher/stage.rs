@@ -26,7 +26,7 @@ impl Caller {
             store: self.host.store.root(),
             policy,
             repository: admitted.repository.as_ref(),
-            files: None,
+            files: admitted.files.as_deref(),
             is_fixed: is_writable || request.agent.is_some() || request.wrap,
             snapshot: request.snapshot,
             delete: &|path| self.host.store.delete(path),
