@@ -7,8 +7,9 @@ use subjail_launcher::operation::Served;
 use subjail_launcher::{Registry, review, runs};
 
 fn registry() -> Registry {
-    static OPERATIONS: LazyLock<Vec<Served>> =
-        LazyLock::new(|| [runs::OPERATIONS, review::OPERATIONS].concat());
+    static OPERATIONS: LazyLock<Vec<Served>> = LazyLock::new(|| {
+        [runs::OPERATIONS, review::OPERATIONS, subjail_agents::OPERATIONS].concat()
+    });
     Registry { adapters: subjail_agents::ADAPTERS, operations: &OPERATIONS }
 }
 

@@ -28,16 +28,17 @@ pub mod review {
     pub use subjail_launcher::store::{Freed, KEPT_FOR, Listing};
 }
 
-/// Codex as a jailed child.
+/// Codex or Claude Code as a jailed child.
 ///
-/// A [`Task`](codex::Task) is one turn of one agent in one jail. Its run ends with the turn, so that
-/// its changes can be reviewed; a follow-up is a new task that names the [`Session`](codex::Session).
+/// A [`Task`](agent::Task) is one turn of one agent in one jail. Its run ends with the turn, so that
+/// its changes can be reviewed; a follow-up is a new task that names the [`Session`](agent::Session).
 ///
 /// ```no_run
-/// use subjail::codex::Task;
+/// use subjail::agent::{Kind, Task};
 ///
 /// let launcher = subjail::Launcher::new()?;
 /// let mut task = Task::new("fix the failing test")?;
+/// task.agent.kind = Some(Kind::Claude);
 /// task.request.options.writable = true;
 /// let child = task.start(&launcher)?;
 /// let handle = child.handle();
@@ -50,8 +51,11 @@ pub mod review {
 /// follow_up.start(&launcher)?.wait(|_| ());
 /// # Ok::<(), subjail::Error>(())
 /// ```
-pub mod codex {
-    pub use subjail_agents::codex::{
-        Agent, Child, Event, Handle, Image, Outline, Schema, Session, Task, TaskResult,
+pub mod agent {
+    pub use subjail_agents::{
+        Agent, Child, Event, Handle, Image, Kind, Outline, Schema, Session, Task, TaskResult,
     };
 }
+
+/// The same as [`agent`], whose tasks are for Codex unless they name another.
+pub use agent as codex;

@@ -3,7 +3,7 @@
 use subjail_base::Result;
 use subjail_launcher::Options;
 
-pub(super) const ABOUT: &str = "Serve jails and Codex children as MCP tools, on stdio";
+pub(super) const ABOUT: &str = "Serve jails and jailed agents as MCP tools, on stdio";
 
 const ABOUT_FLAGS: &str = "\
 The flags are the most that a child may get. A Codex caller is also held to its own sandbox, and
@@ -11,7 +11,7 @@ needs no flags. Any other caller is read-only unless you pass `-w`.
 
 Examples:
   codex mcp add subjail -- subjail mcp
-  claude mcp add subjail -- subjail mcp -w --allow-host @npm
+  claude mcp add subjail -- subjail mcp -w --allow-agent claude --allow-host @npm
 
 `codex exec` cancels each call that needs approval. To prevent that, add
 `default_tools_approval_mode = \"approve\"` under `[mcp_servers.subjail]` in Codex's config.toml.";

@@ -22,7 +22,7 @@ const FAILED: u8 = 125;
 const EXAMPLES: &str = "\
 Examples:
   subjail run -w -- cargo fmt                    stage a command's edits
-  subjail codex run -w -t 'fix the test'         stage an agent's edits
+  subjail agent run -w -t 'fix the test'         stage an agent's edits
   subjail diff                                   review them
   subjail apply                                  let them land; `subjail undo` takes them back";
 
@@ -73,16 +73,15 @@ pub fn main() -> u8 {
         Ok(cli) => dispatch(cli.command),
         Err(error) => output::usage(error),
     });
-    let status =
-        result.map_err(subjail_launcher::pool::minding_codex_sandbox).unwrap_or_else(|error| {
-            output::error(&error);
-            match error.kind {
-                ErrorKind::HeldBack => 1,
-                ErrorKind::CommandNotExecutable => 126,
-                ErrorKind::CommandNotFound => 127,
-                _ => FAILED,
-            }
-        });
+    let status = result.map_err(subjail_agents::hint_at_outer_sandbox).unwrap_or_else(|error| {
+        output::error(&error);
+        match error.kind {
+            ErrorKind::HeldBack => 1,
+            ErrorKind::CommandNotExecutable => 126,
+            ErrorKind::CommandNotFound => 127,
+            _ => FAILED,
+        }
+    });
     subjail_launcher::Launcher::release_process();
     status
 }

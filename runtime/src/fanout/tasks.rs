@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use subjail_agents::codex::{Event, Outline, Task, TaskResult};
+use subjail_agents::{Event, Outline, Task, TaskResult};
 use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 
@@ -172,7 +172,7 @@ pub(super) fn run_task(
 
 /// An error and its hints as one line, for a result.
 pub(crate) fn explain(error: &Error) -> String {
-    let error = subjail_launcher::pool::minding_codex_sandbox(error.clone());
+    let error = subjail_agents::hint_at_outer_sandbox(error.clone());
     let parts: Vec<_> =
         [&error.message].into_iter().chain(&error.hints).map(String::as_str).collect();
     parts.join("; ")

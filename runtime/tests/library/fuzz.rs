@@ -61,8 +61,8 @@ fn well_formed_requests(host: &TestHost) -> Vec<Value> {
         ("discard", json!({"runs": ["spare"]})),
         ("gc", json!({"age": second})),
         ("codex-check", agent),
-        ("codex-session", json!({"Latest": cwd})),
-        ("codex-last-message", json!({"run": "kept"})),
+        ("agent-session", json!({"Latest": ["codex", cwd]})),
+        ("agent-last-message", json!({"run": "kept"})),
     ];
     let perform =
         |(name, arguments)| json!({"Perform": {"operation": name, "arguments": arguments}});

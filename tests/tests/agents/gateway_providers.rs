@@ -63,7 +63,10 @@ fn a_custom_provider_gets_its_headers_and_query() {
 fn a_token_command_runs_again_when_its_token_is_rejected() {
     as_user(|host| {
         let (host, model) = host.with_codex();
-        let print = format!("if [ -e ran ]; then echo {MODEL_KEY}; else touch ran; echo old; fi");
+        // The host's Codex runs it too, to list the models.
+        let print = format!(
+            "if [ -e ran-$PPID ]; then echo {MODEL_KEY}; else touch ran-$PPID; echo old; fi"
+        );
         let config = format!(
             "model_provider = 'own'\n[model_providers.own]\nname = 'own'\nbase_url = '{}'\n\
              auth = {{ command = 'sh', args = ['-c', '{print}'] }}",
@@ -71,7 +74,7 @@ fn a_token_command_runs_again_when_its_token_is_rejected() {
         );
         host.write("~/.codex/config.toml", config);
         ask(&host, "SAY: hi").ok();
-        assert_eq!(model.requests().len(), 2);
+        assert_eq!(model.requests().iter().filter(|it| it.method == "POST").count(), 2);
     });
 }
 

@@ -186,7 +186,7 @@ fn a_conflict_keeps_the_childs_run_and_fails_the_wrap() {
         launcher.wait_for_stdout("edited");
         model.release("a");
         let output = launcher.wait();
-        output.exits(1).stderr_has("did not reach the launcher's workspace: ");
+        output.exits(1).stderr_has("did not reach the orchestrator's workspace: ");
         let run = output.stderr.split("workspace: ").last().unwrap().lines().next().unwrap();
         host.subjail(["diff", run]).ok().stdout_has("+child");
         host.subjail(["diff", "launcher"]).ok().stdout_has("+launcher");

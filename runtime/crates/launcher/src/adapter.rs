@@ -1,9 +1,7 @@
 //! How the layer above teaches the launcher an agent.
 
-use std::sync::Arc;
-
 use subjail_base::{Report, Result};
-use subjail_net::Provider;
+use subjail_net::gateway::Route;
 use subjail_policy::Policy;
 
 use crate::caller::Caller;
@@ -27,8 +25,8 @@ pub trait Adapter: Sync {
 
 /// An agent whose request is resolved, and waits for admission.
 pub trait PreparedAgent {
-    /// Where the gateway sends the agent's model requests.
-    fn provider(&self) -> Arc<Provider>;
+    /// How the gateway serves the agent's model requests.
+    fn route(&self) -> Route;
 
     /// Adds to `extras` what the agent needs in its jail.
     fn equip(self: Box<Self>, launch: &Launch, extras: &mut JailExtras) -> Result<()>;

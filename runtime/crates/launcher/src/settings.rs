@@ -23,8 +23,17 @@ pub struct UserSettings {
     profiles: BTreeMap<String, Options>,
     /// Additions to what subjail knows of tools.
     pub(crate) toolchains: Tools,
+    /// `[agents.NAME]`.
+    pub agents: BTreeMap<String, AgentSettings>,
     #[serde(skip)]
     path: PathBuf,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct AgentSettings {
+    /// Fields of a model request that subjail does not know, and the user admits.
+    pub request_fields: Vec<String>,
 }
 
 impl UserSettings {

@@ -5,7 +5,7 @@
 mod accept;
 mod dial;
 mod dns;
-mod gateway;
+pub mod gateway;
 mod grants;
 mod lookup;
 mod named_ports;
@@ -23,7 +23,6 @@ mod still_clock;
 mod tasks;
 mod tls;
 
-pub use gateway::Provider;
 pub use grants::{explain, parse_grant};
 pub use named_ports::add_ports;
 pub use resolver_files::resolver_files;

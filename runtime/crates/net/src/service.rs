@@ -12,7 +12,7 @@ use subjail_base::{Error, Result};
 use subjail_policy::{Mode, Network, Policy};
 use subjail_shim::network::{Plan, listen};
 
-use super::gateway::{Gateway, Provider};
+use super::gateway::{Gateway, Route};
 use super::grants::{self, on_both_loopbacks};
 use super::relay::Relay;
 use super::secret::SecretProxy;
@@ -29,7 +29,7 @@ const MAX_HOST_PORTS: usize = 24;
 pub struct Service {
     network: Network,
     plan: Option<Plan>,
-    provider: Option<Arc<Provider>>,
+    routes: Vec<Route>,
     secrets: Option<Arc<SecretProxy>>,
     gateway_port: u16,
     gateway_path: String,
@@ -53,14 +53,14 @@ enum Role {
 impl Service {
     /// Does what can fail before the command runs, such as binding the published ports.
     /// Under `full` the jail has the host's network, and only the gateway is served.
-    pub fn prepare(policy: &Policy, provider: Option<Arc<Provider>>) -> Result<Self> {
+    pub fn prepare(policy: &Policy, routes: Vec<Route>) -> Result<Self> {
         let mut service = Self {
             network: policy.network.clone(),
             plan: None,
-            provider,
+            routes,
             secrets: None,
             gateway_port: 0,
-            gateway_path: "/v1".into(),
+            gateway_path: String::new(),
             forwarded: BTreeMap::new(),
             dormant: Vec::new(),
             helper: None,
@@ -70,7 +70,7 @@ impl Service {
         };
         if policy.mode < Mode::Full {
             service.plan_namespace()?;
-        } else if service.provider.is_some() {
+        } else if !service.routes.is_empty() {
             service.network.web_search = true;
             service.listen_on_host().cannot("open the model gateway")?;
         }
@@ -110,7 +110,7 @@ impl Service {
         let redirect_to = spare.next().filter(|_| grants::leads_outside(&self.network));
         let mut listeners: Vec<_> = self.forwarded.keys().copied().collect();
         listeners.extend(redirect_to.into_iter().flat_map(on_both_loopbacks));
-        if self.provider.is_some() {
+        if !self.routes.is_empty() {
             self.gateway_port = gateway_port;
             listeners.push((Ipv4Addr::LOCALHOST, gateway_port).into());
         }
@@ -128,12 +128,12 @@ impl Service {
         let mut secret = [0; 16];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
         self.gateway_port = listener.local_addr()?.port();
-        self.gateway_path = format!("/{:032x}/v1", u128::from_ne_bytes(secret));
+        self.gateway_path = format!("/{:032x}", u128::from_ne_bytes(secret));
         self.dormant.push((Role::Gateway, listener.into()));
         Ok(())
     }
 
-    /// Where this jail finds the model API.
+    /// Where this jail finds the gateway. Each route has its prefix below that.
     pub fn gateway_url(&self) -> String {
         format!("http://127.0.0.1:{}{}", self.gateway_port, self.gateway_path)
     }
@@ -183,14 +183,14 @@ impl Service {
         let relay = Arc::new(Relay::new(scope.clone(), self.network.clone(), self.secrets.clone()));
         let inside = self.helper.take().map(publish::Inside::new).transpose()?.map(Arc::new);
         for (role, socket) in std::mem::take(&mut self.dormant) {
-            match (role, &self.provider, &inside) {
+            match (role, &inside) {
                 (Role::Resolver, ..) => dns::serve(relay.clone(), UdpSocket::from(socket))?,
                 (Role::Redirected, ..) => relay.serve_redirected(socket)?,
                 (Role::HostPort(targets), ..) => relay.serve_host_port(socket, targets)?,
-                (Role::Published(port), _, Some(inside)) => inside.serve(&relay, socket, port)?,
-                (Role::Gateway, Some(provider), _) => {
+                (Role::Published(port), Some(inside)) => inside.serve(&relay, socket, port)?,
+                (Role::Gateway, _) => {
                     let (path, web_search) = (&self.gateway_path, self.network.web_search);
-                    Gateway::serve(scope, socket, provider.clone(), path, web_search)?;
+                    Gateway::serve(scope, socket, self.routes.clone(), path, web_search)?;
                 }
                 _ => return Err(io::Error::other("the shim's sockets do not match its plan")),
             }

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use subjail_agents::Kind;
 use subjail_base::{Error, Result};
 
 use super::flags::Shared;
@@ -28,7 +29,7 @@ pub(in crate::cli) struct Args {
     /// Where the results go. The same command goes on from the rows that it holds
     #[arg(short, long, value_name = "FILE.csv")]
     out: PathBuf,
-    /// A task for Codex, with {column} placeholders
+    /// A task for an agent, with {column} placeholders
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     instruction: Option<String>,
     /// A command with {column} placeholders, in place of an instruction
@@ -52,6 +53,9 @@ pub(in crate::cli) struct Args {
     /// Run only every Nth row, from row K
     #[arg(long, value_name = "K/N", default_value = "1/1")]
     shard: Shard,
+    /// The agent: codex or claude [default: codex]
+    #[arg(long, value_name = "AGENT", help_heading = "Agent")]
+    with: Option<Kind>,
     /// The role: default, worker, explorer, or one from a role file
     #[arg(long, value_name = "NAME", help_heading = "Agent")]
     agent: Option<String>,
@@ -111,11 +115,17 @@ pub(super) fn run(args: Args) -> Result<u8> {
 impl Args {
     fn job(&self) -> Result<Job> {
         let choose = "give either `--instruction TEXT` or `-- COMMAND...`";
-        let agent_flag = self.agent.as_ref().map(|_| "--agent").or(self.shared.agent_flag());
+        let agent_flag = self
+            .agent
+            .as_ref()
+            .map(|_| "--agent")
+            .or(self.with.map(|_| "--with"))
+            .or(self.shared.agent_flag());
         match (&self.instruction, &self.command[..], agent_flag) {
             (Some(text), [], _) => {
                 let mut task = self.shared.task()?;
                 task.prompt.clone_from(text);
+                task.agent.kind = self.with;
                 task.agent.role.clone_from(&self.agent);
                 Ok(Job::Agent(Box::new(task)))
             }

@@ -1,19 +1,19 @@
 use std::path::PathBuf;
 
-use subjail_agents::codex::{Image, Schema, Task};
+use subjail_agents::{Image, Schema, Task};
 use subjail_base::Result;
 use subjail_launcher::{Options, Request};
 
-// The flags that `codex` and `batch` share, which hold for every task or row.
+// The flags that `agent` and `batch` share, which hold for every task or row.
 #[derive(clap::Args)]
 pub(super) struct Shared {
-    /// The model [default: the role's, or your Codex setting]
+    /// The model [default: the role's, or that of your agent's settings]
     #[arg(short, long, value_name = "NAME", help_heading = "Agent")]
     model: Option<String>,
     /// The reasoning effort, such as low or high
     #[arg(long, value_name = "LEVEL", help_heading = "Agent")]
     effort: Option<String>,
-    /// One more Codex setting
+    /// One more of the agent's own settings
     #[arg(short, long, value_name = "KEY=VALUE", help_heading = "Agent")]
     config: Vec<String>,
     /// A picture to send with the task

@@ -1,4 +1,4 @@
-//! The JSON that `subjail codex` prints, and its schemas.
+//! The JSON that `subjail agent` prints, and its schemas.
 
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};
@@ -8,7 +8,7 @@ use subjail_base::Result;
 use crate::cli::output;
 use crate::fanout::{Conclusion, News};
 
-/// What `subjail codex run` and `resume` print at the end.
+/// What `subjail agent run` and `resume` print at the end.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Results {
     /// Whether every task succeeded.

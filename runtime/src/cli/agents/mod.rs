@@ -1,7 +1,7 @@
-//! The `codex`, `batch` and `wrap` subcommands, and the stand-in for Codex.
+//! The `agent`, `codex`, `batch` and `wrap` subcommands, and the stand-in for an agent.
 
+mod agent;
 mod batch;
-mod codex;
 mod flags;
 mod json;
 mod stand_in;
@@ -10,9 +10,11 @@ mod view;
 mod wrap;
 
 pub(super) use json::{event_schema, results_schema};
+pub(super) use stand_in::stand_in;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use subjail_agents::Kind;
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::threads::spawn;
@@ -22,8 +24,10 @@ use crate::fanout::Halt;
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
 pub(super) enum Command {
-    /// Run Codex agents, each in a jail of its own
-    Codex(Box<codex::Args>),
+    /// Run Codex or Claude Code agents, each in a jail of its own
+    Agent(Box<agent::Args>),
+    /// The same as `agent`, with Codex
+    Codex(Box<agent::Args>),
     #[command(about = batch::ABOUT)]
     Batch(Box<batch::Args>),
     #[command(about = wrap::ABOUT)]
@@ -32,15 +36,11 @@ pub(super) enum Command {
 
 pub(super) fn run(command: Command) -> Result<u8> {
     match command {
-        Command::Codex(args) => codex::run(*args),
+        Command::Agent(args) => agent::run(*args, None),
+        Command::Codex(args) => agent::run(*args, Some(Kind::Codex)),
         Command::Batch(args) => batch::run(*args),
         Command::Wrap(args) => wrap::run(*args),
     }
-}
-
-/// If this binary was started in place of Codex, under `wrap`, acts as Codex.
-pub(super) fn stand_in() -> Option<Result<u8>> {
-    subjail_agents::codex::is_binary_name(&std::env::current_exe().ok()?).then(stand_in::run)
 }
 
 /// A switch that Ctrl-C or a request to terminate throws, so that the results are still reported.

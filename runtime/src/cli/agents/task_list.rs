@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches};
-use subjail_agents::codex::Task;
+use subjail_agents::{Kind, Task};
 use subjail_base::{Error, Result, text};
 use subjail_policy::Mode;
 
@@ -11,6 +11,9 @@ use subjail_policy::Mode;
 pub(super) struct TaskList {
     #[command(flatten)]
     prompts: Prompts,
+    /// The nth task's agent, codex or claude; given once, that of all [default: codex]
+    #[arg(long, value_name = "AGENT")]
+    with: Vec<Kind>,
     /// The nth task's mode, which outranks -w
     #[arg(short = 'T', long, value_name = "MODE")]
     task_sandbox_mode: Vec<Mode>,
@@ -30,11 +33,21 @@ pub(super) struct TaskList {
 
 impl TaskList {
     /// One copy of `common` for each task, with that task's own flags.
-    pub fn tasks(&self, common: &Task) -> Result<Vec<Task>> {
+    pub fn tasks(&self, common: &Task, only: Option<Kind>) -> Result<Vec<Task>> {
         self.check()?;
+        if let Some((only, other)) = only.zip(self.with.iter().find(|&&it| Some(it) != only)) {
+            return Err(Error::bad_input(
+                format!(
+                    "`subjail {only}` runs only {}, and `--with` names `{other}`",
+                    only.title()
+                ),
+                "use `subjail agent`",
+            ));
+        }
         let build = |(index, prompt): (usize, &Prompt)| {
             let mut task = common.clone();
             task.prompt = prompt.read()?;
+            task.agent.kind = self.with.get(index).or(self.with.first()).copied().or(only);
             task.agent.session = self.session.get(index).cloned();
             task.agent.role = self.agent.get(index).cloned();
             task.request.name = self.name.get(index).cloned();
@@ -55,6 +68,11 @@ impl TaskList {
             ));
         }
         let lists = [
+            (
+                "--with",
+                if self.with.len() == 1 { tasks } else { self.with.len() },
+                ", or once for all",
+            ),
             ("-T", self.task_sandbox_mode.len(), ", or use `-w` or `--sandbox` for all"),
             ("-d", self.task_cd.len(), ", or use `-C` for all"),
             ("-s", self.session.len(), ""),

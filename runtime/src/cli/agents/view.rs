@@ -5,7 +5,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use subjail_agents::codex::Event;
+use subjail_agents::Event;
 use subjail_base::text::inert;
 use subjail_base::threads::lock;
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use subjail_agents::wrap::Delegated;
 use subjail_base::{Error, ErrorKind, Report, Result};
 use subjail_launcher::Options;
 use subjail_launcher::review::State;
@@ -11,18 +12,19 @@ use crate::cli::foreground;
 use crate::cli::run::Launch;
 
 pub(super) const ABOUT: &str =
-    "Jail a program that starts Codex, and turn each Codex that it starts into a jailed child";
+    "Jail a program that starts agents, and turn each agent that it starts into a jailed child";
 
 const EXAMPLES: &str = "\
 Examples:
   subjail wrap -w -- ./fan-out.sh
+  subjail wrap -w --allow-agent claude -- node agent-sdk-app.mjs
   subjail wrap -w --env GITHUB_TOKEN --allow-host api.github.com -- python triage.py";
 
 #[derive(clap::Args)]
 #[command(about = ABOUT, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
-    /// The launcher and its arguments
-    #[arg(value_name = "LAUNCHER", required = true, trailing_var_arg = true)]
+    /// The orchestrator and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
     launch: Launch,
@@ -45,7 +47,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let runs = kept.join(" ");
     let error = Error::new(
         ErrorKind::HeldBack,
-        format!("the changes of these Codex runs did not reach the launcher's workspace: {runs}"),
+        format!("the changes of these agents did not reach the orchestrator's workspace: {runs}"),
     )
     .hint(format!("they conflicted, or were cut short; see `subjail diff {runs}`"));
     if report.succeeded() {
@@ -59,18 +61,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
 fn kept_children(launcher: &Launcher, wrapped: &Report) -> Result<Vec<String>> {
     let runs = launcher.list()?;
     let parent_of = |id: &&String| runs.iter().find(|run| run.id == **id)?.parent.as_ref();
-    let mut kept = Vec::new();
-    for run in runs.iter().filter(|run| run.state == State::Pending) {
-        if std::iter::successors(run.parent.as_ref(), parent_of).any(|id| *id == wrapped.id)
-            && is_stand_ins(&launcher.show(Some(&run.id))?)
-        {
-            kept.push(run.id.clone());
-        }
-    }
-    Ok(kept)
-}
-
-/// The run of a `subjail codex run` is titled `codex:`, and is left for the launcher to apply.
-fn is_stand_ins(report: &Report) -> bool {
-    report.command.first().is_some_and(|program| program == "codex")
+    let is_below = |parent| std::iter::successors(parent, parent_of).any(|id| *id == wrapped.id);
+    let pending = runs
+        .iter()
+        .filter(|run| run.state == State::Pending)
+        .filter(|run| is_below(run.parent.as_ref()));
+    Delegated::among(launcher, pending.map(|run| run.id.clone()).collect())
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Serialize;
-use subjail_agents::codex;
+use subjail_agents::{Diagnosis, Kind};
 use subjail_base::error::Context;
 use subjail_base::text::inert;
 use subjail_base::{Error, ErrorKind, LimitMechanism, Report, Result};
@@ -66,6 +66,7 @@ impl Check {
         match found {
             Ok(detail) => Self::new(name, Status::Ok, detail),
             Err(error) => {
+                let error = subjail_agents::hint_at_outer_sandbox(error);
                 let fix = error.cause::<HostError>().map(|cause| cause.fix);
                 let needs_profile = fix == Some(Fix::InstallAppArmorProfile);
                 Self {
@@ -153,7 +154,7 @@ fn check_all() -> Result<Vec<Check>> {
     if is_valid {
         checks.extend(check_jails(&launcher, &options, workspace.path(), host.store.root()));
     }
-    checks.extend(check_codex(&host));
+    checks.extend(Kind::ALL.into_iter().flat_map(|kind| check_agent(kind, &host)));
     Ok(checks)
 }
 
@@ -232,17 +233,14 @@ fn check_limits(report: &Report) -> Check {
     Check::new("limits", Status::Ok, detail)
 }
 
-/// Only agents need Codex, so its absence is no failure.
-fn check_codex(host: &Host) -> Vec<Check> {
-    let binary = match codex::installed_binary() {
-        Ok(binary) => binary,
-        Err(error) => return vec![Check::of("codex", Err(error), Status::Warn)],
-    };
-    let version = std::process::Command::new(&binary).arg("--version").output();
-    let version = version.cannot_with(|| format!("run `{}`", binary.display())).map(|output| {
-        format!("{} at `{}`", String::from_utf8_lossy(&output.stdout).trim(), binary.display())
-    });
-    let provider = subjail_net::Provider::load(host.folder("CODEX_HOME", ".codex"), &binary)
-        .map(|_| "a provider and its credential are configured".into());
-    vec![Check::of("codex", version, Status::Warn), Check::of("model", provider, Status::Warn)]
+/// Commands need no agent, so its absence is no failure, and most people have only one.
+fn check_agent(kind: Kind, host: &Host) -> Vec<Check> {
+    let Diagnosis { is_installed, program, model } = subjail_agents::diagnose(kind, host);
+    let is_default = kind == Kind::default();
+    if !is_installed && !is_default {
+        return Vec::new();
+    }
+    let configured = |()| format!("{} has a provider and a credential", kind.title());
+    let model = model.map(|model| Check::of("model", model.map(configured), Status::Warn));
+    [Check::of(kind.name(), program, Status::Warn)].into_iter().chain(model).collect()
 }

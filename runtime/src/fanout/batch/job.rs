@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use subjail_agents::codex::{Schema, Task};
+use subjail_agents::{Schema, Task};
 use subjail_base::{ErrorKind, Report, Result};
 use subjail_launcher::Request;
 

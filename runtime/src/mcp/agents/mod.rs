@@ -10,7 +10,7 @@ use std::collections::{HashMap, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use subjail_agents::codex::Handle;
+use subjail_agents::Handle;
 use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use subjail_agents::codex::{Event, Outline, TaskResult};
+use subjail_agents::{Event, Kind, Outline, TaskResult};
 use subjail_base::{Error, Outcome, Result, Tokens};
 use subjail_policy::Policy;
 
@@ -61,6 +61,7 @@ pub(crate) struct AgentRecord {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AgentSpec {
     pub task: String,
+    pub with: Option<Kind>,
     pub role: Option<String>,
     pub model: Option<String>,
     pub effort: Option<String>,
@@ -91,6 +92,7 @@ impl AgentRecord {
         let stem = nickname.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
         let stem = if stem.is_empty() { "agent" } else { &stem };
         let id = format!("{stem}-{:08x}", fastrand::u32(..));
+        brief.with = Some(outline.kind);
         brief.wish.cwd = Some(outline.policy.workspace.clone());
         brief.wish.sandbox = outline.policy.mode;
         Self { id, nickname, brief, policy: outline.policy, ..Self::default() }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use subjail_agents::codex::{Child, Handle, Outline, Schema, Session, Task, TaskResult};
+use subjail_agents::{Child, Handle, Kind, Outline, Schema, Session, Task, TaskResult};
 use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 use subjail_policy::Policy;
@@ -16,7 +16,7 @@ use crate::mcp::ceiling::Ceiling;
 use crate::mcp::records::RunRecord;
 use crate::mcp::{Server, blocking};
 
-/// How long Codex has to end its turn by itself before its jail is stopped.
+/// How long an agent has to end its turn by itself before its jail is stopped.
 const INTERRUPT_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A message for an agent, with the ceiling of the call that sent it.
@@ -37,6 +37,10 @@ impl Turn {
         let launcher = &server.launcher;
         let mut task = Task::new(message)?;
         task.request = ceiling.request(launcher, &brief.wish)?;
+        // A server that is granted only one agent needs no word on which.
+        let granted =
+            |kind: &Kind| task.request.every_ceiling(|it| it.agents.contains(kind.name()));
+        task.agent.kind = brief.with.or(Kind::ALL.into_iter().find(granted));
         task.agent.role.clone_from(&brief.role);
         task.agent.model.clone_from(&brief.model);
         task.agent.effort.clone_from(&brief.effort);
@@ -59,7 +63,7 @@ impl Turn {
                     "spawn a new agent, with `from` for its edits",
                 ));
             }
-            // The first turn never began, or ended before Codex had saved any of it.
+            // The first turn never began, or ended before the agent had saved any of it.
             earlier => {
                 if task.prompt != agent.brief.task {
                     task.prompt = format!("{}\n\n{}", agent.brief.task, task.prompt);
@@ -164,7 +168,7 @@ fn begin(server: &Server, id: &str, turn: Turn) -> Result<Child> {
     Ok(child)
 }
 
-/// Ends once Codex has been asked to interrupt its turn, and has had its time.
+/// Ends once the agent has been asked to interrupt its turn, and has had its time.
 async fn interrupt(handle: &Handle, interruption: &CancellationToken) {
     interruption.cancelled().await;
     handle.interrupt();

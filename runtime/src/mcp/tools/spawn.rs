@@ -6,6 +6,7 @@ use rmcp::model::JsonObject;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use subjail_agents::Kind;
 use subjail_base::{Error, Result};
 
 use super::arguments::{Ids, Jail};
@@ -13,7 +14,7 @@ use super::{Effect, Tool};
 use crate::mcp::agents::{self, AgentRecord, AgentSpec, Turn};
 use crate::mcp::call::Call;
 
-/// Starts a Codex agent in a jail of its own, and returns its `id` at once; call wait_agent for its
+/// Starts a coding agent in a jail of its own, and returns its `id` at once; call wait_agent for its
 /// answer. Give `task` for one agent, or `tasks` for a group that works in parallel. An agent sees
 /// the project but nothing of your conversation, and cannot ask questions. It is read-only unless
 /// `sandbox` is `workspace-write`, and its edits then wait for get_diff and apply_changes.
@@ -43,8 +44,10 @@ struct Member {
 struct Assignment {
     /// All that the agent needs: the goal, the files that matter, and what to report.
     task: Option<String>,
+    /// Which agent. The user must have granted it; by default, one that they have.
+    with: Option<Kind>,
     /// `explorer` (answers questions; always read-only), `worker` (makes changes; needs
-    /// `workspace-write`), or the name of a role in `.codex/agents`.
+    /// `workspace-write`), or the name of a role in `.codex/agents` or `.claude/agents`.
     role: Option<String>,
     /// The model; the user's by default.
     model: Option<String>,
@@ -97,6 +100,7 @@ impl Member {
         let (own, common) = (self.assignment, shared.assignment.clone());
         let assignment = Assignment {
             task: own.task,
+            with: own.with.or(common.with),
             role: own.role.or(common.role),
             model: own.model.or(common.model),
             effort: own.effort.or(common.effort),
@@ -106,13 +110,14 @@ impl Member {
     }
 
     fn check(self, call: &Call, nicknames: &[String]) -> Result<(AgentRecord, Turn)> {
-        let (Assignment { task, role, model, effort, output_schema }, Ids(from)) =
+        let (Assignment { task, with, role, model, effort, output_schema }, Ids(from)) =
             (self.assignment, &self.jail.from);
         let brief = AgentSpec {
             task: task.unwrap_or_default(),
             output_schema: output_schema.map(Value::Object),
             from: call.runs(from)?,
             wish: self.jail.wish(),
+            with,
             role,
             model,
             effort,

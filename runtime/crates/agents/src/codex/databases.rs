@@ -14,12 +14,13 @@ use std::time::Duration;
 use subjail_base::Outcome;
 use subjail_launcher::adapter::Launch;
 use subjail_launcher::caller::Caller;
+use subjail_launcher::plan::JailExtras;
 use subjail_launcher::store::KEPT_FOR;
 use subjail_launcher::{Request, Span, Switch};
 use subjail_policy::Mode;
 
-use super::install::Install;
-use super::{FOLDER, extras};
+use super::{bundle, settings};
+use crate::kind::Kind;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_TRIES: usize = 4;
@@ -27,15 +28,10 @@ const MAX_TRIES: usize = 4;
 /// A file's name and content.
 type Named = (OsString, Vec<u8>);
 
-/// Where a jail's Codex keeps its databases. It watches its home, and wakes at each write there.
-pub(super) fn folder() -> PathBuf {
-    Path::new(FOLDER).join("databases")
-}
-
 /// The files that Codex starts with, each with its path in a jail. Without them it is only slower.
-pub(super) fn empty(launch: &Launch, install: &Install) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+pub(super) fn empty(launch: &Launch, binary: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let shelf = launch.caller.host.store.root().join("codex");
-    let about = install.binary.metadata()?;
+    let about = binary.metadata()?;
     let set = shelf.join(format!("{}-{}-{}", about.ino(), about.size(), about.ctime()));
     if !set.exists() {
         fs::create_dir_all(&shelf)?;
@@ -44,12 +40,13 @@ pub(super) fn empty(launch: &Launch, install: &Install) -> io::Result<Vec<(PathB
         let made = if set.exists() {
             Ok(())
         } else {
-            make(launch, install).and_then(|files| save(&files, &shelf, &set))
+            make(launch, binary).and_then(|files| save(&files, &shelf, &set))
         };
         // Closing is not enough while a process that is being started still has a copy.
         turn.unlock().and(made)?;
     }
-    Ok(files_in(&set)?.map(|file| (file.path(), folder().join(file.file_name()))).collect())
+    let folder = settings::databases_folder();
+    Ok(files_in(&set)?.map(|file| (file.path(), folder.join(file.file_name()))).collect())
 }
 
 fn save(files: &[Named], shelf: &Path, set: &Path) -> io::Result<()> {
@@ -63,7 +60,7 @@ fn save(files: &[Named], shelf: &Path, set: &Path) -> io::Result<()> {
 }
 
 /// A Codex that cannot make its databases this way gets none, and is not asked again.
-fn make(launch: &Launch, install: &Install) -> io::Result<Vec<Named>> {
+fn make(launch: &Launch, binary: &Path) -> io::Result<Vec<Named>> {
     // Codex does not wait for its databases to close as it exits, and they close fastest in memory.
     let (workspace, draft) = (tempfile::tempdir()?, tempfile::tempdir_in("/dev/shm")?);
     let mut files = Vec::new();
@@ -72,13 +69,20 @@ fn make(launch: &Launch, install: &Install) -> io::Result<Vec<Named>> {
             .and_then(|request| {
                 let policy = Caller { host: launch.caller.host.clone(), parent: None }
                     .policy_for(&request)?;
-                let extras = extras::for_databases(
-                    install,
-                    draft.path(),
-                    &request,
-                    &policy,
-                    launch.gateway_url,
-                )?;
+                let none = toml::Table::new();
+                let config = settings::for_child(none.clone(), &none, &policy, launch.gateway_url)?;
+                let mut extras = JailExtras {
+                    private: vec![Kind::Codex.folder()],
+                    files: vec![(
+                        Kind::Codex.home().join("config.toml"),
+                        config.to_string().into(),
+                    )],
+                    kept: vec![(draft.path().to_owned(), settings::databases_folder())],
+                    replaced: super::requirements::system_files(),
+                    ..JailExtras::default()
+                };
+                bundle::show(binary, &mut extras);
+                settings::run_codex(binary, request.command.clone(), &mut extras);
                 (launch.run_helper)(request, extras)
             })
             .map_err(io::Error::other)?;

@@ -1,44 +1,83 @@
-//! Codex as a jailed child.
+//! OpenAI's Codex CLI as a jailed child.
 
-// The caller's side, which may itself be in a jail.
-mod agent;
-mod child;
+mod app_server;
+mod bundle;
+mod config;
 mod conversation;
-mod event;
-mod inputs;
-mod protocol;
-mod task;
-pub mod wrap;
-
-// The launcher's side, which trusts nothing that the caller sends.
-mod briefing;
 mod databases;
-mod extras;
-mod follow_up;
-mod install;
-mod preparation;
+mod dialect;
+mod host_codex;
+mod login;
+mod notices;
+mod outer_sandbox;
+mod provider;
+mod requirements;
 mod role;
-mod session;
 mod settings;
+mod setup;
+mod wrap;
 
-pub use agent::Agent;
-pub use child::{Child, Handle};
-pub use event::Event;
-pub use inputs::{Image, Schema};
-pub use install::is_binary_name;
-pub use preparation::Codex;
-pub use session::Session;
-pub use task::{Outline, Task, TaskResult};
+use std::ffi::OsString;
+use std::sync::Arc;
 
-use subjail_launcher::operation::{Served, serve};
+use subjail_base::Result;
+use subjail_launcher::host::Host;
+use toml::Table;
 
-/// All that is put into a jail for Codex.
-const FOLDER: &str = "/.subjail/codex";
+use crate::backend::{Backend, Setup};
+use crate::conversation::{Opening, Protocol, Transcript};
+use crate::kind::Kind;
+use crate::packaging::Packaging;
+use crate::preparation::Registered;
+use crate::role::RoleFormat;
+use crate::wrap::{Call, Surroundings};
+pub use outer_sandbox::hint_at_outer_sandbox;
+// For the modules that have yet to name these at the top of the crate.
+pub use crate::TaskResult;
 
-const OPERATIONS: &[Served] =
-    &[serve::<preparation::Check>(), serve::<session::Find>(), serve::<session::LastMessage>()];
+pub(crate) struct Codex;
 
-/// The native binary of the user's Codex.
-pub fn installed_binary() -> subjail_base::Result<std::path::PathBuf> {
-    Ok(install::Install::find()?.binary)
+impl Registered for Codex {
+    const INSTANCE: &'static Self = &Self;
+    const CHECK: &'static str = "codex-check";
+}
+
+impl Backend for Codex {
+    fn kind(&self) -> Kind {
+        Kind::Codex
+    }
+
+    fn packaging(&self) -> &'static Packaging {
+        &bundle::PACKAGING
+    }
+
+    fn role_format(&self) -> &'static RoleFormat {
+        &role::FORMAT
+    }
+
+    fn check_settings(&self, settings: &Table) -> Result<()> {
+        settings::RESERVED.check(Kind::Codex, settings)
+    }
+
+    fn task_arguments(&self, _opening: &Opening) -> Vec<String> {
+        vec!["app-server".into()]
+    }
+
+    fn chat_arguments(&self, opening: &Opening) -> Vec<String> {
+        let resume = opening.agent.session.iter().flat_map(|id| ["resume", id]);
+        let prompt = (!opening.prompt.trim().is_empty()).then_some(["--", opening.prompt]);
+        resume.chain(prompt.into_iter().flatten()).map(Into::into).collect()
+    }
+
+    fn converse(&self, opening: &Opening, transcript: &mut Transcript) -> Box<dyn Protocol> {
+        Box::new(conversation::AppServerTurn::open(opening, transcript))
+    }
+
+    fn stand_in(&self, line: &[OsString], around: &Surroundings) -> Result<Call> {
+        wrap::decide(line, around)
+    }
+
+    fn load(&self, host: &Host) -> Result<Arc<dyn Setup>> {
+        Ok(setup::CodexSetup::load(host)?)
+    }
 }

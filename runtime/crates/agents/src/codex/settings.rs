@@ -1,33 +1,46 @@
-//! Codex's configuration: what is taken from the user's, and what a jail fixes.
+//! A child's Codex configuration: what it takes from the user's, and what its jail fixes.
 
-use std::io::ErrorKind;
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use subjail_base::Result;
 use subjail_base::error::Context;
-use subjail_base::{Error, Result, text};
+use subjail_launcher::plan::JailExtras;
 use subjail_policy::Policy;
 use toml::{Table, Value};
 
-use super::databases;
+use crate::agent::{EFFORT, MODEL};
+use crate::files::{Reserved, lookup, merge, nested};
+use crate::kind::Kind;
 
-pub(super) const MODEL: &str = "model";
-pub(super) const EFFORT: &str = "model_reasoning_effort";
+/// The id of a child's only provider. A session resumes only under the id that it began with.
+pub(super) const PROVIDER: &str = "gateway";
+/// Where the gateway serves Codex.
+pub(super) const PREFIX: &str = "/v1";
 
 /// The user's settings that a child gets. None can hold a credential or start a program.
 pub(super) const CARRIED: &[&str] = &[
     MODEL,
     EFFORT,
+    "allow_login_shell",
+    "background_terminal_max_timeout",
+    "code_mode",
     "compact_prompt",
     "developer_instructions",
+    "include_apps_instructions",
+    "include_collaboration_mode_instructions",
+    "include_environment_context",
+    "include_environment_context_time",
     "instructions",
     "model_auto_compact_token_limit",
+    "model_auto_compact_token_limit_scope",
     "model_context_window",
+    "model_post_turn_compact_threshold_percent",
     "model_reasoning_summary",
     "model_supports_reasoning_summaries",
     "model_verbosity",
     "personality",
+    "plan_mode_reasoning_effort",
     "project_doc_fallback_filenames",
     "project_doc_max_bytes",
     "project_root_markers",
@@ -35,13 +48,15 @@ pub(super) const CARRIED: &[&str] = &[
     "service_tier",
     "skills",
     "tool_output_token_limit",
+    "tools",
 ];
 
 /// Settings that name a file, which a child gets a copy of.
-const CARRIED_FILES: &[&str] = &["model_catalog_json", "model_instructions_file"];
+pub(super) const CARRIED_FILES: &[&str] =
+    &["experimental_compact_prompt_file", "model_catalog_json", "model_instructions_file"];
 
 /// Settings that the jail decides, each with what to use in its place.
-const RESERVED: &[(&[&str], &str)] = &[
+pub(super) const RESERVED: Reserved = Reserved(&[
     (
         &["sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions"],
         "the jail is the sandbox: use `-w`, `-T MODE` and the policy flags",
@@ -56,7 +71,7 @@ const RESERVED: &[(&[&str], &str)] = &[
     ),
     (&["web_search"], "use `--web-search`"),
     (&["agents"], "use `--max-depth 1` to let a child start jailed children"),
-];
+]);
 
 /// What a child gets unless somebody says otherwise: nothing that reaches out or slows its start.
 const QUIET: &str = "
@@ -78,121 +93,12 @@ unbounded_connection_retries = false
 /// It would tell the model that nothing is off limits, so its note on permissions is left out.
 const FIXED: &str = r#"
 model_provider = "gateway"
-model_providers.gateway.name = "gateway"
 approval_policy = "never"
 sandbox_mode = "danger-full-access"
 include_permissions_instructions = false
 agents.enabled = false
 features.enable_request_compression = false
 "#;
-
-/// The user's own `config.toml`.
-pub(super) struct UserSettings {
-    pub home: PathBuf,
-    pub all: Table,
-    pub agents: AgentSettings,
-}
-
-/// The `[agents]` table.
-#[derive(Default, Deserialize)]
-pub(super) struct AgentSettings {
-    pub max_concurrent_threads_per_session: Option<NonZeroUsize>,
-    pub max_threads: Option<NonZeroUsize>,
-    pub max_depth: Option<u64>,
-    pub job_max_runtime_seconds: Option<NonZeroU64>,
-    default_subagent_model: Option<String>,
-    default_subagent_reasoning_effort: Option<String>,
-}
-
-impl UserSettings {
-    pub fn load(home: PathBuf) -> Result<Self> {
-        let path = home.join("config.toml");
-        let all = read(&path)?.unwrap_or_default();
-        let agents = all.get("agents").cloned().map(Value::try_into).transpose();
-        let agents = agents.map_err(|error: toml::de::Error| {
-            Error::bad_input(
-                format!("`[agents]` in `{}`: {}", path.display(), error.message()),
-                "write each of its limits as a whole number above zero",
-            )
-        })?;
-        Ok(Self { home, all, agents: agents.unwrap_or_default() })
-    }
-
-    /// The user's own `AGENTS.md`.
-    pub fn instructions(&self) -> Result<Option<String>> {
-        for name in ["AGENTS.override.md", "AGENTS.md"] {
-            let text = read_if_present(&self.home.join(name))?;
-            if text.as_ref().is_some_and(|text| !text.trim().is_empty()) {
-                return Ok(text);
-            }
-        }
-        Ok(None)
-    }
-
-    /// The part of these settings that a child gets.
-    pub fn carried(&self) -> Table {
-        let mut carried = self.all.clone();
-        carried.retain(|key, _| CARRIED.contains(&key) || CARRIED_FILES.contains(&key));
-        let defaults = [
-            (MODEL, &self.agents.default_subagent_model),
-            (EFFORT, &self.agents.default_subagent_reasoning_effort),
-        ];
-        for (key, default) in defaults {
-            carried.extend(default.clone().map(|value| (key.to_owned(), value.into())));
-        }
-        carried
-    }
-}
-
-/// Reads a settings file. `None` if there is none.
-pub(super) fn read(path: &Path) -> Result<Option<Table>> {
-    read_if_present(path)?.map(|text| parse(&text, path)).transpose()
-}
-
-fn read_if_present(path: &Path) -> Result<Option<String>> {
-    match text::read_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|cause| {
-            let message = format!("cannot read `{}`: {cause}", path.display());
-            Error::bad_input(message, "save it as a readable text file in UTF-8")
-        }),
-    }
-}
-
-/// The error names the line and does not quote it: it may hold a secret, and a jail may be asking.
-pub(super) fn parse(text: &str, path: &Path) -> Result<Table> {
-    text.parse().map_err(|error: toml::de::Error| {
-        let before = error.span().map_or(0, |span| span.start);
-        let line = text.bytes().take(before).filter(|&byte| byte == b'\n').count() + 1;
-        Error::bad_input(
-            format!("`{}`, line {line}: {}", path.display(), error.message()),
-            "write that line as TOML, such as `key = \"value\"`",
-        )
-    })
-}
-
-/// Reads `a.b=VALUE` as Codex does: the value is TOML if it can be, and else a string.
-pub(super) fn parse_assignment(assignment: &str) -> Result<Table> {
-    const MAX_KEY_PARTS: usize = 16;
-    let malformed = || {
-        Error::bad_input(
-            format!("`{assignment}` is not a Codex setting"),
-            "write `-c KEY=VALUE`, such as `-c model_verbosity=low`",
-        )
-    };
-    let (key, value) = assignment.split_once('=').ok_or_else(malformed)?;
-    let parts: Vec<_> = key.split('.').map(str::trim).collect();
-    if parts.contains(&"") || parts.len() > MAX_KEY_PARTS {
-        return Err(malformed());
-    }
-    let value = value.trim();
-    let value = value.parse().unwrap_or_else(|_| Value::from(value.trim_matches(['"', '\''])));
-    let nest = |inner, part: &str| Value::Table(Table::from_iter([(part.to_owned(), inner)]));
-    match parts.into_iter().rev().fold(value, nest) {
-        Value::Table(layer) => Ok(layer),
-        _ => Err(malformed()),
-    }
-}
 
 /// Points each setting that names a file at the path that `place` gives for its key and file.
 pub(super) fn relocate_files(
@@ -207,52 +113,70 @@ pub(super) fn relocate_files(
     Ok(())
 }
 
-/// A path as Codex reads it in a settings file that lies in `folder`.
-pub(super) fn resolve(folder: &Path, named: &str) -> PathBuf {
-    match named.strip_prefix("~/").zip(std::env::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => folder.join(named),
-    }
+pub(super) fn path_value(path: &Path) -> Value {
+    path.to_string_lossy().as_ref().into()
 }
 
-pub(super) fn is_reserved(key: &str) -> bool {
-    RESERVED.iter().any(|(keys, _)| keys.contains(&key))
+/// Where a jail's Codex keeps its databases. It watches its home, and wakes at each write there.
+pub(super) fn databases_folder() -> PathBuf {
+    Kind::Codex.folder().join("databases")
 }
 
-/// A key of `layer` that the jail decides, and what to use in its place.
-pub(super) fn first_reserved(layer: &Table) -> Option<(&'static str, &'static str)> {
-    RESERVED
-        .iter()
-        .find_map(|(keys, fix)| Some((*keys.iter().find(|key| layer.contains_key(**key))?, *fix)))
+/// Has a jail run Codex, in the home that is made for it.
+pub(super) fn run_codex(
+    binary: &Path,
+    arguments: impl IntoIterator<Item = OsString>,
+    extras: &mut JailExtras,
+) {
+    extras.command = Some([Kind::Codex.real(binary).into()].into_iter().chain(arguments).collect());
+    extras.variables.push(("CODEX_HOME".into(), Kind::Codex.home().into()));
 }
 
-/// Lays `layer` over `base`, table by table.
-pub(super) fn merge(base: &mut Table, layer: Table) {
-    for (key, value) in layer {
-        match (base.get_mut(&key), value) {
-            (Some(Value::Table(inner)), Value::Table(more)) => merge(inner, more),
-            (_, value) => drop(base.insert(key, value)),
-        }
-    }
+/// Answers the question that the terminal interface would ask at each start. The project's own
+/// settings then load, inside the jail and under [`above_the_project`].
+pub(super) fn trusting(workspace: &Path) -> Table {
+    nested(&["projects", &workspace.to_string_lossy(), "trust_level"], "trusted")
 }
 
-/// The `config.toml` of a child: `layers`, lowest first, under what its jail fixes.
+/// The flags that keep what the jail fixes in `config`, whatever a trusted project says.
+pub(super) fn above_the_project(config: &Table) -> Vec<String> {
+    let keys =
+        "model_provider approval_policy sandbox_mode web_search agents.enabled features.hooks";
+    let flag = |key: &str| {
+        let path: Vec<_> = key.split('.').collect();
+        Some(format!("--config={key}={}", lookup(config, &path)?))
+    };
+    keys.split(' ').filter_map(flag).collect()
+}
+
+/// The `config.toml` of a child: the `chosen` settings under what its jail fixes. `manner` makes
+/// Codex treat the gateway as it would the user's provider.
 pub(super) fn for_child(
-    layers: impl IntoIterator<Item = Table>,
+    chosen: Table,
+    manner: &Table,
     policy: &Policy,
     gateway_url: &str,
-) -> Result<String> {
+) -> Result<Table> {
     let mut config: Table = QUIET.parse().cannot("prepare Codex's settings")?;
-    layers.into_iter().for_each(|layer| merge(&mut config, layer));
-    config.retain(|key, _| !is_reserved(key));
+    // A role's hooks are for its child to run, inside the jail.
+    if chosen.contains_key("hooks") {
+        merge(&mut config, nested(&["features", "hooks"], true));
+    }
+    merge(&mut config, chosen);
+    config.retain(|key, _| !RESERVED.contains(key));
     merge(&mut config, FIXED.parse().cannot("prepare Codex's settings")?);
     let web_search = if policy.network.web_search { "live" } else { "disabled" };
     config.insert("web_search".into(), web_search.into());
-    config.insert("sqlite_home".into(), databases::folder().to_string_lossy().as_ref().into());
-    merge(
-        &mut config,
-        parse_assignment(&format!("model_providers.gateway.base_url={gateway_url}"))?,
-    );
+    config.insert("sqlite_home".into(), path_value(&databases_folder()));
+
+    let mut provider = manner.clone();
+    provider.entry("name").or_insert(PROVIDER.into());
+    provider.insert("base_url".into(), format!("{gateway_url}{PREFIX}").into());
+    // Most models have no other way to search.
+    if policy.network.web_search {
+        provider.entry("supports_standalone_web_search").or_insert(true.into());
+    }
+    merge(&mut config, nested(&["model_providers", PROVIDER], provider));
 
     // With nobody to ask, Codex would cancel their calls, and go on without one that fails.
     let servers = config.get_mut("mcp_servers").and_then(Value::as_table_mut);
@@ -260,5 +184,5 @@ pub(super) fn for_child(
         server.entry("default_tools_approval_mode").or_insert("approve".into());
         server.entry("required").or_insert(true.into());
     }
-    toml::to_string(&config).cannot("write Codex's settings")
+    Ok(config)
 }

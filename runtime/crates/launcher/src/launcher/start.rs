@@ -119,9 +119,11 @@ impl Engine {
             }
             run.replaces(earlier);
         }
-        let network =
-            subjail_net::Service::prepare(policy, agents.first().map(|agent| agent.provider()))?
-                .with_secrets(proxy);
+        let network = subjail_net::Service::prepare(
+            policy,
+            agents.iter().map(|agent| agent.route()).collect(),
+        )?
+        .with_secrets(proxy);
         let launch = Launch {
             caller,
             request: &request,

@@ -25,6 +25,8 @@ pub struct JailExtras {
     /// A folder of the store that the jail writes to directly, and where it appears. It outlives
     /// the run, counts towards `--disk`, and holds whatever the child put there.
     pub kept: Vec<(PathBuf, PathBuf)>,
+    /// Files of the system whose content a jail sees replaced, if it sees them at all.
+    pub replaced: Vec<(PathBuf, Vec<u8>)>,
     /// Files of the jail to cover with the `subjail` binary.
     pub stand_ins: Vec<PathBuf>,
     pub variables: Vec<(OsString, OsString)>,

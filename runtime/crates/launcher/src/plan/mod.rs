@@ -223,6 +223,9 @@ fn add_own_folder(
             mounts.bind(Place::host(path), at, Access::ReadOnly);
         }
     }
+    for (path, content) in &extras.replaced {
+        mounts.replace_system_file(path, content.clone());
+    }
     for program in &extras.stand_ins {
         mounts.add(Step::Shadow { from: Place::host(binary), at: Place::jail(program) });
     }

@@ -27,7 +27,6 @@ pub enum Feature {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Fix {
-    LeaveCodexSandbox,
     InstallAppArmorProfile,
     EnableUserNamespaces,
     RaiseNamespaceLimit,
@@ -44,6 +43,13 @@ pub enum Fix {
 }
 
 impl HostError {
+    /// Whether a sandbox around the launcher could be what refused this step.
+    pub fn is_denial(&self) -> bool {
+        let errno = self.step.errno.map(Errno::from_raw_os_error);
+        matches!(self.step.stage, Stage::Namespaces | Stage::Mounts | Stage::Seccomp)
+            && matches!(errno, Some(Errno::PERM | Errno::ACCESS))
+    }
+
     pub fn feature(&self) -> Feature {
         match self.step.stage {
             Stage::Namespaces => Feature::Namespaces,
@@ -77,11 +83,6 @@ impl Fix {
         let errno = error.errno.map(Errno::from_raw_os_error);
         let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
         match error.stage {
-            Stage::Namespaces | Stage::Mounts | Stage::Seccomp
-                if is_denied && is_in_codex_sandbox() =>
-            {
-                Self::LeaveCodexSandbox
-            }
             Stage::Namespaces | Stage::Mounts
                 if is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
             {
@@ -110,7 +111,6 @@ impl Fix {
 
     fn hint(self) -> String {
         match self {
-            Self::LeaveCodexSandbox => "Codex's own sandbox cannot hold a jail; add `subjail mcp` to Codex as an MCP server, and delegate through its tools",
             Self::InstallAppArmorProfile => return format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`, or in Docker with `{DOCKER_FLAGS}`"),
             Self::EnableUserNamespaces => "user namespaces are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`",
             Self::RaiseNamespaceLimit => "user namespaces are switched off or used up; run `sudo sysctl user.max_user_namespaces=16384`",
@@ -146,25 +146,6 @@ pub(crate) fn explain_exec(error: &SetupError, program: &std::ffi::OsStr) -> Err
         )
         .hint("name an executable file, or run a script through its interpreter")
     }
-}
-
-/// Adds the fix to an error that Codex's sandbox has likely caused. Under that sandbox the first
-/// failure is a store that cannot be written, long before any jail is tried.
-pub fn minding_codex_sandbox(mut error: Error) -> Error {
-    let is_barred = [Errno::ROFS, Errno::ACCESS, Errno::PERM]
-        .iter()
-        .any(|errno| error.errno() == Some(errno.raw_os_error()));
-    if is_barred && is_in_codex_sandbox() && !crate::own_folder::is_in_a_jail() {
-        error.hints.insert(0, Fix::LeaveCodexSandbox.hint());
-        error.hints.dedup();
-    }
-    error
-}
-
-fn is_in_codex_sandbox() -> bool {
-    ["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"]
-        .iter()
-        .any(|name| std::env::var_os(name).is_some())
 }
 
 fn setting_is(name: &str, value: &str) -> bool {

@@ -3,7 +3,7 @@
 
 mod host_errors;
 
-pub use host_errors::{Feature, Fix, HostError, minding_codex_sandbox};
+pub use host_errors::{Feature, Fix, HostError};
 pub(crate) use host_errors::{explain, explain_exec};
 
 use std::collections::VecDeque;

@@ -1,6 +1,5 @@
 //! What a jail gets back: the provider's reply as it arrives, or the gateway's own failure.
 
-use std::fmt::Display;
 use std::io;
 
 use bytes::{Bytes, BytesMut};
@@ -13,55 +12,29 @@ use hyper::{HeaderMap, Response, StatusCode};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::headers;
+use super::failure::Failure;
 use super::limits::{MAX_BODY_BYTES, PROVIDER_TIMEOUT};
-use super::meter::{Meter, Voice};
-use super::provider::Provider;
+use super::meter::Meter;
+use super::route::{EventKind, Route, listed_headers};
 use super::secrets::Secrets;
-
-const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 type Body = UnsyncBoxBody<Bytes, io::Error>;
 pub(super) type Reply = Response<Body>;
 
-/// An error of the gateway's own, in the shape of the provider's.
-pub(super) struct Failure {
-    status: StatusCode,
-    message: String,
+/// `failure` in the shape of the provider's own errors.
+pub(super) fn report(route: &Route, failure: &Failure) -> Reply {
+    let mut reply = route.dialect.failure(failure.status, &failure.message).map(whole);
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
 }
 
-impl Failure {
-    pub fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: format!("subjail's model gateway: {message}") }
-    }
-
-    /// Codex ends its turn at once on this status, and retries most others.
-    pub fn refused(message: impl Display) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, message)
-    }
-
-    pub fn of_provider(message: impl Display) -> Self {
-        Self::new(StatusCode::BAD_GATEWAY, message)
-    }
-
-    fn body(&self) -> Bytes {
-        let error = serde_json::json!({"message": self.message, "type": "subjail_gateway"});
-        serde_json::json!({"error": error}).to_string().into()
-    }
-}
-
-impl From<Failure> for Reply {
-    fn from(failure: Failure) -> Self {
-        reply(failure.status, HeaderMap::from_iter([(CONTENT_TYPE, JSON)]), whole(failure.body()))
-    }
-}
-
-/// Codex cannot say which credential to mend, since it holds none.
-fn explain_rejection(provider: &Provider, error: &[u8]) -> Bytes {
-    let json: serde_json::Value = serde_json::from_slice(error).unwrap_or_default();
-    let said = json["error"]["message"].as_str().map_or(String::from_utf8_lossy(error), Into::into);
-    Failure::new(StatusCode::UNAUTHORIZED, format!("{} (it said: {said})", provider.rejection))
-        .body()
+/// The agent cannot say which credential to mend, since it holds none.
+fn explain_rejection(route: &Route, secrets: &Secrets, error: Bytes) -> Failure {
+    let json: serde_json::Value = serde_json::from_slice(&error).unwrap_or_default();
+    let said = json["error"]["message"].as_str().map_or(error, |it| it.to_owned().into());
+    let said = String::from_utf8_lossy(&secrets.scrub(said)).into_owned();
+    let rejection = &route.provider.rejection;
+    Failure::new(StatusCode::UNAUTHORIZED, format!("{rejection} (it said: {said})"))
 }
 
 fn reply(status: StatusCode, headers: HeaderMap, body: Body) -> Reply {
@@ -78,29 +51,30 @@ fn whole(bytes: Bytes) -> Body {
 /// Gives `answer` the provider's reply, and reads that to its end even if the jail does not.
 pub(super) async fn pass_on(
     response: Response<Incoming>,
-    provider: &Provider,
+    route: &Route,
     secrets: &Secrets,
     meter: &mut Meter<'_>,
     answer: oneshot::Sender<Reply>,
 ) {
     let (head, body) = response.into_parts();
-    let mut headers = headers::for_jail(&head.headers);
+    let mut headers = listed_headers(&head.headers, route.dialect.reply_headers());
     headers.values_mut().for_each(|value| secrets.scrub_header(value));
     let is_json = |kind: &HeaderValue| kind.as_bytes().starts_with(b"application/json");
 
     let outcome = if head.status.is_redirection() {
         Err(Failure::refused(format!(
             "the provider answered {}, and a credential follows no redirect; put the new address \
-             in your Codex configuration",
+             in your agent's configuration",
             head.status
         )))
     } else if head.headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
         Err(Failure::refused("the provider compressed its reply, although it was asked not to"))
     } else if head.status == StatusCode::UNAUTHORIZED {
-        headers.insert(CONTENT_TYPE, JSON);
-        collect(body)
-            .await
-            .map(|error| secrets.scrub(explain_rejection(provider, &secrets.scrub(error))))
+        let failure = collect(body).await.map(|error| explain_rejection(route, secrets, error));
+        let mut reply = report(route, &failure.unwrap_or_else(|failure| failure));
+        headers.extend(std::mem::take(reply.headers_mut()));
+        *reply.headers_mut() = headers;
+        return drop(answer.send(reply));
     } else if !head.status.is_success() {
         collect(body).await.map(|error| secrets.scrub(error))
     } else if head.headers.get(CONTENT_TYPE).is_some_and(is_json) {
@@ -112,10 +86,10 @@ pub(super) async fn pass_on(
         return Stream { secrets, meter, jail }.run(body).await;
     };
     let passed = outcome.map(|bytes| reply(head.status, headers, whole(bytes)));
-    answer.send(passed.unwrap_or_else(Reply::from)).ok();
+    answer.send(passed.unwrap_or_else(|failure| report(route, &failure))).ok();
 }
 
-async fn collect(body: Incoming) -> Result<Bytes, Failure> {
+pub(super) async fn collect(body: Incoming) -> Result<Bytes, Failure> {
     match timeout(PROVIDER_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Failure::of_provider(format!(
@@ -126,10 +100,10 @@ async fn collect(body: Incoming) -> Result<Bytes, Failure> {
     }
 }
 
-fn scrub_as(voice: Voice, secrets: &Secrets, bytes: Bytes) -> Bytes {
-    match voice {
-        Voice::Model => secrets.scrub_output(bytes),
-        Voice::ProviderError => secrets.scrub(bytes),
+fn scrub_as(kind: EventKind, secrets: &Secrets, bytes: Bytes) -> Bytes {
+    match kind {
+        EventKind::Preamble | EventKind::Output => secrets.scrub_output(bytes),
+        EventKind::ProviderError => secrets.scrub(bytes),
     }
 }
 
@@ -162,9 +136,9 @@ impl Stream<'_, '_> {
     async fn pass_lines(&mut self, lines: Bytes) {
         let mut passed = BytesMut::with_capacity(lines.len());
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
-            let voice = line.strip_prefix(b"data:").map(|json| self.meter.read(json));
-            let voice = voice.unwrap_or(Voice::Model);
-            passed.extend_from_slice(&scrub_as(voice, self.secrets, lines.slice_ref(line)));
+            let kind = line.strip_prefix(b"data:").map(|json| self.meter.read(json));
+            let kind = kind.unwrap_or(EventKind::Output);
+            passed.extend_from_slice(&scrub_as(kind, self.secrets, lines.slice_ref(line)));
         }
         self.send(Ok(Frame::data(passed.freeze()))).await;
     }

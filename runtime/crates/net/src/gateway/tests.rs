@@ -1,10 +1,16 @@
-//! The gateway's time-outs. `tests/tests/stated_limits` has its other limits.
+//! The gateway's time-outs and its meter. `tests/tests/stress` has its other limits.
 
+use std::sync::{Arc, Mutex};
+
+use hyper::{HeaderMap, Response, StatusCode};
+use subjail_base::Tokens;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
+use super::meter::Meter;
 use super::*;
 use crate::still_clock::{ends_after, listener, pass, rest_of, settle, with_still_clock};
+use crate::tasks::Scope;
 
 const MINUTE: u64 = 60;
 const REQUEST: &str =
@@ -13,19 +19,66 @@ const STREAM: &str = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n
 /// How a chunked reply says that it is whole.
 const CLEAN_END: &str = "0\r\n\r\n";
 
+/// A dialect that admits everything, and whose events are single words.
+struct Words;
+
+impl Dialect for Words {
+    fn endpoints(&self) -> &'static [Endpoint] {
+        const { &[Endpoint::new("/responses", Purpose::Model)] }
+    }
+
+    fn admit(&self, _: &ModelRequest) -> Result<HeaderMap, Refused> {
+        Ok(HeaderMap::new())
+    }
+
+    fn reply_headers(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn read_event(&self, word: &[u8], usage: &mut Tokens) -> Reading {
+        let kind = match word {
+            b"start" => EventKind::Preamble,
+            b"fail" => EventKind::ProviderError,
+            _ => EventKind::Output,
+        };
+        usage.input_tokens = if word == b"done" { 9 } else { usage.input_tokens };
+        Reading { kind, has_final_usage: word == b"done" }
+    }
+
+    fn failure(&self, status: StatusCode, _: &str) -> Response<Bytes> {
+        Response::builder().status(status).body(Bytes::new()).unwrap()
+    }
+}
+
+#[test]
+fn stated_usage_is_charged_once_and_else_the_size_unless_the_provider_gave_up_first() {
+    for (events, is_finished, charged) in [
+        ("start done done", true, &[9][..]),
+        ("start fail", true, &[]),
+        ("start sixteen-letters!", true, &[1004]),
+        ("start", false, &[1000]),
+    ] {
+        let account = Mutex::new(Vec::new());
+        let mut meter = Meter::new(Some(&account), &Words, 4000);
+        for event in events.split(' ') {
+            meter.read(event.as_bytes());
+        }
+        if is_finished {
+            meter.finish()
+        } else {
+            drop(meter)
+        }
+        assert_eq!(account.into_inner().unwrap(), charged, "{events}");
+    }
+}
+
 /// A jail's connection to a new gateway, on which it has `sent` this, and the gateway's provider.
 async fn connect(scope: &Scope, sent: &str) -> (TcpStream, TcpListener) {
     let ((upstream, its_address), (gateway, address)) = (listener().await, listener().await);
-    let provider = Provider {
-        url: format!("http://{its_address}/").parse().unwrap(),
-        headers: HeaderMap::new(),
-        credential: None,
-        secrets: Default::default(),
-        is_openai: false,
-        rejection: String::new(),
-    };
-    Gateway::serve(scope, gateway.into_std().unwrap().into(), provider.into(), "/v1", false)
-        .unwrap();
+    let authorities = Authorities { variable: "", file: None };
+    let provider = Provider::new(&format!("http://{its_address}/"), &[], authorities).unwrap();
+    let route = Route { prefix: "/v1", provider: provider.into(), dialect: Arc::new(Words) };
+    Gateway::serve(scope, gateway.into_std().unwrap().into(), vec![route], "", false).unwrap();
     let mut jail = TcpStream::connect(address).await.unwrap();
     jail.write_all(sent.as_bytes()).await.unwrap();
     (jail, upstream)

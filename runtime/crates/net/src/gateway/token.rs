@@ -1,4 +1,4 @@
-//! A bearer token.
+//! A key or token, and the headers that carry it.
 
 use std::time::SystemTime;
 
@@ -6,17 +6,17 @@ use subjail_base::{Error, Result};
 
 /// Has no `Debug`, so that it cannot end up in a message.
 #[derive(Clone, PartialEq)]
-pub(super) struct Token {
+pub struct Token {
     pub secret: String,
-    /// The ChatGPT account, for a login.
-    pub account: Option<String>,
-    pub is_chatgpt: bool,
+    /// Sent with each request. They hold the secret, and whatever belongs to it.
+    pub headers: Vec<(&'static str, String)>,
     /// When to stop using it.
     pub stale_at: Option<SystemTime>,
 }
 
 impl Token {
-    pub fn new(secret: &str) -> Result<Self> {
+    /// `secret`, sent as `Authorization: Bearer`.
+    pub fn bearer(secret: &str) -> Result<Self> {
         let secret = secret.trim();
         if secret.is_empty() || secret.contains(char::is_control) {
             return Err(Error::bad_input(
@@ -24,7 +24,8 @@ impl Token {
                 "set the key again, with nothing around it",
             ));
         }
-        Ok(Self { secret: secret.into(), account: None, is_chatgpt: false, stale_at: None })
+        let headers = vec![("authorization", format!("Bearer {secret}"))];
+        Ok(Self { secret: secret.into(), headers, stale_at: None })
     }
 
     pub fn is_usable(&self, rejected: Option<&Self>) -> bool {

@@ -4,7 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::codex::protocol::read_line;
+use crate::agent::Agent;
+use crate::conversation::{
+    Conversation, MAX_LINE_BYTES, MAX_MESSAGES_BYTES, MAX_QUESTIONS, is_session_id, read_line,
+};
 
 const SESSION: &str = "01a2d5d9-07af-72e0-9af0-1b507ad3968c";
 
@@ -34,7 +37,11 @@ fn good_turn() -> Vec<Value> {
 
 fn open() -> (Conversation, Receiver<String>) {
     let (outbox, sent) = channel();
-    (Conversation::open(outbox, json!({}), None), sent)
+    let opening = Opening { prompt: "task", images: &[], schema: None, agent: &Agent::default() };
+    (
+        Conversation::open(Kind::Codex, outbox, |it| Box::new(AppServerTurn::open(&opening, it))),
+        sent,
+    )
 }
 
 fn feed(conversation: &mut Conversation, mut stream: &[u8]) -> Vec<Event> {
@@ -70,7 +77,7 @@ fn an_endless_line_or_flood_of_questions_fails_the_turn() {
     for output in [vec![b'x'; MAX_LINE_BYTES + 1], questions] {
         let (mut conversation, _sent) = open();
         feed(&mut conversation, &output);
-        assert!(matches!(conversation.ending, Some(Ending::Failed(_))));
+        assert!(matches!(conversation.transcript.ending, Some(Ending::Failed(_))));
     }
 }
 
@@ -80,9 +87,22 @@ fn kept_messages_are_bounded_and_the_last_is_whole() {
     let long = "é".repeat(MAX_MESSAGES_BYTES / 3);
     feed(&mut conversation, &stream(&good_turn()[..4]));
     feed(&mut conversation, &stream(&[said(&long), said(&long), said("the end")]));
-    assert!(conversation.messages.len() < MAX_MESSAGES_BYTES + 100);
-    assert!(conversation.messages.ends_with("[the rest is left out]"));
-    assert_eq!(conversation.last_message, "the end");
+    assert!(conversation.transcript.messages.len() < MAX_MESSAGES_BYTES + 100);
+    assert!(conversation.transcript.messages.ends_with("[the rest is left out]"));
+    assert_eq!(conversation.transcript.last_message, "the end");
+}
+
+#[test]
+fn a_thread_in_codexs_own_sandbox_or_past_the_gateway_gets_no_turn() {
+    for (key, value) in [("sandbox", json!({"type": "readOnly"})), ("modelProvider", json!("own"))]
+    {
+        let (mut conversation, sent) = open();
+        let mut lines = good_turn();
+        lines[1]["result"][key] = value;
+        feed(&mut conversation, &stream(&lines));
+        assert!(matches!(conversation.transcript.ending, Some(Ending::Failed(_))));
+        assert!(!sent.try_iter().any(|line| line.contains("turn/start")));
+    }
 }
 
 proptest! {
@@ -97,8 +117,8 @@ proptest! {
         }
         let events = feed(&mut conversation, &output);
         prop_assert_eq!(&events[1], &Event::Command { command: "ls é".into() });
-        prop_assert_eq!(conversation.ending, Some(Ending::Completed));
-        prop_assert_eq!(conversation.messages, "done");
+        prop_assert_eq!(conversation.transcript.ending, Some(Ending::Completed));
+        prop_assert_eq!(conversation.transcript.messages, "done");
     }
 
     #[test]
@@ -115,8 +135,8 @@ proptest! {
         }
         let (mut conversation, sent) = open();
         feed(&mut conversation, &output);
-        prop_assert!(conversation.ending != Some(Ending::Completed) || order.contains(&7));
-        prop_assert!(conversation.session.as_deref().is_none_or(is_session_id));
+        prop_assert!(conversation.transcript.ending != Some(Ending::Completed) || order.contains(&7));
+        prop_assert!(conversation.transcript.session.as_deref().is_none_or(is_session_id));
         for line in sent.try_iter() {
             prop_assert!(serde_json::from_str::<Value>(&line).is_ok() && line.lines().count() == 1);
         }

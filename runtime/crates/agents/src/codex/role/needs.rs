@@ -5,25 +5,36 @@ use subjail_policy::{Host, Mode, Policy, Reach};
 use toml::{Table, Value};
 use url::Url;
 
-use super::Role;
+use crate::codex::config::Config;
+use crate::error::AgentError;
+use crate::kind::Kind;
+use crate::role::Role;
 
 /// `is_confined` says that the caller is a jail or a sandboxed agent, and not the user.
-pub(in crate::codex) fn check(role: &Role, policy: &Policy, is_confined: bool) -> Result<()> {
+pub(in crate::codex) fn check(
+    role: &Role,
+    config: &Config,
+    policy: &Policy,
+    is_confined: bool,
+) -> Result<()> {
     let name = &role.name;
-    if policy.mode < role.lowest_mode {
-        let needed = role.lowest_mode;
-        let short = if needed == Mode::WorkspaceWrite { "`-w` or " } else { "" };
-        return Err(Error::refused(
-            format!("role `{name}` needs the mode `{needed}`, and its task is `{}`", policy.mode),
-            format!("give the task {short}`-T {needed}`, or choose another role"),
-        ));
+    if role
+        .settings
+        .get("model_provider")
+        .is_some_and(|id| id.as_str() != Some(config.provider_id()))
+    {
+        let asked_by = format!("role `{name}`");
+        return Err(AgentError::OtherProvider { agent: Kind::Codex, asked_by }.into());
     }
     if policy.mode == Mode::Full {
         return Ok(());
     }
     let guards_values = is_confined && role.is_private;
-    if guards_values && role.settings.contains_key("shell_environment_policy") {
-        return Err(private_values(name, "shell_environment_policy"));
+    let mut may_hold_secrets = ["shell_environment_policy", "hooks", "notify"].into_iter();
+    if let Some(key) =
+        may_hold_secrets.find(|key| guards_values && role.settings.contains_key(*key))
+    {
+        return Err(private_values(name, key));
     }
     for (server, entry) in table(role.settings.get("mcp_servers")) {
         let Some(entry) = entry.as_table() else { continue };
@@ -50,12 +61,8 @@ pub(in crate::codex) fn check(role: &Role, policy: &Policy, is_confined: bool) -
     }
 }
 
-/// Whoever steers a child can read its configuration, so only the user may ask for these.
 fn private_values(role: &str, key: &str) -> Error {
-    Error::refused(
-        format!("role `{role}` holds values in `{key}` that a sandboxed caller may not read"),
-        "have the role name variables (`env_vars`, `env_http_headers`), and pass them with `--env`",
-    )
+    AgentError::PrivateValues { role: role.into(), key: key.into() }.into()
 }
 
 fn missing_host(server: &Table, policy: &Policy) -> Option<(String, String)> {

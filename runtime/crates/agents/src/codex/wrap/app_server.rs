@@ -5,53 +5,69 @@
 use serde_json::{Map, Value, json};
 use subjail_policy::Mode;
 
-use super::{lowering_note, mode_named};
+use super::choices::{Destination, mode_named, other_provider};
+use crate::files;
+use crate::kind::Kind;
+use crate::wrap::{Verdict, lowering_note};
 
 /// JSON-RPC's code for invalid parameters.
 const INVALID_PARAMS: i32 = -32602;
 
-pub struct Screen {
-    jail: Mode,
+pub(super) struct Screen {
+    pub jail: Mode,
     /// What the server's flags and settings ask for a thread that names no mode.
-    default: Option<Mode>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// Send this line to the server, and tell the user if a mode was lowered.
-    Pass { line: Vec<u8>, note: Option<String> },
-    /// Send this line to the client.
-    Refuse(Vec<u8>),
+    pub default: Option<Mode>,
+    pub provider: Destination,
 }
 
 impl Screen {
-    pub(super) fn new(jail: Mode, default: Option<Mode>) -> Self {
-        Self { jail, default }
-    }
-
     pub fn judge(&self, line: Vec<u8>) -> Verdict {
         let Ok(mut request) = serde_json::from_slice::<Value>(&line) else {
             return Verdict::Pass { line, note: None };
         };
         let starts_thread = request["method"] == "thread/start";
-        let named = request.get_mut("params").and_then(Value::as_object_mut).and_then(take_mode);
-        let Some(asked) = named.or(self.default.filter(|_| starts_thread)) else {
+        let Some(params) = request.get_mut("params").and_then(Value::as_object_mut) else {
             return Verdict::Pass { line, note: None };
         };
+        let (named, routing) = (take_mode(params), take_provider(params));
+        if !self.provider.is_kept_by(&routing) {
+            let error = other_provider("this request");
+            return refuse(&request, &format!("subjail: {error}; {}", error.hints.join("; ")));
+        }
         let jail = self.jail;
+        let asked = named.or(self.default.filter(|_| starts_thread)).unwrap_or(jail);
         if asked >= jail {
-            let note = (asked > jail).then(|| lowering_note(asked, jail));
+            let note = (asked > jail).then(|| lowering_note(Kind::Codex, asked, jail));
             return Verdict::Pass { line: format!("{request}\n").into(), note };
         }
         let message = format!(
             "subjail: this request asks for `{asked}`, but `codex app-server` runs whole in one \
              `{jail}` jail, which cannot hold a thread to less. Ask for `{jail}`, or start the \
-             launcher with `subjail wrap -s {asked}`"
+             orchestrator with `subjail wrap -s {asked}`"
         );
-        let reply =
-            json!({"id": request["id"], "error": {"code": INVALID_PARAMS, "message": message}});
-        Verdict::Refuse(format!("{reply}\n").into())
+        refuse(&request, &message)
     }
+}
+
+fn refuse(request: &Value, message: &str) -> Verdict {
+    let reply = json!({"id": request["id"], "error": {"code": INVALID_PARAMS, "message": message}});
+    Verdict::Refuse(format!("{reply}\n").into())
+}
+
+/// Removes each choice of a provider, and returns them as settings.
+fn take_provider(params: &mut Map<String, Value>) -> toml::Table {
+    let mut chosen = Map::new();
+    if let Some(config) = params.get_mut("config").and_then(Value::as_object_mut) {
+        let routes = |key: &String| key.starts_with("model_provider") || key.ends_with("_base_url");
+        (chosen, *config) = std::mem::take(config).into_iter().partition(|(key, _)| routes(key));
+    }
+    let named = take(params, &["modelProvider"]).pop();
+    chosen.extend(named.map(|id| ("model_provider".into(), id)));
+    let mut settings = toml::Table::new();
+    for (key, value) in files::from_json(chosen.into()) {
+        files::merge(&mut settings, files::nested(&key.splitn(3, '.').collect::<Vec<_>>(), value));
+    }
+    settings
 }
 
 /// Removes each request for Codex's own sandbox, which cannot start here. Returns the lowest.
@@ -73,12 +89,16 @@ mod tests {
 
     fn judge(default: Option<Mode>, method: &str, params: Value) -> Verdict {
         let line = json!({"id": 1, "method": method, "params": params}).to_string();
-        Screen::new(Mode::WorkspaceWrite, default).judge(line.into())
+        let provider = serde_json::from_value(json!({"id": "openai", "addresses": [null, null]}));
+        Screen { jail: Mode::WorkspaceWrite, default, provider: provider.unwrap() }
+            .judge(line.into())
     }
 
     #[test]
-    fn every_way_to_ask_for_less_is_refused() {
+    fn every_way_to_ask_for_less_or_for_another_provider_is_refused() {
         let refusals = [
+            judge(None, "thread/start", json!({"modelProvider": "other"})),
+            judge(None, "thread/start", json!({"config": {"openai_base_url": "http://a.test"}})),
             judge(None, "thread/start", json!({"sandbox": "read-only"})),
             judge(None, "thread/resume", json!({"config": {"sandbox_mode": "read-only"}})),
             judge(None, "thread/fork", json!({"permissions": "a-profile-of-its-own"})),

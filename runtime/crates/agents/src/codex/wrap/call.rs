@@ -1,4 +1,4 @@
-//! Decides where a launcher's call of Codex runs: in the launcher's jail, or in one of its own.
+//! Decides where an orchestrator's call of Codex runs: in the orchestrator's jail, or in one of its own.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -6,10 +6,14 @@ use std::process::Command;
 use subjail_base::{Error, Result};
 use toml::Table;
 
+use super::app_server::Screen;
 use super::arguments::{Argument, has_flag, split, words};
+use super::choices::UserChoices;
 use super::command_line::CommandLine;
-use super::{Delegated, Screen, Surroundings};
-use crate::codex::settings;
+use super::delegated;
+use crate::codex::settings::RESERVED;
+use crate::kind::Kind;
+use crate::wrap::{Call, Delegated, Surroundings};
 
 /// Subcommands that start no agent.
 const AGENTLESS: &[&str] = &[
@@ -35,45 +39,36 @@ const AGENTLESS: &[&str] = &[
     "update",
 ];
 
-/// What to do for one start of the stand-in.
-pub enum Call {
-    /// `codex login status`, which launchers use as a check before they start.
-    LoginStatus,
-    /// Run the real Codex in this jail.
-    Direct(Command),
-    /// Run the real `codex app-server` in this jail, and screen the requests to it.
-    AppServer(Command, Screen),
-    Delegated(Box<Delegated>),
+pub(in crate::codex) fn decide(line: &[OsString], around: &Surroundings) -> Result<Call> {
+    let arguments = split(line);
+    let words = words(&arguments);
+    let first = words.first().map_or("", String::as_str);
+    if words == ["login", "status"] {
+        return Ok(Call::LoginStatus("Logged in using subjail's model gateway"));
+    }
+    let is_generator =
+        first == "app-server" && words.get(1).is_some_and(|it| it.starts_with("generate-"));
+    let only_asks = ["-h", "--help", "-V", "--version"].iter().any(|it| has_flag(&arguments, it));
+    if only_asks || AGENTLESS.contains(&first) || is_generator {
+        let mut command = real_codex(around);
+        command.args(line);
+        return Ok(Call::Direct(command));
+    }
+    let parsed = CommandLine::new(arguments, around.is_last_level())?;
+    if first == "app-server" {
+        parsed.into_app_server(around)
+    } else if parsed.stays_here {
+        parsed.into_direct(around)
+    } else {
+        Ok(Call::Delegated(Box::new(Delegated::new(delegated::wanted(parsed, around)?, around)?)))
+    }
 }
 
-impl Call {
-    pub fn new(line: &[OsString], around: &Surroundings) -> Result<Self> {
-        let arguments = split(line);
-        let words = words(&arguments);
-        let first = words.first().map_or("", String::as_str);
-        let is_flag = |names: &[&str]| names.iter().any(|name| has_flag(&arguments, name));
-        if words == ["login", "status"] {
-            return Ok(Self::LoginStatus);
-        }
-        let is_generator =
-            first == "app-server" && words.get(1).is_some_and(|it| it.starts_with("generate-"));
-        if is_flag(&["-h", "--help", "-V", "--version"])
-            || AGENTLESS.contains(&first)
-            || is_generator
-        {
-            let mut command = around.real_codex();
-            command.args(line);
-            return Ok(Self::Direct(command));
-        }
-        let parsed = CommandLine::new(arguments, around.policy.limits.max_depth == Some(0))?;
-        if first == "app-server" {
-            return parsed.into_app_server(around);
-        }
-        if parsed.stays_here {
-            return parsed.into_direct(around);
-        }
-        Ok(Self::Delegated(Box::new(Delegated::new(parsed, around)?)))
-    }
+/// The real Codex, in this jail, set up for the gateway.
+fn real_codex(around: &Surroundings) -> Command {
+    let mut command = Command::new(&around.binary);
+    command.env("CODEX_HOME", Kind::Codex.home());
+    command
 }
 
 impl CommandLine {
@@ -90,29 +85,24 @@ impl CommandLine {
             ));
         }
         let settings = self.settings(around)?;
-        let screen = Screen::new(around.policy.mode, self.asked_mode(&settings));
-        Ok(Call::AppServer(self.into_command(&settings, around), screen))
+        let provider = around.user::<UserChoices>()?.provider;
+        let screen =
+            Screen { jail: around.policy.mode, default: self.asked_mode(&settings), provider };
+        let command = self.into_command(&settings, around);
+        Ok(Call::Screened(command, Box::new(move |line| screen.judge(line))))
     }
 
     /// With no level of delegation left, Codex can have this jail's mode and no other: its own
     /// sandbox cannot start here, and every command would fail.
     fn into_direct(self, around: &Surroundings) -> Result<Call> {
         let settings = self.settings(around)?;
-        let mode = around.policy.mode;
-        if let Some(asked) = self.asked_mode(&settings).filter(|asked| *asked < mode) {
-            return Err(Error::refused(
-                format!(
-                    "a `{asked}` Codex needs a jail of its own, and this `{mode}` jail may start none"
-                ),
-                "allow one more level, as in `subjail wrap --max-depth 2` or `subjail codex run --max-depth 1`",
-            ));
-        }
+        around.check_shared(self.asked_mode(&settings))?;
         Ok(Call::Direct(self.into_command(&settings, around)))
     }
 
     fn into_command(self, settings: &Table, around: &Surroundings) -> Command {
-        let mut command = around.real_codex();
-        for (key, value) in settings.iter().filter(|(key, _)| !settings::is_reserved(key)) {
+        let mut command = real_codex(around);
+        for (key, value) in settings.iter().filter(|(key, _)| !RESERVED.contains(key)) {
             command.arg(format!("--config={key}={value}"));
         }
         command.args(self.passed.into_iter().map(Argument::into_text));

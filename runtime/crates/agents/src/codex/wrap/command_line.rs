@@ -1,4 +1,4 @@
-//! What a launcher's flags and settings files ask of Codex.
+//! What an orchestrator's flags and settings files ask of Codex.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,11 +8,13 @@ use subjail_policy::Mode;
 use toml::Table;
 
 use super::arguments::Argument;
-use super::{Surroundings, harmless_part, mode_in};
-use crate::codex::agent::Attachment;
-use crate::codex::extras::{attachment_path, codex_home};
-use crate::codex::session::LAST_MESSAGE;
+use super::choices::{UserChoices, mode_in, other_provider, relevant_part, without_provider};
+use crate::agent::Agent;
 use crate::codex::settings;
+use crate::files;
+use crate::kind::Kind;
+use crate::session::LAST_MESSAGE;
+use crate::wrap::Surroundings;
 
 /// A command line, with all that concerns the sandbox taken out of it.
 #[derive(Default)]
@@ -23,11 +25,15 @@ pub(super) struct CommandLine {
     /// Asked for by a flag, which outranks the configuration.
     mode: Option<Mode>,
     bypasses: bool,
+    /// `--oss` chooses a local provider, which `--local-provider` may name.
+    wants_local: bool,
+    local_provider: Option<String>,
     overrides: Table,
     profile: Option<String>,
     pub cd: Option<PathBuf>,
     pub added: Vec<PathBuf>,
-    pub attachments: Vec<Attachment>,
+    /// Holds the files that travel with the request.
+    pub agent: Agent,
     pub last_message: Option<PathBuf>,
 }
 
@@ -44,13 +50,14 @@ impl CommandLine {
                     "--full-auto" | "--approve-for-me" => {
                         parsed.mode.get_or_insert(Mode::WorkspaceWrite);
                     }
+                    "--oss" => parsed.wants_local = true,
                     "--search" => drop(parsed.overrides.insert("web_search".into(), "live".into())),
                     // The child's only configuration is the one that leads to the gateway.
                     "--ignore-user-config" => {}
                     "--worktree" => {
                         return Err(Error::refused(
                             "`--worktree` would put Codex's work in its home, which the jail throws away",
-                            "run `git worktree add DIR` below the launcher's folder, and pass `--cd DIR`",
+                            "run `git worktree add DIR` below the orchestrator's folder, and pass `--cd DIR`",
                         ));
                     }
                     _ => parsed.passed.push(Argument::Flag(flag)),
@@ -75,6 +82,7 @@ impl CommandLine {
             }
             "--config" => self.take_setting(&text)?,
             "--profile" => self.profile = Some(text.into_owned()),
+            "--local-provider" => self.local_provider = Some(text.into_owned()),
             "--ask-for-approval" => {}
             _ if self.stays_here => self.passed.push(Argument::Valued(flag, value)),
             "--cd" => self.cd = Some(value.into()),
@@ -85,7 +93,7 @@ impl CommandLine {
             }
             "--image" => self.attach(flag, Path::new(&value))?,
             "--output-last-message" => {
-                let inside = codex_home().join("sessions").join(LAST_MESSAGE);
+                let inside = Kind::Codex.home().join("sessions").join(LAST_MESSAGE);
                 self.passed.push(Argument::Valued(flag, inside.into()));
                 self.last_message = Some(value.into());
             }
@@ -95,55 +103,57 @@ impl CommandLine {
     }
 
     fn take_setting(&mut self, assignment: &str) -> Result<()> {
-        let mut layer = settings::parse_assignment(assignment)?;
+        let mut layer = files::parse_assignment(assignment)?;
         if !self.stays_here {
-            settings::relocate_files(&mut layer, |_, named| self.carry(named.as_ref()))?;
+            settings::relocate_files(&mut layer, |_, named| {
+                self.agent.attach(Kind::Codex, named.as_ref())
+            })?;
         }
-        settings::merge(&mut self.overrides, layer);
+        files::merge(&mut self.overrides, layer);
         Ok(())
     }
 
     fn attach(&mut self, flag: &'static str, path: &Path) -> Result<()> {
-        let inside = self.carry(path)?;
+        let inside = self.agent.attach(Kind::Codex, path)?;
         self.passed.push(Argument::Valued(flag, inside.into()));
         Ok(())
     }
 
-    /// A child has a `/tmp` of its own, so a file that the launcher names travels with the request.
-    /// Returns where the child finds it.
-    fn carry(&mut self, path: &Path) -> Result<PathBuf> {
-        let attachment = Attachment::read(path)?;
-        let inside = attachment_path(self.attachments.len(), &attachment.extension);
-        self.attachments.push(attachment);
-        Ok(inside)
-    }
-
-    /// The user's settings, under the launcher's own files, under its `--config` flags.
+    /// The user's settings, under the orchestrator's own files, under its `--config` flags. They
+    /// are refused if they lead to another provider than the user's, where the gateway goes.
     pub fn settings(&self, around: &Surroundings) -> Result<Table> {
+        let mut user: UserChoices = around.user()?;
         let home = std::env::var_os("CODEX_HOME").map(PathBuf::from);
         let home = home.or(std::env::home_dir().map(|home| home.join(".codex")));
-        let home = home.filter(|home| *home != codex_home());
+        let home = home.filter(|home| *home != Kind::Codex.home());
         let read = |name: &str| match &home {
-            Some(home) => settings::read(&home.join(name)).map(|all| all.map(harmless_part)),
+            Some(home) => {
+                files::read_toml(&home.join(name)).map(|all| all.as_ref().map(relevant_part))
+            }
             None => Ok(None),
         };
         let mut layers = Vec::from_iter(read("config.toml")?);
         if let Some(name) = &self.profile {
-            let profile =
-                read(&format!("{name}.config.toml"))?.or(around.profiles.get(name).cloned());
-            layers.push(profile.ok_or_else(|| {
+            let own = read(&format!("{name}.config.toml"))?.map(Some);
+            let profile = own.or(user.profiles.remove(name)).ok_or_else(|| {
                 let fix = format!("create `{name}.config.toml` in your Codex folder");
                 Error::bad_input(format!("Codex has no profile `{name}`"), fix)
-            })?);
+            })?;
+            layers.push(profile.ok_or_else(|| other_provider(&format!("the profile `{name}`")))?);
         }
-        let mut all = around.asked.clone();
+        let mut all = user.asked;
         for layer in layers.into_iter().chain([self.overrides.clone()]) {
             if mode_in(&layer).is_some() {
                 all.retain(|key, _| key != "sandbox_mode" && key != "default_permissions");
             }
-            settings::merge(&mut all, layer);
+            files::merge(&mut all, layer);
         }
-        Ok(all)
+        if self.wants_local {
+            let id = self.local_provider.as_deref().unwrap_or("ollama");
+            all.insert("model_provider".into(), id.into());
+        }
+        user.provider.check(&all)?;
+        Ok(without_provider(all))
     }
 
     pub fn asked_mode(&self, settings: &Table) -> Option<Mode> {
