@@ -9,7 +9,7 @@ use subjail_agents::codex::TaskResult;
 use subjail_base::{Report, Result};
 use subjail_launcher::review::{Apply, HeldBack, Verdict, Verify};
 
-use super::capture::{self, last_lines};
+use super::capture::last_lines;
 use super::{Conclusion, FanOut, Halt, Member, explain};
 use crate::Launcher;
 
@@ -30,7 +30,10 @@ pub(super) fn verify_one(
     result: &mut TaskResult,
     halt: &Halt,
 ) -> Option<Verification> {
-    match check(launcher, member, command, result.run.as_ref()?, halt) {
+    let run = result.run.as_mut()?;
+    let checked = check(launcher, member, command, run, halt);
+    run.work.check = launcher.show(Some(&run.id)).ok().and_then(|stored| stored.work.check);
+    match checked {
         Ok((0, _)) => Some(Verification { passed: true, exit_code: 0, output: String::new() }),
         Ok((exit_code, output)) => {
             result.fail(format!("`{command}` failed on its work, with status {exit_code}"));
@@ -51,26 +54,12 @@ fn check(
     run: &Report,
     halt: &Halt,
 ) -> Result<(u8, String)> {
-    if run.work.has_changes() {
-        // Ignored files would not be applied, so the check must not see them.
-        let trial = Apply {
-            runs: vec![run.id.clone()],
-            dry_run: true,
-            allow_sensitive: true,
-            ..Apply::default()
-        };
-        return match apply_checked(launcher, trial, member, Some(command), halt)? {
-            Verdict::HeldBack(HeldBack::Check { status, output, .. }) => Ok((status, output)),
-            verdict => verdict.applied().map(|_| (0, String::new())),
-        };
+    let runs = vec![run.id.clone()];
+    let dry_run = Apply { runs, dry_run: true, allow_sensitive: true, ..Apply::default() };
+    match apply_checked(launcher, dry_run, member, Some(command), halt)? {
+        Verdict::HeldBack(HeldBack::Check { status, output, .. }) => Ok((status, output)),
+        verdict => verdict.applied().map(|_| (0, String::new())),
     }
-    let request = member.task.request.clone();
-    let request = request
-        .with_command(["sh", "-c", &format!("exec 2>&1; {command}")])
-        .with_options(member.task.request.options.for_check())
-        .checking(std::slice::from_ref(run));
-    let captured = capture::run(launcher, request, halt)?;
-    Ok((captured.report.exit_status(), captured.stdout.text()))
 }
 
 /// Carries out `apply` if `command` passes on the result, in a jail like `member`'s that `halt` stops.
@@ -82,8 +71,8 @@ fn apply_checked(
     halt: &Halt,
 ) -> Result<Verdict> {
     halt.watch_each(move |started| {
-        apply.verify = command.map(|command| Verify {
-            command: command.to_owned(),
+        apply.verify = Some(Verify {
+            command: command.unwrap_or_default().to_owned(),
             options: member.task.request.options.for_check(),
             ceilings: member.task.request.ceilings.clone(),
             started: Some(started),

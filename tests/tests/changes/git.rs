@@ -11,7 +11,7 @@ fn repository(host: &TestHost) {
 }
 
 /// Runs `test` in a home of its own with git's usual formats, then with SHA-256 and reftables.
-fn in_each_format(test: impl Fn(&TestHost)) {
+pub fn in_each_format(test: impl Fn(&TestHost)) {
     as_user(|host| {
         for (hash, refs) in [("sha1", "files"), ("sha256", "reftable")] {
             let host = host.with_env("HOME", host.mkdir(format!("~/{hash}")));

@@ -1,9 +1,11 @@
 //! What a run changed, from the scratch to the workspace, and the store that keeps it.
 
 mod apply;
+mod branch;
 mod conflicts;
 mod crash;
 mod git;
 mod lossless;
 mod review;
 mod store;
+mod verify;

@@ -25,6 +25,9 @@ pub struct Report {
     /// The limit that ended the run, or that refused it a process.
     pub limit: Option<Limit>,
     pub policy: Policy,
+    /// The saved profile that it was started with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
     /// Whether writes outside the staged folders reached the host at once, as under `full`.
     pub direct_writes: bool,
     pub enforcement: Enforcement,

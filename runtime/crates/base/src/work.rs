@@ -18,7 +18,7 @@ pub struct Work {
     pub left_out: LeftOut,
     /// A crash may have left some of the changes half written.
     pub torn: bool,
-    /// The latest `--verify` of this run's changes on their own.
+    /// The latest `--verify` of this run's changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
 }
@@ -43,6 +43,9 @@ pub struct Check {
     /// The end of what a failed check printed.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub output: String,
+    /// The ids of all the runs that it checked together, if there were several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub together: Vec<String>,
 }
 
 impl Work {

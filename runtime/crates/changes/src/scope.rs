@@ -14,13 +14,36 @@ pub struct Scope {
     /// Absolute. If there are none, every path.
     pub paths: Vec<Name>,
     pub ignored: bool,
+    /// Those of `paths` of which only a part is meant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hunks: Vec<Hunks>,
+}
+
+/// Some hunks of one file's patch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hunks {
+    /// Absolute.
+    pub path: Name,
+    /// Their places, from 0, among the hunks that are not applied yet.
+    pub numbers: Vec<usize>,
 }
 
 impl Scope {
     /// `paths` start from `cwd`.
     pub fn new(cwd: &Path, paths: &[PathBuf], ignored: bool) -> Self {
         let absolute = |path| Name::new(normalize(&cwd.join(path)));
-        Self { paths: paths.iter().map(absolute).collect(), ignored }
+        Self { paths: paths.iter().map(absolute).collect(), ignored, hunks: Vec::new() }
+    }
+
+    /// This scope and `hunks`. If it had no paths, it has only those hunks now.
+    #[must_use]
+    pub fn with_hunks(mut self, hunks: &[Hunks]) -> Self {
+        self.paths.extend(hunks.iter().map(|it| it.path.clone()));
+        Self { hunks: hunks.to_vec(), ..self }
+    }
+
+    pub fn covers_whole(&self, entry: &Entry) -> bool {
+        self.covers(entry) && self.hunks.iter().all(|it| it.path.as_path() != entry.path)
     }
 
     pub fn covers(&self, entry: &Entry) -> bool {

@@ -99,6 +99,13 @@ pub struct Options {
     /// Jails at work at once below this one [default: 6]
     #[arg(long, value_name = "N", help_heading = "Limits")]
     pub max_children: Option<std::num::NonZeroU64>,
+
+    /// In saved settings: a shell command that a run's changes must pass before they are applied.
+    #[arg(skip)]
+    pub verify: Option<String>,
+    /// In saved settings: as [`Request::snapshot`](crate::Request::snapshot).
+    #[arg(skip)]
+    pub snapshot: bool,
 }
 
 impl Options {
@@ -144,6 +151,8 @@ impl Options {
             max_turns: self.max_turns.or(saved.max_turns),
             max_depth: self.max_depth.or(saved.max_depth),
             max_children: self.max_children.or(saved.max_children),
+            verify: self.verify.or(saved.verify),
+            snapshot: self.snapshot || saved.snapshot,
         }
     }
 

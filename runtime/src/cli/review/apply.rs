@@ -1,19 +1,21 @@
 //! `subjail apply`, and `run --apply`.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use subjail_base::text::readable;
 use subjail_base::{ErrorKind, Report, Result};
 use subjail_launcher::review::{Applied, Apply, Side, Verify};
 
 use super::pager::PagedOutput;
-use super::summary;
+use super::{diff, summary};
 use crate::Launcher;
 use crate::cli::output;
 
 const EXAMPLES: &str = "\
 Examples:
   subjail apply fix --verify 'cargo test'    only if the tests pass on the result
+  subjail apply fix --branch fix-parser      onto a new branch; your files stay as they are
   subjail apply api ui                       two runs, merged
   subjail apply fix -- src/parser            a part; the rest stays pending";
 
@@ -23,12 +25,21 @@ pub(in crate::cli) struct Args {
     /// Names, ids or the starts of ids [default: the one run of this folder that has changes]
     #[arg(value_name = "RUN")]
     runs: Vec<String>,
+    /// Make this branch from the runs, and leave the files, the index and HEAD alone
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["markers", "ours", "theirs"])]
+    branch: Option<String>,
+    /// The message of the branch's last commit [default: the agent's answer, or the command]
+    #[arg(short, long, requires = "branch")]
+    message: Option<String>,
     /// Print the merged patch, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// First run this shell command on the result, in a throwaway jail
-    #[arg(long, value_name = "CMD")]
+    /// First run this shell command on the result, in a throwaway jail [default: the saved one]
+    #[arg(long, value_name = "CMD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     verify: Option<String>,
+    /// Skip the check of your saved settings
+    #[arg(long, conflicts_with = "verify")]
+    no_verify: bool,
     /// Write conflicts between lines into the files, as git does
     #[arg(long)]
     markers: bool,
@@ -47,6 +58,9 @@ pub(in crate::cli) struct Args {
     /// Apply a run although a crash may have left its files half written
     #[arg(long)]
     allow_torn: bool,
+    /// Apply a run although it failed a check
+    #[arg(long)]
+    allow_failed: bool,
     /// Only these files and folders
     #[arg(last = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -64,18 +78,34 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
         prefer: args.ours.then_some(Side::Ours).or(args.theirs.then_some(Side::Theirs)),
         allow_sensitive: args.allow_sensitive,
         allow_torn: args.allow_torn,
-        ceiling: None,
-        verify: args.verify.map(|command| Verify {
-            command,
-            echo: Some(|output| drop(io::stderr().write_all(output))),
-            ..Verify::default()
-        }),
+        allow_failed: args.allow_failed,
+        branch: args.branch,
+        message: args.message,
+        // A dry run is for looking, so it runs only a check that is asked for.
+        verify: args.verify.or((!args.no_verify && !args.dry_run).then(String::new)).map(verify),
+        ..Apply::default()
     };
     let applied = launcher.apply(&apply, &mut out)?.applied()?;
     if !apply.dry_run {
+        if apply.paths.is_empty() {
+            diff::note_omissions(launcher, &applied.runs, apply.ignored)?;
+        }
         tell(&applied);
     }
     Ok(u8::from(!applied.marked.is_empty()))
+}
+
+/// A check that prints to stderr. An empty `command` stands for the saved one, if there is any.
+fn verify(command: String) -> Verify {
+    let echo = |output: &[u8]| {
+        let text = readable(output);
+        drop(io::stderr().write_all(if io::stderr().is_terminal() {
+            text.as_bytes()
+        } else {
+            output
+        }));
+    };
+    Verify { command, echo: Some(echo), ..Verify::default() }
 }
 
 /// `run --apply`: applies the finished run, and says so on stderr.
@@ -84,7 +114,11 @@ pub(in crate::cli) fn apply_finished(launcher: &Launcher, report: &Report) -> Re
     if !report.work.has_changes() {
         return Ok(());
     }
-    let apply = Apply { runs: vec![report.id.clone()], ..Apply::default() };
+    let apply = Apply {
+        runs: vec![report.id.clone()],
+        verify: Some(verify(String::new())),
+        ..Apply::default()
+    };
     let verdict = launcher.apply(&apply, &mut io::sink())?;
     // The status 1 could be the command's own.
     tell(&verdict.applied().map_err(|mut error| {
@@ -95,13 +129,16 @@ pub(in crate::cli) fn apply_finished(launcher: &Launcher, report: &Report) -> Re
 }
 
 fn tell(applied: &Applied) {
-    let runs = applied.labels.join(", ");
     if applied.changes.is_empty() && applied.commits.is_empty() {
+        let runs = applied.labels.join(", ");
         return output::note(&format!("subjail: nothing was left to apply from {runs}"));
     }
-    let totals = summary::totals(&applied.changes, &applied.commits);
-    output::note(&format!("subjail: applied {totals} from {runs}; `subjail undo` takes that back"));
-    summary::commit_lines(&applied.commits).for_each(|line| output::note(&line));
+    output::note(&format!(
+        "subjail: {}; `subjail undo` takes that back",
+        summary::applied(applied)
+    ));
+    let others = applied.commits.iter().skip(applied.branch.iter().count()).cloned();
+    summary::commit_lines(&others.collect::<Vec<_>>()).for_each(|line| output::note(&line));
     for path in &applied.marked {
         output::note(&format!("  conflict: resolve the markers in {path}"));
     }

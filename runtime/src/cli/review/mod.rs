@@ -11,7 +11,6 @@ mod words;
 pub(super) use apply::apply_finished;
 pub(super) use summary::summary;
 
-use subjail_base::text::count;
 use subjail_base::{Report, Result};
 use subjail_launcher::runs::Wait;
 
@@ -82,11 +81,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
         Command::Apply(args) => return apply::run(&launcher, args),
         Command::Undo { run } => {
             let undone = launcher.undo(run.as_deref())?;
-            let changes = count(undone.changes.len() as u64, "change");
-            output::note(&format!(
-                "subjail: took back {changes} from {}",
-                undone.labels.join(", ")
-            ));
+            output::note(&format!("subjail: {}", summary::undone(&undone)));
         }
         Command::Discard(args) => cleanup::discard(&launcher, args)?,
         Command::Wait { any, runs } => {

@@ -3,6 +3,7 @@
 use subjail_base::Report;
 use subjail_base::report::{Change, Check, GitItemKind, NewCommits, State, Work};
 use subjail_base::text::{count, inert};
+use subjail_launcher::review::{Applied, Undone};
 
 use super::words::{age, ending};
 
@@ -64,7 +65,8 @@ pub(super) fn page(report: &Report) -> String {
         .chain(work.changes.iter().map(change_line))
         .chain(commit_lines(&work.commits))
         .chain(report.denials.iter().map(|denial| format!("denied   {}", denial.target)))
-        .chain(omissions(work));
+        .chain(omissions(work))
+        .chain(check_output(work));
     lines.map(|line| format!("{}\n", inert(&line))).collect()
 }
 
@@ -76,11 +78,36 @@ pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {
     }
 }
 
-fn check_line(check: &Check) -> String {
+/// What an apply wrote, such as "applied 2 changes from fix".
+pub(super) fn applied(applied: &Applied) -> String {
+    let runs = applied.labels.join(", ");
+    match (&applied.branch, applied.commits.first()) {
+        (Some(name), Some(branch)) => {
+            let commits = count(branch.count as u64, "commit");
+            format!("made the branch `{name}` with {commits} from {runs}")
+        }
+        _ => format!("applied {} from {runs}", totals(&applied.changes, &applied.commits)),
+    }
+}
+
+pub(super) fn undone(undone: &Undone) -> String {
+    let runs = undone.labels.join(", ");
+    match &undone.branch {
+        Some(name) => format!("deleted the branch `{name}`, which was made from {runs}"),
+        None => format!("took back {} from {runs}", count(undone.changes.len() as u64, "change")),
+    }
+}
+
+pub(super) fn check_line(check: &Check) -> String {
     match check.passed {
         true => format!("`{}` passed", check.command),
         false => format!("`{}` failed with status {}", check.command, check.exit_code),
     }
+}
+
+fn check_output(work: &Work) -> impl Iterator<Item = String> {
+    let lines = work.check.iter().flat_map(|check| check.output.lines());
+    lines.map(|line| format!("check    | {}", line.replace('\t', "    ")))
 }
 
 fn change_line(change: &Change) -> String {

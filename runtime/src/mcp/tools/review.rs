@@ -67,6 +67,7 @@ impl Tool for GetDiff {
                 ignored: self.selection.include_ignored,
                 stat: self.stat,
                 readable: true,
+                ..Diff::default()
             };
             let (mut patch, mut result) = (output::buffer(), json!({}));
             call.server.launcher.diff(&diff, &mut patch)?;

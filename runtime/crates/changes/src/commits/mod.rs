@@ -1,5 +1,6 @@
 //! A child's commits, taken out of its scratch as one checked pack for each repository.
 
+mod branch;
 mod contents;
 mod dropped;
 mod files;
@@ -7,6 +8,7 @@ mod packer;
 mod quarantine;
 mod tips;
 
+pub use branch::{Branch, BranchError, Part, Target};
 pub use contents::CommitFile;
 pub use files::CommitFiles;
 
@@ -21,11 +23,12 @@ use serde::{Deserialize, Serialize};
 use subjail_base::{LeftOut, MovedRef, Moves, NewCommits};
 
 use crate::entry::Entry;
-use crate::folder::normalize;
+use crate::folder::{if_present, normalize};
 use crate::git::Git;
 use crate::lfs;
-use crate::repository::Config;
+use crate::repository::{Config, Repository};
 use crate::run_layers::{Context, RunLayers, Stack};
+use crate::set_file;
 use crate::view::MergedFs;
 use packer::{Found, Packer, Views};
 use tips::Tip;
@@ -56,12 +59,26 @@ pub struct Commits {
     /// The files of each commit in `log`.
     pub files: Vec<Vec<CommitFile>>,
     pub moved: Vec<MovedRef>,
+    /// The ref to create in place of `refs/subjail/RUN`, if these are the commits of a [`Branch`].
+    #[serde(skip)]
+    branch: Option<String>,
 }
 
 impl Commits {
     /// The name and target of each ref to create for the run `label`.
     pub fn refs(&self, label: &str) -> impl Iterator<Item = (String, &str)> {
-        self.tips.iter().map(move |tip| (format!("refs/subjail/{label}{}", tip.suffix), &*tip.id))
+        let first = self.branch.clone().unwrap_or_else(|| format!("refs/subjail/{label}"));
+        self.tips.iter().map(move |tip| (format!("{first}{}", tip.suffix), &*tip.id))
+    }
+
+    /// Where the child left `HEAD`, if that commit is new.
+    fn head(&self) -> Option<&str> {
+        self.tips.first().filter(|tip| !self.is_aside && tip.suffix.is_empty()).map(|tip| &*tip.id)
+    }
+
+    /// Whether `HEAD` leads to all of them, so that a branch made from it loses none.
+    pub fn are_all_on_head(&self) -> bool {
+        self.head().is_some() && self.tips.len() == 1
     }
 
     pub fn describe(&self, label: &str) -> Option<NewCommits> {
@@ -79,6 +96,12 @@ impl Commits {
         })
     }
 
+    /// The files that the commits of the run in `folder` touch, and that are not among its changes.
+    pub fn other_files(folder: &Path) -> io::Result<Vec<Entry>> {
+        let stored = if_present(set_file::read::<()>(&folder.join(crate::set::COMMITTED)))?;
+        Ok(stored.map(|((), entries)| entries).unwrap_or_default())
+    }
+
     pub fn open_pack(&self, folder: &Path) -> io::Result<File> {
         File::open(folder.join(&self.pack).with_extension("pack"))
     }
@@ -93,11 +116,25 @@ impl Commits {
             let walk = ["--objects", "--quiet", "--missing=allow-promisor", "--not", "--all"];
             git.run(&[&["rev-list", "--stdin"], &walk[..]].concat(), &tips::lines("", &self.tips))?;
         }
+        self.deliver_lfs_objects(folder)
+    }
+
+    pub fn deliver_lfs_objects(&self, folder: &Path) -> io::Result<()> {
         self.lfs.iter().try_for_each(|id| lfs::deliver(id, folder, &self.repository))
     }
 }
 
 impl Context {
+    pub fn repository(&self) -> Option<&Repository> {
+        self.staging.repository.as_ref()
+    }
+
+    /// What names the commit that the run started on. `None` before a repository's first commit.
+    pub fn base_commit(&self) -> Option<String> {
+        // A run that an earlier version stored has no record of it.
+        self.staging.head.as_ref().map_or(Some("HEAD".into()), |head| head.commit.clone())
+    }
+
     /// Whether `path` means the same on the host, and is not only an enclosing jail's.
     pub fn is_on_host(&self, path: &Path) -> bool {
         !self.staging.roots.iter().any(|root| root.is_private && path.starts_with(&root.path))

@@ -163,6 +163,7 @@ impl Packer<'_> {
             log,
             files,
             moved,
+            branch: None,
         });
         Ok(())
     }

@@ -162,6 +162,7 @@ impl Engine {
         let report = Report {
             id: run.id().to_owned(),
             name: request.name,
+            profile: request.options.profile,
             parent: caller.viewer().map(str::to_owned),
             command: extras
                 .title

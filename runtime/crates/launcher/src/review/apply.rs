@@ -1,22 +1,20 @@
 //! `apply`: which runs it means, and its steps in order.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
-use subjail_changes::entry::{self, Entry};
+use subjail_changes::entry;
 use subjail_changes::merge::Strategy;
 use subjail_changes::name::Name;
-use subjail_changes::node::Node;
-use subjail_changes::scope::Scope;
+use subjail_changes::scope::{Hunks, Scope};
 use subjail_policy::Policy;
 
 use super::apply_plan::ApplyPlan;
-use super::{Applied, HeldBack, Side, State, Verdict, Verify, current_folder, diff};
+use super::{Applied, Diff, HeldBack, Side, State, Verdict, Verify, checks, current_folder, print};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
@@ -31,6 +29,13 @@ pub struct Apply {
     /// Only these files and folders. A relative one starts from the current directory.
     #[serde(skip)]
     pub paths: Vec<PathBuf>,
+    /// Besides those, or else alone, these hunks of a single run.
+    #[serde(skip)]
+    pub hunks: Vec<Hunks>,
+    /// Make this branch from the runs, and leave the files, the index and `HEAD` alone.
+    pub branch: Option<String>,
+    /// For the branch's last commit. The default is an agent's answer, or else the run's command.
+    pub message: Option<String>,
     /// Also the paths that ignore rules match.
     pub ignored: bool,
     /// Print the merged patch, and write nothing.
@@ -43,6 +48,8 @@ pub struct Apply {
     pub prefer: Option<Side>,
     pub allow_sensitive: bool,
     pub allow_torn: bool,
+    /// Apply a run although it failed a check.
+    pub allow_failed: bool,
     /// Refuse to write a file that this policy cannot write, and leave out such commits.
     pub ceiling: Option<Policy>,
     #[serde(skip)]
@@ -60,9 +67,9 @@ impl Launcher {
     /// A dry run prints its patch to `out`.
     pub fn apply(&self, apply: &Apply, out: &mut dyn Write) -> Result<Verdict> {
         let cwd = current_folder()?;
-        let scope = Scope::new(&cwd, &apply.paths, apply.ignored);
+        let scope = Scope::new(&cwd, &apply.paths, apply.ignored).with_hunks(&apply.hunks);
         let terms =
-            ApplyRequest { apply: apply.clone(), scope, cwd: Name::new(cwd), checked: None };
+            ApplyRequest { apply: apply.clone(), scope, cwd: Name::new(cwd), checking: None };
         match &apply.verify {
             Some(verify) => self.verify_and_apply(terms, verify, out),
             None => self.perform(terms, out),
@@ -75,7 +82,18 @@ pub(super) struct ApplyRequest {
     pub apply: Apply,
     pub scope: Scope,
     pub cwd: Name,
-    /// The fingerprint of the steps that passed a check.
+    pub checking: Option<Checking>,
+}
+
+/// An apply with a check is asked for twice: to plan what is to be checked, and to write it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Checking {
+    pub command: String,
+    /// The command comes from saved settings.
+    pub is_saved: bool,
+    /// Files whose changes are no reason to check again.
+    pub being_written: Vec<Name>,
+    /// The second time, the fingerprint of what was checked.
     pub checked: Option<u64>,
 }
 
@@ -94,6 +112,9 @@ impl Operation for ApplyRequest {
         if let Some(part) = chosen.iter().find(is_torn) {
             return Ok(Verdict::HeldBack(HeldBack::Torn(part.run.listing.label().into())));
         }
+        if let Some(held) = self.failed_check(&chosen) {
+            return Ok(Verdict::HeldBack(held));
+        }
         let planned = ApplyPlan::new(caller, &catalog, &chosen, &self)?;
         if let Some(held) = planned.held_back() {
             return Ok(Verdict::HeldBack(held));
@@ -110,18 +131,40 @@ impl Operation for ApplyRequest {
                 .iter()
                 .map(|it| entry::name_in(planned.workspace(), it))
                 .collect(),
-            fingerprint: 0,
+            branch: self.apply.branch.clone(),
+            ..Applied::default()
         };
-        if self.apply.dry_run || self.checked.is_some() {
-            applied.fingerprint = fingerprint(steps).cannot("read the changes")?;
-        }
-        if self.checked.is_some_and(|checked| checked != applied.fingerprint) {
-            return Ok(Verdict::HeldBack(HeldBack::Moved));
+        match &self.checking {
+            // A dry run writes nothing, so it does not matter to it that the workspace has moved.
+            Some(Checking { checked: Some(_), .. }) if self.apply.dry_run => {}
+            Some(Checking { checked, being_written, .. }) => {
+                let fingerprint = match &planned.branch {
+                    Some(it) => Ok(checks::hash_of(&it.branch.tree)),
+                    None => checks::fingerprint(caller, &chosen, steps, being_written),
+                };
+                applied.fingerprint = fingerprint.cannot("read the files")?;
+                if checked.is_none() {
+                    drop(lock);
+                    if let Some(branch) = &planned.branch {
+                        let is_on_host = caller.viewer().is_none();
+                        branch.send_objects(is_on_host, out).cannot("start the check")?;
+                    }
+                    return Ok(Verdict::Applied(applied));
+                }
+                if *checked != Some(applied.fingerprint) {
+                    return Ok(Verdict::HeldBack(HeldBack::Moved));
+                }
+            }
+            None => {}
         }
         if self.apply.dry_run {
             // A slow reader must not hold up other commands.
             drop(lock);
-            diff::print(out, &chosen, &self.scope, self.apply.readable, |it| it.patch(steps))?;
+            let format = Diff { readable: self.apply.readable, ..Diff::default() };
+            print::print(out, &chosen, &format, |page| {
+                page.commits(&print::commit_lines(&chosen, &self.scope))?;
+                page.changes(steps)
+            })?;
         } else {
             planned.write(&lock)?;
             drop(lock);
@@ -142,9 +185,34 @@ impl ApplyRequest {
         Ok(selection::distinct(runs))
     }
 
+    /// A check that was asked for outranks any earlier one. A saved one outranks only itself.
+    fn failed_check(&self, chosen: &[SelectedRun]) -> Option<HeldBack> {
+        let is_replaced = |command: &str| {
+            self.checking.as_ref().is_some_and(|new| !new.is_saved || new.command == command)
+        };
+        let mut failures = checks::failures(chosen).filter(|_| !self.apply.allow_failed);
+        let (run, check) = failures.find(|(_, check)| !is_replaced(&check.command))?;
+        Some(HeldBack::Failed { run: run.listing.label().into(), check: check.clone() })
+    }
+
+    /// What is left of `run`. A branch gets all of it if nothing is left, or if it gets the run's
+    /// commits, which hold the applied part too.
+    fn load<'a>(&self, catalog: &Catalog, run: &'a Run) -> Result<SelectedRun<'a>> {
+        let part = SelectedRun::load(catalog, run, &self.scope, true)?;
+        let has_commits = self.scope.paths.is_empty() && !part.header.commits.is_empty();
+        let wants_all = has_commits || run.listing.state == State::Applied;
+        match self.apply.branch.is_some() && wants_all && !run.applies.is_empty() {
+            true => SelectedRun::load(catalog, run, &self.scope, false),
+            false => Ok(part),
+        }
+    }
+
     fn choose<'a>(&self, catalog: &'a Catalog) -> Result<Vec<SelectedRun<'a>>> {
-        let load = |run| SelectedRun::load(catalog, run, &self.scope, true);
+        let load = |run| self.load(catalog, run);
         let chosen = self.runs(catalog)?.into_iter().map(load).collect::<Result<Vec<_>>>()?;
+        if chosen.len() > 1 && !self.scope.hunks.is_empty() {
+            return Err(Error::bad_input("hunks are chosen from one run", "name only one"));
+        }
         for path in self.scope.paths.iter().map(Name::as_path) {
             if !chosen.iter().flat_map(|part| &part.entries).any(|it| it.path.starts_with(path)) {
                 return Err(Error::bad_input(
@@ -177,19 +245,4 @@ fn only_pending<'a>(catalog: &'a Catalog, cwd: &Path, ignored: bool) -> Result<&
             Err(error.hint("name one or more: `subjail apply RUN...`"))
         }
     }
-}
-
-fn fingerprint(steps: &[Entry]) -> io::Result<u64> {
-    let mut hasher = DefaultHasher::new();
-    for step in steps {
-        (&step.path, std::mem::discriminant(&step.after)).hash(&mut hasher);
-        if let Node::File(mode, _) | Node::Folder(mode) = step.after {
-            mode.hash(&mut hasher);
-        }
-        // Only a merge makes bytes that are not the run's own, frozen ones.
-        if let Some(content) = step.after.content() {
-            (content.size(), content.bytes()?).hash(&mut hasher);
-        }
-    }
-    Ok(hasher.finish())
 }

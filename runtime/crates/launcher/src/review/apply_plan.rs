@@ -16,6 +16,7 @@ use subjail_policy::PathSet;
 
 use super::State;
 use super::apply::ApplyRequest;
+use super::branch::{self, PlannedBranch};
 use super::delivery::Delivery;
 use crate::caller::Caller;
 use crate::selection::{self, SelectedRun};
@@ -29,6 +30,8 @@ pub(super) struct ApplyPlan<'a> {
     disk: MergedFs,
     pub plan: Plan,
     pub delivery: Delivery,
+    /// It takes the runs' changes, and `plan` then writes to no file outside a git folder.
+    pub branch: Option<PlannedBranch>,
 }
 
 /// The caller's own view of `roots`.
@@ -51,19 +54,28 @@ impl<'a> ApplyPlan<'a> {
         chosen: &'a [SelectedRun],
         terms: &'a ApplyRequest,
     ) -> Result<Self> {
-        let (disk, plan, delivery) = Default::default();
-        let mut planned = Self { caller, catalog, chosen, terms, disk, plan, delivery };
+        let (disk, plan, delivery, branch) = Default::default();
+        let mut planned = Self { caller, catalog, chosen, terms, disk, plan, delivery, branch };
         let mut roots = Vec::new();
+        if let Some(name) = &terms.apply.branch {
+            let repository = &branch::repository_of(chosen)?.common_dir;
+            planned.check_may_make_branch(repository, name)?;
+            roots.push(&**repository);
+        }
         for part in chosen {
             planned.check_is_not_private(part)?;
-            let holds_change =
-                |root: &&Path| part.entries.iter().any(|it| it.path.starts_with(root));
+            let files = if terms.apply.branch.is_some() { &[] } else { &part.entries[..] };
+            let holds_change = |root: &&Path| files.iter().any(|it| it.path.starts_with(root));
             roots.extend(part.header.context.file_roots().map(|it| &*it.path).filter(holds_change));
             if caller.viewer().is_some() {
                 roots.extend(planned.commits_of(part).map(|commits| &*commits.repository));
             }
         }
         planned.disk = open_disk(caller, roots.into_iter())?;
+        if terms.apply.branch.is_some() {
+            let branch = PlannedBranch::new(caller, catalog, chosen, &planned.disk, terms)?;
+            planned.branch = Some(branch);
+        }
         planned.delivery = planned.plan_delivery().cannot("read the run's commits")?;
         planned.plan = planned.merge().cannot("merge the changes")?;
         planned.check_may_write()?;
@@ -76,11 +88,26 @@ impl<'a> ApplyPlan<'a> {
 
     /// The steps without the packs and refs that bring commits to a jail.
     pub fn file_steps(&self) -> Cow<'_, [Entry]> {
+        if let Some(branch) = &self.branch {
+            return branch.entries[..].into();
+        }
         let (steps, is_file) = (&self.plan.steps, |it: &&Entry| !self.delivery.covers(&it.path));
         match steps.iter().all(|step| is_file(&step)) {
             true => steps.into(),
             false => steps.iter().filter(is_file).cloned().collect(),
         }
+    }
+
+    fn check_may_make_branch(&self, repository: &Path, name: &str) -> Result<()> {
+        let places =
+            [repository.join("objects/pack/new"), repository.join("refs/heads").join(name)];
+        if places.iter().all(|place| self.may_write(place, false)) {
+            return Ok(());
+        }
+        Err(Error::refused(
+            format!("no branch was made: the caller may not write to `{}`", repository.display()),
+            "apply to the files, or make the branch from outside the caller's sandbox",
+        ))
     }
 
     fn check_is_not_private(&self, part: &SelectedRun) -> Result<()> {
@@ -142,20 +169,28 @@ impl<'a> ApplyPlan<'a> {
 
     fn plan_delivery(&self) -> io::Result<Delivery> {
         let mut delivery = Delivery::default();
-        for (run, part) in self.chosen.iter().enumerate() {
-            for commits in self.commits_of(part) {
-                match self.caller.viewer() {
-                    Some(_) => delivery.add_for_jail(&self.disk, run, part, commits)?,
-                    None => delivery.add_for_host(part, commits),
-                }
+        let mut add = |run, commits: &Commits, folder: &Path| match self.caller.viewer() {
+            Some(_) => delivery.add_for_jail(&self.disk, run, &self.chosen[run], commits, folder),
+            None => {
+                delivery.add_for_host(&self.chosen[run], commits, folder);
+                Ok(())
             }
+        };
+        if let Some(PlannedBranch { branch, .. }) = &self.branch {
+            add(0, &branch.commits, branch.folder())?;
+        }
+        let is_left =
+            |it: &&Commits| self.branch.as_ref().is_none_or(|branch| !branch.holds_all(it));
+        for (run, part) in self.chosen.iter().enumerate() {
+            self.commits_of(part).filter(is_left).try_for_each(|it| add(run, it, &part.folder))?;
         }
         Ok(delivery)
     }
 
     fn merge(&self) -> io::Result<Plan> {
         let strategy = self.terms.apply.strategy();
-        let mut merger = selection::merge_onto(&self.disk, self.catalog, self.chosen, strategy)?;
+        let runs = if self.branch.is_some() { &[] } else { self.chosen };
+        let mut merger = selection::merge_onto(&self.disk, self.catalog, runs, strategy)?;
         self.delivery.merge_into(&mut merger)?;
         merger.finish()
     }
@@ -200,6 +235,7 @@ impl<'a> ApplyPlan<'a> {
                     scope,
                     has_commits,
                     into: into.clone(),
+                    branch: self.terms.apply.branch.clone(),
                 });
                 runs.push(run);
             }

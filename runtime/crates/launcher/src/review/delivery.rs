@@ -1,10 +1,8 @@
 //! How the commits of an apply reach their repositories.
 
 use std::collections::btree_map::{self, BTreeMap};
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
 use subjail_base::Result;
 use subjail_base::error::Context;
@@ -20,15 +18,15 @@ use crate::store::NewRef;
 #[derive(Default)]
 pub(super) struct Delivery {
     pub commits: Vec<NewCommits>,
-    /// For the host's git: the refs to make, and each repository with a pack to index.
+    /// For the host's git: the refs to make, and their commits, each with the folder that has their objects.
     pub refs: Vec<NewRef>,
-    packs: Vec<(PathBuf, PathBuf)>,
+    objects: Vec<(Commits, PathBuf)>,
     /// For a jail's repositories, each with the first run that has commits for it.
     for_jail: BTreeMap<PathBuf, (CommitFiles, usize)>,
 }
 
 impl Delivery {
-    pub fn add_for_host(&mut self, part: &SelectedRun, commits: &Commits) {
+    pub fn add_for_host(&mut self, part: &SelectedRun, commits: &Commits, folder: &Path) {
         let (repository, git) = (&commits.repository, Git::new(&commits.repository));
         let is_planned =
             |name: &str| self.refs.iter().any(|it| it.name == name && it.repository == *repository);
@@ -37,8 +35,7 @@ impl Delivery {
         let new =
             |(name, id): (_, &str)| NewRef { repository: repository.clone(), name, id: id.into() };
         self.refs.extend(commits.refs(label).map(new));
-        self.packs
-            .push((repository.clone(), part.folder.join(&commits.pack).with_extension("pack")));
+        self.objects.push((commits.clone(), folder.into()));
         self.commits.extend(commits.describe(label));
     }
 
@@ -49,6 +46,7 @@ impl Delivery {
         run: usize,
         part: &SelectedRun,
         commits: &Commits,
+        folder: &Path,
     ) -> io::Result<()> {
         let (files, _) = match self.for_jail.entry(commits.repository.clone()) {
             btree_map::Entry::Occupied(known) => known.into_mut(),
@@ -58,7 +56,7 @@ impl Delivery {
         };
         let label = free_label(part, commits, |name| files.git.resolve(name).is_some());
         self.commits.extend(commits.describe(label));
-        files.add(commits, &part.folder, label)
+        files.add(commits, folder, label)
     }
 
     /// Adds the changes to a jail's git folders to its other changes.
@@ -73,11 +71,7 @@ impl Delivery {
 
     /// Gives the host's repositories the objects, which harm nothing while no ref names them.
     pub fn index_packs(&self) -> Result<()> {
-        let index = |repository: &Path, pack: &Path| {
-            let arguments = ["index-pack", "--stdin", "--strict"];
-            Git::new(repository).pipe(&arguments, File::open(pack)?, Stdio::null())
-        };
-        let indexed = self.packs.iter().try_for_each(|(repository, pack)| index(repository, pack));
+        let indexed = self.objects.iter().try_for_each(|(it, folder)| it.deliver_objects(folder));
         indexed.cannot("take the run's commits, so nothing was written").map_err(|error| {
             error.hint("`subjail apply RUN -- .` applies the files without the commits")
         })

@@ -36,13 +36,18 @@ impl ApplyPlan<'_> {
             });
             return Some(HeldBack::Conflicts(conflicts.collect()));
         }
-        let steps = self.plan.steps.iter().zip(&self.plan.runs);
-        let flag = |(step, &run): (&Entry, &usize)| Flagged {
+        let mut steps: Vec<_> =
+            self.plan.steps.iter().zip(self.plan.runs.iter().copied()).collect();
+        for (run, committed) in self.branch.iter().flat_map(|it| it.committed.iter().enumerate()) {
+            steps.extend(self.chosen[run].entries.iter().chain(committed).map(|it| (it, run)));
+        }
+        let flag = |(step, run): (&Entry, usize)| Flagged {
             path: name(&step.path),
             run: listing(run).id.clone(),
             label: listing(run).label().into(),
         };
-        let flagged: Vec<_> = steps.filter(|(step, _)| step.sensitive).map(flag).collect();
+        let flagged: Vec<_> =
+            steps.into_iter().filter(|(step, _)| step.sensitive).map(flag).collect();
         (!flagged.is_empty() && !self.terms.apply.allow_sensitive)
             .then_some(HeldBack::Sensitive(flagged))
     }

@@ -3,25 +3,36 @@
 
 mod apply;
 mod apply_plan;
+mod branch;
 mod check_policy;
+mod checks;
 mod delivery;
 mod diff;
 mod held_back;
+mod print;
 mod undo;
 mod verdict;
 mod verify;
 
 pub use apply::Apply;
-pub use diff::Diff;
+pub use diff::{CommitLine, Diff, Patches, Printed};
 pub use undo::Undone;
 pub use verdict::{Applied, Conflict, Flagged, HeldBack, Verdict};
 pub use verify::Verify;
 
 pub use subjail_base::report::State;
 pub use subjail_changes::merge::{Reason, Side};
+pub use subjail_changes::patch::FilePatch;
+pub use subjail_changes::scope::Hunks;
 
 use crate::operation::{Served, serve};
 use crate::runs::{current_folder, latest};
 
-pub const OPERATIONS: &[Served] =
-    &[serve::<diff::Print>(), serve::<apply::ApplyRequest>(), serve::<undo::Undo>()];
+pub const OPERATIONS: &[Served] = &[
+    serve::<diff::Print>(),
+    serve::<diff::Split>(),
+    serve::<checks::SavedCheck>(),
+    serve::<checks::RecordCheck>(),
+    serve::<apply::ApplyRequest>(),
+    serve::<undo::Undo>(),
+];

@@ -7,6 +7,7 @@ use subjail_base::error::Context;
 use subjail_base::report::Change;
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
+use subjail_changes::commits::Branch;
 use subjail_changes::entry::{self, Entry};
 use subjail_changes::folder::if_present;
 use subjail_changes::merge::{Merger, Plan, Strategy};
@@ -32,6 +33,8 @@ pub struct Undone {
     /// The runs whose changes were taken back.
     pub labels: Vec<String>,
     pub changes: Vec<Change>,
+    /// The branch that was deleted, if the apply had made one.
+    pub branch: Option<String>,
 }
 
 impl Launcher {
@@ -71,6 +74,9 @@ impl Undo {
                 format!("`subjail diff {label} | git apply -R` reverses its text changes"),
             )
         })?;
+        undo.refs
+            .iter()
+            .try_for_each(|it| Branch::check_unused(&it.repository, &it.name, &it.id))?;
         let disk = open_disk(caller, undo.roots.iter().map(|root| &**root))?;
         let plan = reverse(steps, &disk).cannot("compare the files")?;
         if !plan.conflicts.is_empty() {
@@ -89,7 +95,12 @@ impl Undo {
         let (into, undoes) = (applied.into.clone(), Some(applied.id.clone()));
         let journal = Journal { id: store::new_id(), undo, into, undoes, runs };
         store.write_changes(&lock, &journal, &disk, &plan.steps)?;
-        Ok(Undone { labels, changes: entry::describe(&plan.steps, workspace) })
+        let steps = if applied.branch.is_some() { &[] } else { &plan.steps[..] };
+        Ok(Undone {
+            labels,
+            changes: entry::describe(steps, workspace),
+            branch: applied.branch.clone(),
+        })
     }
 
     fn claims(&self, caller: &Caller, catalog: &Catalog) -> Result<Vec<Claim>> {

@@ -1,7 +1,7 @@
 //! What came of an apply.
 
 use serde::{Deserialize, Serialize};
-use subjail_base::report::{Change, NewCommits};
+use subjail_base::report::{Change, Check, NewCommits};
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
 
@@ -29,6 +29,12 @@ pub struct Applied {
     pub commits: Vec<NewCommits>,
     /// Files that now hold conflict markers.
     pub marked: Vec<String>,
+    /// The branch that holds the changes, if the files do not. It is the first of `commits`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The check that ran first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
     /// A hash of the merged result. `--verify` writes only a result with the hash that it checked.
     pub(super) fingerprint: u64,
 }
@@ -44,6 +50,11 @@ pub enum HeldBack {
         command: String,
         status: u8,
         output: String,
+    },
+    /// This run failed an earlier check.
+    Failed {
+        run: String,
+        check: Check,
     },
     /// The files kept changing while the check ran.
     Moved,
@@ -117,6 +128,14 @@ impl From<HeldBack> for Error {
             .hint(
                 "the changes are kept; `subjail run -w --from RUN -- COMMAND` works on top of them",
             ),
+            HeldBack::Failed { run, check: Check { command, exit_code, together, .. } } => {
+                let others = if together.is_empty() { "" } else { " together with the others" };
+                error(format!(
+                    "`{run}` failed the check `{command}`{others}, with status {exit_code}"
+                ))
+                .hint(format!("`subjail show {run}` has the end of its output"))
+                .hint("check again with `--verify`, or apply all the same with `--allow-failed`")
+            }
             HeldBack::Moved => {
                 error("the files kept changing while the check ran".into()).hint("apply again")
             }

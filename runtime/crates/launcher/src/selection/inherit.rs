@@ -98,11 +98,13 @@ impl Inheritance<'_> {
     /// Ignored files and git folders are not merged: the first run that has one gives it.
     fn add_unmerged(&self, layers: &mut Layers, part: &SelectedRun) -> io::Result<()> {
         let (run, header) = (part.run, &part.header);
-        if self.terms.is_none() {
-            let entries = ChangeSet::load(&part.folder)?.entries;
-            for entry in entries.iter().filter(|it| it.ignored && !run.has_applied(it)) {
-                layers.offer(&entry.path, &entry.after)?;
-            }
+        // A check must see only what an apply writes.
+        if self.terms.is_some() {
+            return Ok(());
+        }
+        let entries = ChangeSet::load(&part.folder)?.entries;
+        for entry in entries.iter().filter(|it| it.ignored && !run.has_applied(it)) {
+            layers.offer(&entry.path, &entry.after)?;
         }
         let mut folders = Vec::new();
         if !run.applies.iter().any(|applied| applied.scope.ignored) {

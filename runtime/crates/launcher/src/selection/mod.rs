@@ -1,5 +1,6 @@
 //! Which stored runs, and which of their changes, a diff, an apply or a `--from` is about.
 
+mod hunks;
 pub mod inherit;
 mod moves;
 
@@ -9,7 +10,6 @@ use std::path::PathBuf;
 
 use subjail_base::Result;
 use subjail_base::error::Context;
-use subjail_base::report::State;
 use subjail_changes::entry::Entry;
 use subjail_changes::merge::{Merger, Strategy, has_markers};
 use subjail_changes::name::Name;
@@ -45,15 +45,17 @@ impl<'a> SelectedRun<'a> {
             set.add_ignored_folders(&folder).cannot_with(action)?;
         }
         let ChangeSet { header, mut entries } = set;
-        let is_whole = scope.narrow(&mut entries, |it| unapplied && run.has_applied(it));
+        let applies = run.counted_applies().filter(|_| unapplied).map(|it| &it.scope);
+        hunks::skip_applied(&mut entries, applies).cannot_with(action)?;
+        let mut is_whole = scope.narrow(&mut entries, |it| unapplied && run.has_applied(it));
+        is_whole &= hunks::keep(&mut entries, &scope.hunks).cannot_with(action)?;
         for path in header.context.staging.marked.iter().map(Name::as_path) {
             if let Ok(index) = entries.binary_search_by(|entry| entry.path.as_path().cmp(path)) {
                 let entry = &mut entries[index];
                 entry.is_unresolved = has_markers(&entry.after).cannot_with(action)?;
             }
         }
-        let is_applied =
-            |id: &String| catalog.get(id).is_some_and(|it| it.listing.state == State::Applied);
+        let is_applied = |id: &String| catalog.get(id).is_some_and(Run::is_in_workspace);
         let has_inherited = !run.includes.is_empty() && run.includes.iter().all(is_applied);
         Ok(Self { run, folder, header, entries, is_whole, may_be_torn, has_inherited })
     }

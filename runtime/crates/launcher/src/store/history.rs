@@ -38,7 +38,7 @@ pub struct Listing {
     /// The disk that it takes up in the store. It is 0 while the run is going.
     #[serde(default)]
     pub bytes: u64,
-    /// The latest `--verify` of this run's changes on their own.
+    /// The latest `--verify` of this run's changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
 }
@@ -92,6 +92,9 @@ pub struct Applied {
     pub has_commits: bool,
     /// The jail whose scratch it wrote to, if not to the host.
     pub into: Option<String>,
+    /// The branch that it made, in place of writing files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 impl Run {
@@ -136,13 +139,25 @@ impl Run {
         run
     }
 
+    /// The applies whose changes are not to be applied again. Once nothing of the run is pending,
+    /// what went only onto a branch can still be written to the files, or be built on.
+    pub fn counted_applies(&self) -> impl Iterator<Item = &Applied> {
+        self.applies.iter().filter(|it| it.branch.is_none() || self.listing.state == State::Pending)
+    }
+
+    /// Whether it is applied, and to the files.
+    pub fn is_in_workspace(&self) -> bool {
+        self.listing.state == State::Applied
+            && self.applies.last().is_none_or(|it| it.branch.is_none())
+    }
+
     /// Whether one of its applies took `entry` in.
     pub fn has_applied(&self, entry: &Entry) -> bool {
-        self.applies.iter().any(|applied| applied.scope.covers(entry))
+        self.counted_applies().any(|applied| applied.scope.covers_whole(entry))
     }
 
     pub fn has_applied_commits(&self) -> bool {
-        self.applies.iter().any(|applied| applied.has_commits)
+        self.counted_applies().any(|applied| applied.has_commits)
     }
 
     pub fn predates_boot(&self) -> bool {
