@@ -1,6 +1,7 @@
-//! The real Codex CLI, set up as a user would have it, with the scripted model as its provider.
+//! The real agents, set up as a user would have them, with the scripted model as their provider.
 
-use scripted_model::{ScriptedModel, codex_config};
+use scripted_model::{ScriptedModel, claude_settings, codex_config};
+use serde_json::Value;
 
 use crate::TestHost;
 
@@ -8,7 +9,7 @@ use crate::TestHost;
 pub const MODEL_KEY: &str = "sk-made-up-0123456789abcdefghijklmnopqrstuvwxyz";
 
 impl TestHost {
-    /// The same host with npm's `codex` and `codex-mcp-server` on `PATH`, but not configured.
+    /// The same host with npm's `codex`, `claude` and the other pinned tools on `PATH`, but not configured.
     pub fn with_codex_installed(&self) -> Self {
         self.with_path(self.tools().join("node_modules/.bin"))
     }
@@ -21,6 +22,21 @@ impl TestHost {
         model.require_key(MODEL_KEY);
         self.write("~/.codex/config.toml", codex_config(&model.base_url(), MODEL_KEY));
         (self.with_codex_installed(), model)
+    }
+
+    /// The same, with Claude Code set up for that model too.
+    pub fn with_agents(&self) -> (Self, ScriptedModel) {
+        let (host, model) = self.with_codex();
+        let origin = format!("http://{}", model.address());
+        self.write("~/.claude/settings.json", claude_settings(&origin, MODEL_KEY));
+        (host, model)
+    }
+
+    /// Edits `~/.claude/settings.json`.
+    pub fn configure_claude(&self, edit: impl FnOnce(&mut Value)) {
+        let mut settings = serde_json::from_str(&self.read("~/.claude/settings.json")).unwrap();
+        edit(&mut settings);
+        self.write("~/.claude/settings.json", settings.to_string());
     }
 
     /// Merges TOML `settings` into `~/.codex/config.toml`.

@@ -1,7 +1,8 @@
-//! A scripted stand-in for the Responses API. `README.md` describes the script language.
+//! A scripted stand-in for OpenAI's and Anthropic's model APIs. `README.md` describes its scripts.
 
 mod conversation;
-mod items;
+mod messages;
+mod responses;
 mod script;
 mod server;
 
@@ -69,7 +70,7 @@ impl ScriptedModel {
         format!("http://{}/v1", self.address)
     }
 
-    /// From now on, answers 401 unless this is the bearer token.
+    /// From now on, answers 401 unless this is the bearer token or the `x-api-key`.
     pub fn require_key(&self, key: &str) {
         self.state.send_modify(|state| state.key = Some(key.to_owned()));
     }
@@ -127,4 +128,14 @@ base_url = {base_url}
 experimental_bearer_token = {key}
 "#
     )
+}
+
+/// A `settings.json` that points Claude Code at `origin`, such as `http://127.0.0.1:8080`.
+pub fn claude_settings(origin: &str, key: &str) -> String {
+    let variables = serde_json::json!({
+        "ANTHROPIC_BASE_URL": origin,
+        "ANTHROPIC_API_KEY": key,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    });
+    format!("{:#}\n", serde_json::json!({"env": variables}))
 }

@@ -17,9 +17,11 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
-use crate::conversation::Conversation;
-use crate::script::{Answer, Ending, Part, next_answer};
-use crate::{Request, Shared, TOKENS_PER_ANSWER, items};
+use crate::conversation::unique;
+use crate::messages::Messages;
+use crate::responses::Responses;
+use crate::script::{Answer, Api, Ending, Part, next_answer};
+use crate::{Request, Shared};
 
 type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 type Events = mpsc::UnboundedSender<io::Result<Frame<Bytes>>>;
@@ -44,69 +46,72 @@ async fn respond(request: hyper::Request<Incoming>, state: Shared) -> hyper::Res
     };
     state.send_modify(|state| state.requests.iter_mut().for_each(|all| all.push(request.clone())));
     let key = state.borrow().key.clone();
-    let Answer { headers, parts, ending } = match answer(&request, key) {
+    let (api, Answer { headers, parts, ending }) = match answer(&request, key) {
         Ok(answer) => answer,
-        Err((status, message)) => return Ok(plain(status, error_body(&message))),
+        Err((status, body)) => return Ok(plain(status, body)),
     };
     let (events, mut receiver) = mpsc::unbounded_channel();
-    let mut response = if let Ending::Http(status, mut body) = ending {
-        play(parts, &events, &state).await;
-        if body.is_empty() {
-            body = error_body(&format!("scripted {}", status.as_u16()));
-        }
-        plain(status, body)
-    } else {
-        tokio::spawn(stream_answer(parts, ending, events, state));
+    let is_streamed = api.unstreamed("", &[]).is_none();
+    let mut response = if is_streamed && !matches!(ending, Ending::Http(..)) {
+        tokio::spawn(stream_answer(api, parts, ending, events, state));
         let frames = stream::poll_fn(move |context| receiver.poll_recv(context));
         typed("text/event-stream", StreamBody::new(frames).boxed_unsync())
+    } else {
+        let items = play(&*api, parts, &events, &state).await;
+        match (ending, api.unstreamed(&unique("msg"), &items)) {
+            (Ending::Completed, Some(whole)) => plain(StatusCode::OK, whole.to_string()),
+            (Ending::Http(status, body), _) if !body.is_empty() => plain(status, body),
+            (Ending::Http(status, _), _) => {
+                plain(status, error_body(&format!("scripted {}", status.as_u16())))
+            }
+            _ => plain(StatusCode::INTERNAL_SERVER_ERROR, error_body("scripted failure")),
+        }
     };
     response.headers_mut().extend(headers);
     Ok(response)
 }
 
-fn answer(request: &Request, key: Option<String>) -> Result<Answer, (StatusCode, String)> {
-    let refuse = |status, message: &str| Err((status, message.to_owned()));
+/// The error is the status and body for a request that runs no script.
+fn answer(
+    request: &Request,
+    key: Option<String>,
+) -> Result<(Box<dyn Api>, Answer), (StatusCode, String)> {
+    let refuse = |status, message: &str| (status, error_body(message));
     let token = request.header("authorization").and_then(|value| value.strip_prefix("Bearer "));
     let path = request.path.split('?').next().unwrap_or_default();
     if request.header("upgrade").is_some() {
         // This status makes Codex fall back to plain HTTP at once.
-        return refuse(StatusCode::UPGRADE_REQUIRED, "WebSockets are not served");
+        return Err(refuse(StatusCode::UPGRADE_REQUIRED, "WebSockets are not served"));
     }
-    if request.method != "POST" || !path.ends_with("/responses") {
-        return refuse(StatusCode::NOT_FOUND, "only POST /responses is served");
-    }
-    if key.is_some() && key.as_deref() != token {
-        return refuse(StatusCode::UNAUTHORIZED, "wrong or missing key");
-    }
-    let body = request.json();
-    let Some(conversation) = Conversation::read(&body) else {
-        return refuse(StatusCode::BAD_REQUEST, "the body must be uncompressed JSON with `input`");
+    let api: Result<Box<dyn Api>, _> = match (&*request.method, path.rsplit('/').next()) {
+        ("POST", Some("responses")) => Ok(Box::new(Responses(request.json()))),
+        ("POST", Some("messages")) => Ok(Box::new(Messages(request.json()))),
+        ("POST", Some("count_tokens")) => Err(json!({"input_tokens": request.body.len() / 4})),
+        ("POST", Some("search")) => Err(json!({"output": "scripted search results"})),
+        _ => return Err(refuse(StatusCode::NOT_FOUND, "only model requests are served")),
     };
-    next_answer(&conversation)
-        .map_err(|error| (StatusCode::BAD_REQUEST, format!("bad script: {error}")))
+    if key.is_some() && ![token, request.header("x-api-key")].contains(&key.as_deref()) {
+        return Err(refuse(StatusCode::UNAUTHORIZED, "wrong or missing key"));
+    }
+    let api = api.map_err(|fixed| (StatusCode::OK, fixed.to_string()))?;
+    let answer = next_answer(&*api)
+        .map_err(|error| refuse(StatusCode::BAD_REQUEST, &format!("bad script: {error}")))?;
+    Ok((api, answer))
 }
 
-async fn stream_answer(parts: Vec<Part>, ending: Ending, events: Events, state: Shared) {
-    let id = items::unique("resp");
-    send(&events, json!({"type": "response.created", "response": {"id": id}}));
-    play(parts, &events, &state).await;
+async fn stream_answer(
+    api: Box<dyn Api>,
+    parts: Vec<Part>,
+    ending: Ending,
+    events: Events,
+    state: Shared,
+) {
+    let id = unique("resp");
+    send(&events, api.opening(&id));
+    let items = play(&*api, parts, &events, &state).await;
     match ending {
-        Ending::Completed => {
-            let usage = json!({
-                "input_tokens": 100, "input_tokens_details": {"cached_tokens": 40},
-                "output_tokens": 10, "output_tokens_details": {"reasoning_tokens": 2},
-                "total_tokens": TOKENS_PER_ANSWER,
-            });
-            let response = json!({"id": id, "usage": usage});
-            send(&events, json!({"type": "response.completed", "response": response}));
-        }
-        Ending::Failed(code) => {
-            let error = json!({"code": code, "message": format!("scripted {code}")});
-            send(
-                &events,
-                json!({"type": "response.failed", "response": {"id": id, "error": error}}),
-            );
-        }
+        Ending::Completed => api.closing(&id, &items).into_iter().for_each(|it| send(&events, it)),
+        Ending::Failed(code) => send(&events, api.failure(&id, &code)),
         Ending::Cut | Ending::Http(..) => {
             // hyper drops what it has not flushed when a body fails.
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
@@ -115,13 +120,14 @@ async fn stream_answer(parts: Vec<Part>, ending: Ending, events: Events, state: 
     }
 }
 
-async fn play(parts: Vec<Part>, events: &Events, state: &Shared) {
-    let mut indexes = 0..;
+/// Returns the items that it has sent.
+async fn play(api: &dyn Api, parts: Vec<Part>, events: &Events, state: &Shared) -> Vec<Value> {
+    let mut items = Vec::new();
     for part in parts {
         match part {
             Part::Item(item) => {
-                let (kind, index) = ("response.output_item.done", indexes.next());
-                send(events, json!({"type": kind, "output_index": index, "item": item}));
+                api.events(items.len(), &item).into_iter().for_each(|event| send(events, event));
+                items.push(item);
             }
             Part::Sleep(time) => tokio::time::sleep(time).await,
             Part::Hold(name) => {
@@ -130,6 +136,7 @@ async fn play(parts: Vec<Part>, events: &Events, state: &Shared) {
             }
         }
     }
+    items
 }
 
 /// A client that has gone away is nothing unusual here.
