@@ -7,45 +7,17 @@ use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{self, Access, AtFlags, Dir, Mode, OFlags};
+use rustix::fs::{self, AtFlags, Dir, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{OpenTreeFlags, open_tree};
 
-const HIERARCHY: &str = "/sys/fs/cgroup";
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// The jails nested in this one end at the same moment, and may take a while to.
 const REMOVAL_TRIES: usize = 500;
 const REMOVAL_PAUSE: Duration = Duration::from_millis(20);
-
-/// The nearest cgroup above this process in which its user may limit memory and processes.
-pub fn delegated() -> Option<&'static Path> {
-    static FOUND: OnceLock<Option<PathBuf>> = OnceLock::new();
-    FOUND.get_or_init(find_delegated).as_deref()
-}
-
-fn find_delegated() -> Option<PathBuf> {
-    fs::statfs(HIERARCHY).ok().filter(|mount| mount.f_type == libc::CGROUP2_SUPER_MAGIC)?;
-    let memberships = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    for folder in Path::new(own).ancestors().map(|above| Path::new(HIERARCHY).join(above)) {
-        fs::access(folder.join("cgroup.procs"), Access::WRITE_OK).ok()?;
-        let read = |file| std::fs::read_to_string(folder.join(file)).unwrap_or_default();
-        let controllers = read("cgroup.subtree_control");
-        if controllers.contains("memory") && controllers.contains("pids") {
-            return Some(folder);
-        }
-        // A jail beside this cgroup would be free of the limits that were put on its caller.
-        let is_set = |file| read(file).starts_with(|first: char| first.is_ascii_digit());
-        if ["memory.max", "memory.high", "cpu.max"].into_iter().any(is_set) {
-            return None;
-        }
-    }
-    None
-}
 
 /// PID 1's hold on a run's cgroup. Dropping it ends the jail and removes the cgroup.
 pub(crate) struct CgroupGuard {

@@ -1,7 +1,7 @@
 //! The launcher's end of a jail, and what the two say to each other.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -61,6 +61,13 @@ impl EmptyJail {
     /// False if it has ended, or has already failed.
     pub fn is_waiting(&self) -> bool {
         poll(&mut [PollFd::new(&self.channel, PollFlags::IN)], Some(&Default::default())) == Ok(0)
+    }
+
+    /// The number of its PID 1, as this process sees it.
+    pub fn pid(&self) -> Option<u32> {
+        let facts =
+            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.pidfd.as_raw_fd()));
+        facts.ok()?.lines().find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok())
     }
 
     /// Has the jail carry out `steps` ahead of its plan, without waiting. A failure shows at the launch.

@@ -10,9 +10,9 @@
 //!
 //! 1. `spawn.rs`: where the process comes from, and why it holds no secret.
 //! 2. `setup.rs`, `identity.rs` and `root/`: the namespaces and the mounts.
-//! 3. `command.rs` and `streams.rs`: the command's process, up to its `exec`.
+//! 3. `command.rs`, `exec/` and `streams.rs`: a command's process, up to its `exec`.
 //! 4. `access.rs`, `syscalls/` and `privileges.rs`: Landlock, seccomp and capabilities.
-//! 5. `init.rs` and `cgroup.rs`: how every process is ended.
+//! 5. `init.rs`, `signals.rs` and `cgroup.rs`: how every process is ended.
 //! 6. `sys.rs`: the `unsafe` calls behind all of these.
 //!
 //! What handles input that a child controls:
@@ -20,6 +20,9 @@
 //! - `intercept.rs` and `folder_rename.rs` read a child's system calls and memory, and rename
 //!   folders for it. They run in PID 1, which has the jail's mounts and no capabilities, but is
 //!   under neither Landlock nor seccomp.
+//! - `exec/` starts further commands in an open jail, and gets their exit status.
+//! - `trace.rs` reads a child's system calls for `subjail why`. It runs as the jail's command, and is
+//!   confined like it.
 //! - `init.rs` gets a child's signals and exit status.
 //! - `root/places.rs` and `root/overlay.rs` open paths, with all capabilities, in layers that an
 //!   earlier child or a parent jail wrote.
@@ -53,6 +56,7 @@ mod spawn;
 mod streams;
 mod sys;
 mod syscalls;
+pub mod trace;
 
 pub use channel::Channel;
 pub use error::{SetupError, Stage};

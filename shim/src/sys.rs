@@ -272,3 +272,28 @@ pub(crate) fn reap_automatically(automatic: bool) -> io::Result<()> {
     unsafe { signal(Signal::SIGCHLD, disposition) }?;
     Ok(())
 }
+
+/// The `ptrace` requests that take a number and no address.
+pub(crate) enum TraceRequest {
+    Seize { options: i32 },
+    RunToNextCall { signal: i32 },
+}
+
+pub(crate) fn trace(process: Pid, request: TraceRequest) -> io::Result<()> {
+    let (request, data) = match request {
+        TraceRequest::Seize { options } => (libc::PTRACE_SEIZE, options),
+        TraceRequest::RunToNextCall { signal } => (libc::PTRACE_SYSCALL, signal),
+    };
+    // SAFETY: neither request reads or writes memory of this process.
+    checked(unsafe { libc::ptrace(request, process.as_raw_pid(), 0_usize, data as usize) })
+        .map(drop)
+}
+
+/// The system call that a traced process is stopped in, as the words of a `ptrace_syscall_info`.
+pub(crate) fn traced_call(process: Pid) -> io::Result<[u64; 11]> {
+    let mut words = [0; 11];
+    let (pid, size) = (process.as_raw_pid(), size_of_val(&words));
+    // SAFETY: the kernel writes at most `size` bytes to `words`, for which any bytes are valid.
+    checked(unsafe { libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, pid, size, words.as_mut_ptr()) })?;
+    Ok(words)
+}

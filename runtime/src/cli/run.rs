@@ -21,6 +21,10 @@ Examples:
   subjail run -w --allow-host @npm -- npm install    with one registry
   subjail run -w --timeout 10m --name try -- bash    a shell whose edits are staged";
 
+const GENERAL_OFFER: &str =
+    "subjail: if the jail was in the way, `subjail why FLAGS -- COMMAND` finds the flag";
+const MAX_OFFER_BYTES: usize = 120;
+
 #[derive(clap::Args)]
 #[command(about = ABOUT, after_help = EXAMPLES)]
 pub(super) struct Args {
@@ -80,6 +84,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     let report_file = args.launch.report_file()?;
     let launcher = Launcher::new()?;
+    let words = args.command.len();
     let request = args.launch.request(args.command, args.options)?;
     let report = if args.detach {
         let running = launcher.start(request, Stdio { log: true, ..Stdio::default() })?;
@@ -91,6 +96,7 @@ pub(super) fn run(args: Args) -> Result<u8> {
 
     let will_apply = args.apply && report.succeeded();
     explain(&report);
+    offer_why(&report, words);
     let settled = if will_apply {
         review::apply_finished(&launcher, &report)
     } else if args.discard {
@@ -136,6 +142,42 @@ fn explain(report: &Report) {
     }
     if report.outcome == Some(Outcome::Error) {
         say(report.error.as_deref().unwrap_or("the run failed"));
+    }
+}
+
+/// The kernel keeps no record of what a jail refused, so only a watched run can tell. The command
+/// is the last `words` of this process's arguments.
+fn offer_why(report: &Report, words: usize) {
+    let has_failed = report.outcome == Some(Outcome::Exited) && !report.succeeded();
+    if !has_failed || report.direct_writes || report.limit.is_some() {
+        return;
+    }
+    let arguments: Vec<_> =
+        std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
+    let (before, command) = arguments.split_at(arguments.len().saturating_sub(words));
+    let mut line = vec!["subjail", "why"];
+    let mut flags = before.iter().skip(2);
+    while let Some(flag) = flags.next() {
+        match flag.as_str() {
+            "--name" | "--report" => drop(flags.next()),
+            "--apply" | "--discard" | "--detach" | "--" => {}
+            _ if flag.starts_with("--name=") || flag.starts_with("--report=") => {}
+            // A value may be a secret, and this line may land in a log.
+            _ if flag.contains('=') && !flag.starts_with("--") || flag.starts_with("--env=") => {
+                return output::note(GENERAL_OFFER);
+            }
+            flag => line.push(flag),
+        }
+    }
+    line.push("--");
+    line.extend(command.iter().map(String::as_str));
+    match shlex::try_join(line) {
+        Ok(line) if line.len() <= MAX_OFFER_BYTES && !line.contains(char::is_control) => {
+            output::note(&format!(
+                "subjail: if the jail was in the way, this finds the flag: {line}"
+            ));
+        }
+        _ => output::note(GENERAL_OFFER),
     }
 }
 

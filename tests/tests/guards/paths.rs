@@ -172,7 +172,6 @@ fn the_flag_in_a_notice_works_from_where_the_caller_is() {
         host.write("my app/.env", SECRET);
         let (_, report) = host.jailed(&["-C", "my app"], "cat .env").run_with_report();
         let flag = report["notices"][0].as_str().unwrap().split('`').nth(3).unwrap();
-        assert_eq!(report["denials"][0]["flag"], flag);
         host.sh(format!("subjail run -C 'my app' {flag} -- cat .env")).ok().stdout_is(SECRET);
     });
 }

@@ -1,6 +1,6 @@
-//! `why`, the paths that a failed run names, and `doctor`.
+//! `why` for a path or a host, and `doctor`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use subjail_tests::{TestHost, as_user, as_user_with};
 
 fn why(host: &TestHost, flags: &[&str], target: &str) -> Value {
@@ -96,64 +96,24 @@ fn why_knows_hosts() {
 }
 
 #[test]
-fn a_failed_run_names_the_paths_that_it_was_denied() {
-    as_user(|host| {
-        furnish(host);
-        let denied = |flags: &[&str], script| {
-            host.jailed(flags, script).run_with_report().1["denials"].clone()
-        };
-        let one = |path, flag: Value| json!([{ "kind": "path", "target": host.path(path), "flag": flag }]);
-        assert_eq!(
-            denied(&[], "cat ~/notes/todo"),
-            one("~/notes/todo", "--read /home/tester/notes/todo".into())
-        );
-        assert_eq!(denied(&[], "cat .env"), one(".env", "--read .env".into()));
-        assert_eq!(denied(&[], "cat ~/.ssh/id_ed25519"), one("~/.ssh/id_ed25519", Value::Null));
-        assert_eq!(denied(&[], "echo x >new"), one("new", "-w".into()));
-        assert_eq!(
-            denied(&["-w", "--protect", "src"], "rm src/b.txt"),
-            one("src/b.txt", Value::Null)
-        );
-        assert_eq!(
-            denied(&["-w"], "cp a.txt ~/notes/copy"),
-            one("~/notes/copy", "--write /home/tester/notes".into())
-        );
-        host.subjail(["run", "--", "touch", "a.txt"]).exits(1).stderr_has("`-w` would allow it");
-
-        for innocent in [
-            "grep absent a.txt",
-            "cat missing",
-            "echo x > /tmp/x 2>/dev/null; false",
-            "cat ~/notes/todo; true",
-        ] {
-            assert_eq!(denied(&[], innocent), json!([]), "{innocent}");
-        }
-        assert_eq!(denied(&["-w"], "rm a.txt; cat a.txt"), json!([]));
-    });
-}
-
-#[test]
-fn a_nested_run_learns_nothing_of_what_its_parent_cannot_see() {
-    as_user(|host| {
-        furnish(host);
-        host.subjail(["run", "--", "cat", "../notes/todo"]).exits(1).stderr_has("denied");
-        host.jailed(&[], "subjail run -- cat ../notes/todo; true").ok().lacks("denied");
-    });
-}
-
-#[test]
 fn a_file_of_another_owner_suggests_a_snapshot() {
     as_user_with(
         |setup| {
-            setup.write("shared.txt", "text\n");
-            setup.chmod("shared.txt", 0o666);
-            setup.chown("shared.txt", 4243, 4243);
+            setup.give_to_user(setup.mkdir("build"));
+            setup.write("build/shared.txt", "text\n");
+            setup.chmod("build/shared.txt", 0o666);
+            setup.chown("build/shared.txt", 4243, 4243);
         },
         |host| {
-            let append = "echo more >> shared.txt";
+            host.write(".gitignore", "build\n");
+            host.git_init();
+            let append = "echo more >> build/shared.txt";
             host.sh(append).ok();
-            host.jailed(&["-w"], append).exits(2).stderr_has("`--snapshot` would allow it");
-            assert_eq!(why(host, &["-w"], "shared.txt")["flag"], "--snapshot");
+            host.jailed(&["-w"], append).exits(2);
+            let watched =
+                host.subjail(["why", "-w", "--json", "--", "sh", "-c", append]).ok().json();
+            assert_eq!(watched["flags"][0], "--snapshot");
+            assert_eq!(why(host, &["-w"], "build/shared.txt")["flag"], "--snapshot");
             host.jailed(&["-w", "--snapshot"], append).ok();
         },
     );
@@ -174,7 +134,10 @@ fn doctor_passes_a_good_host_with_or_without_codex() {
         }
         assert_eq!(check(&doctor, "codex")["status"], "warn");
         let (host, _model) = host.with_codex();
-        host.subjail(["doctor"]).ok().stdout_has("codex-cli").lacks("warn");
+        host.subjail(["doctor"])
+            .ok()
+            .stdout_has("ok    codex       codex-cli")
+            .stdout_has("ok    model");
     });
 }
 
@@ -212,7 +175,7 @@ fn a_host_without_user_namespaces_is_refused() {
         let switch_off = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$@""#;
         let wrapper = ["unshare", "--map-root-user", "sh", "-c", switch_off, "sh"];
         refuses(host, &wrapper, "namespaces", "user.max_user_namespaces");
-        refuses(host, &failing("inject=clone:error=EPERM"), "namespaces", "seccomp=unconfined");
+        refuses(host, &failing("inject=clone:error=EPERM"), "namespaces", "seccomp=seccomp.json");
     });
 }
 
@@ -237,19 +200,80 @@ fn a_masked_proc_is_refused_with_the_containers_flag() {
     );
 }
 
+/// `sudo` and `apparmor_parser` are stand-ins, and `strace` plays the restriction.
 #[test]
-fn apparmors_restriction_gets_a_profile_for_this_binary() {
+fn doctor_installs_an_apparmor_profile_only_if_the_user_agrees() {
     as_user_with(
         |setup| {
             setup.mount_tmpfs("/proc/sys/kernel", "mode=755");
             setup.write("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n");
+            setup.make_writable("/etc");
+            setup.mount_tmpfs(setup.mkdir("/etc/apparmor.d"), "mode=777");
         },
         |host| {
+            host.write_script("~/bin/sudo", r#"echo "$@" >>~/as-root; exec "$@""#);
+            host.write_script("~/bin/apparmor_parser", "");
+            let (host, file) = (&host.with_path("~/bin"), "/etc/apparmor.d/subjail");
             let denied = failing("inject=clone:error=EACCES");
-            refuses(host, &denied, "namespaces", "apparmor_parser");
+            refuses(host, &denied, "namespaces", "subjail doctor --fix");
             let profile = host.subjail(["doctor", "--apparmor-profile"]).ok();
             profile.stdout_has("profile subjail \"/srv/bin/subjail\"").stdout_has("userns,");
-            host.subjail(["doctor"]).under(&denied).exits(1).stdout_has(&profile.stdout);
+
+            let fix = || host.subjail(["doctor", "--fix"]).under(&denied);
+            fix().exits(1).stdout_has(&profile.stdout).stderr_has("--yes");
+            assert!(!host.exists("~/as-root"));
+            let mut terminal = fix().terminal();
+            terminal.expect("[y/N]");
+            terminal.send("y\n");
+            terminal.wait().stdout_has("kernel");
+            assert_eq!(host.read(file), profile.stdout);
+            assert_eq!(
+                host.read("~/as-root"),
+                format!("tee {file}\napparmor_parser --replace {file}\n")
+            );
+
+            let anothers = "profile subjail \"/home/other/subjail\" {}\n";
+            host.write(file, anothers);
+            fix().arg("--yes").run();
+            assert_eq!(host.read(file), anothers);
+            host.sh(format!("cat {file}-*"))
+                .ok()
+                .stdout_has("profile subjail-")
+                .stdout_has("/srv/bin");
         },
     );
+}
+
+#[test]
+fn a_home_on_an_overlay_needs_no_setting_for_the_store() {
+    let on_overlay = |setup: &subjail_tests::Setup| {
+        let [lower, upper, work] =
+            ["lower", "upper", "work"].map(|name| setup.mkdir(setup.outside().join(name)));
+        setup.give_to_user(&upper);
+        let layers = format!(
+            "lowerdir={},upperdir={},workdir={}",
+            lower.display(),
+            upper.display(),
+            work.display()
+        );
+        setup.command("mount", ["-t", "overlay", "overlay", "-o", &layers, "/home/tester"]).ok();
+        setup.give_to_user(setup.mkdir(setup.workspace()));
+    };
+    let edits = |host: &TestHost| {
+        host.write("old/file", "old\n");
+        host.jailed(&["-w"], "rm -r old && mkdir old && echo new >old/other").ok();
+        host.subjail(["diff"]).ok().stdout_has("+new").stdout_has("-old");
+        host.subjail(["apply"]).ok();
+        assert_eq!((host.read("old/other"), host.exists("old/file")), ("new\n".into(), false));
+    };
+    as_user_with(on_overlay, |host| {
+        edits(host);
+        let store = host.sh("printf %s /var/tmp/subjail-*").ok().stdout;
+        host.subjail(["doctor"]).ok().stdout_has(&format!("ok    store       `{store}`"));
+
+        // A folder that others can write to is not used, and memory is the last resort.
+        host.chmod(&store, 0o777);
+        host.subjail(["doctor"]).ok().stdout_has("warn  store       `/tmp/subjail-");
+        edits(host);
+    });
 }

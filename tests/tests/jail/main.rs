@@ -16,3 +16,4 @@ mod run;
 mod settings;
 mod terminal;
 mod watchdog;
+mod why_command;

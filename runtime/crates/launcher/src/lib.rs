@@ -17,6 +17,7 @@ pub mod patterns;
 pub mod plan;
 pub mod pool;
 mod probe;
+pub mod profile;
 mod request;
 pub mod review;
 mod running;
@@ -28,7 +29,8 @@ pub mod supervise;
 mod view;
 
 pub use adapter::Adapter;
+pub use credentials::Credentials;
 pub use launcher::{EntryError, Launcher, Registry};
 pub use options::{Options, PublishedPort, Size, Span, Switch};
-pub use request::{AgentRequest, DEFAULT_IDLE, Request, Stdio};
+pub use request::{AgentRequest, DEFAULT_IDLE, Request, Stdio, Trace};
 pub use running::{Control, Progress, Running};

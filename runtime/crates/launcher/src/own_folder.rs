@@ -7,6 +7,8 @@ pub const TOP: &str = "/.subjail";
 pub const SOCKET: &str = "/.subjail/socket";
 pub const PROGRAMS: &str = "/.subjail/bin";
 pub const SUBJAIL: &str = "/.subjail/bin/subjail";
+/// The hidden subcommand that watches a command for `subjail why`.
+pub const TRACER: &str = "trace-command";
 
 pub fn is_in_a_jail() -> bool {
     Path::new(TOP).exists()

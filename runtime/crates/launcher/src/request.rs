@@ -10,8 +10,8 @@ use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_policy::Policy;
 
-use crate::Options;
 use crate::selection::inherit::ApplyTerms;
+use crate::{Options, own_folder};
 
 /// How long an open jail may go without a command, unless its request says otherwise.
 pub const DEFAULT_IDLE: Duration = Duration::from_secs(60 * 60);
@@ -47,6 +47,9 @@ pub struct Request {
     pub(crate) follows: Option<(String, String)>,
     /// Leave nothing in the store when the run ends.
     pub throwaway: bool,
+    /// Run the command under the tracer of `subjail why`, whose events take the place of its stdout.
+    #[doc(hidden)]
+    pub trace: Option<Trace>,
     /// More policies to stay under, each with the name of its holder.
     pub ceilings: Vec<(String, Policy)>,
     /// For a `--verify` jail, the policy of each run that it checks, with that run's label.
@@ -57,6 +60,13 @@ pub struct Request {
     pub environment: Vec<(OsString, OsString)>,
     /// A nested caller's own. Any other has the launcher's.
     pub(crate) umask: Option<u32>,
+}
+
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Trace {
+    /// Refuse a host as it is connected to, and not as it is looked up, so that its port is known.
+    pub reveals_ports: bool,
 }
 
 /// Which agent a request wants. A jail may send any value.
@@ -86,6 +96,7 @@ impl Request {
             enter: None,
             follows: None,
             throwaway: false,
+            trace: None,
             ceilings: Vec::new(),
             checked: Vec::new(),
             cwd: std::env::current_dir().cannot("find the current directory")?,
@@ -114,6 +125,18 @@ impl Request {
         } else {
             self.command.clone()
         }
+    }
+
+    /// Whether exact limits are worth the milliseconds that systemd takes to delegate a cgroup.
+    pub(crate) fn is_worth_a_scope(&self) -> bool {
+        let lasts = self.agent.is_some() || self.wrap || self.idle.is_some();
+        lasts || self.options.memory.is_some() || self.options.processes.is_some()
+    }
+
+    /// What the jail starts in place of the command, if that is to be traced.
+    pub(crate) fn traced_command(&self) -> Option<Vec<OsString>> {
+        let tracer = [own_folder::SUBJAIL, own_folder::TRACER, "--"].map(OsString::from);
+        self.trace.map(|_| [&tracer[..], &self.command].concat())
     }
 
     /// This request, with other options.

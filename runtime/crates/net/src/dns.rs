@@ -81,7 +81,13 @@ async fn answer(relay: &Relay, query: &Query) -> Result<Option<RData>, ResponseC
     };
     let reach = reach_on_any_port(&relay.network, &host);
     if reach == Reach::Denied {
-        return refuse();
+        let refusal = refuse();
+        if !relay.reveals_ports {
+            return refusal;
+        }
+        let address =
+            relay.stand_ins.address_for(&host).filter(|_| query.query_type == RecordType::A);
+        return Ok(address.map(|address| RData::A(address.into())));
     }
     if query.query_type != RecordType::A {
         return Ok(None);

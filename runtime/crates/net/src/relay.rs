@@ -29,13 +29,22 @@ pub(super) struct Relay {
     pub network: Network,
     pub limit: ConnectionLimit,
     pub stand_ins: StandIns,
+    /// Whether a refused name gets an address too, so that the connection tells its port.
+    pub reveals_ports: bool,
     secrets: Option<Arc<SecretProxy>>,
 }
 
 impl Relay {
     pub fn new(scope: Scope, network: Network, secrets: Option<Arc<SecretProxy>>) -> Self {
         let limit = ConnectionLimit::new(&scope, DenialKind::Network, MAX_CONNECTIONS);
-        Self { scope, network, limit, secrets, stand_ins: StandIns::default() }
+        Self {
+            scope,
+            network,
+            limit,
+            secrets,
+            stand_ins: StandIns::default(),
+            reveals_ports: false,
+        }
     }
 
     /// Serves the listener that gets every connection bound for outside.

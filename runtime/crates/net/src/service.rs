@@ -31,6 +31,7 @@ pub struct Service {
     plan: Option<Plan>,
     routes: Vec<Route>,
     secrets: Option<Arc<SecretProxy>>,
+    reveals_ports: bool,
     gateway_port: u16,
     gateway_path: String,
     /// The jail's loopback addresses that lead to the host's, and where each leads.
@@ -59,6 +60,7 @@ impl Service {
             plan: None,
             routes,
             secrets: None,
+            reveals_ports: false,
             gateway_port: 0,
             gateway_path: String::new(),
             forwarded: BTreeMap::new(),
@@ -75,6 +77,17 @@ impl Service {
             service.listen_on_host().cannot("open the model gateway")?;
         }
         Ok(service)
+    }
+
+    /// Has a host refused as it is connected to, and not as it is looked up, so that its denial
+    /// names the port. It grants nothing.
+    pub fn reveal_ports(&mut self) {
+        let port = self.spare_ports().nth(1);
+        self.reveals_ports = true;
+        if let Some(plan) = self.plan.as_mut().filter(|plan| plan.redirect_to.is_none()) {
+            plan.redirect_to = port;
+            plan.listeners.extend(port.into_iter().flat_map(on_both_loopbacks));
+        }
     }
 
     /// Has connections to the hosts of the policy's secrets go through `secrets`.
@@ -104,10 +117,9 @@ impl Service {
             self.dormant.extend(listeners.map(|listener| (Role::Published(port), listener)));
         }
 
-        // The jail cannot bind a port below 1024, so these are in no child's way.
-        let mut spare = (1..1024).rev().filter(|&port| !self.is_forwarded(port));
-        let gateway_port = spare.next().unwrap_or_default();
-        let redirect_to = spare.next().filter(|_| grants::leads_outside(&self.network));
+        let gateway_port = self.spare_ports().next().unwrap_or_default();
+        let redirect_to =
+            self.spare_ports().nth(1).filter(|_| grants::leads_outside(&self.network));
         let mut listeners: Vec<_> = self.forwarded.keys().copied().collect();
         listeners.extend(redirect_to.into_iter().flat_map(on_both_loopbacks));
         if !self.routes.is_empty() {
@@ -116,6 +128,11 @@ impl Service {
         }
         self.plan = Some(Plan { helper: !self.network.publish.is_empty(), redirect_to, listeners });
         Ok(())
+    }
+
+    /// The jail cannot bind a port below 1024, so these are in no child's way.
+    fn spare_ports(&self) -> impl Iterator<Item = u16> {
+        (1..1024).rev().filter(|&port| !self.is_forwarded(port))
     }
 
     fn is_forwarded(&self, port: u16) -> bool {
@@ -180,7 +197,9 @@ impl Service {
 
     fn serve(&mut self, scope: &Scope) -> io::Result<()> {
         let _runtime = scope.enter();
-        let relay = Arc::new(Relay::new(scope.clone(), self.network.clone(), self.secrets.clone()));
+        let mut relay = Relay::new(scope.clone(), self.network.clone(), self.secrets.clone());
+        relay.reveals_ports = self.reveals_ports;
+        let relay = Arc::new(relay);
         let inside = self.helper.take().map(publish::Inside::new).transpose()?.map(Arc::new);
         for (role, socket) in std::mem::take(&mut self.dormant) {
             match (role, &inside) {

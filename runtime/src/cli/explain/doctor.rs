@@ -1,5 +1,6 @@
 //! `subjail doctor`.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use serde::Serialize;
@@ -11,12 +12,9 @@ use subjail_launcher::host::Host;
 use subjail_launcher::pool::{Feature, Fix, HostError};
 use subjail_launcher::{Options, Request, Switch};
 
-use super::trial;
+use super::{apparmor, trial};
 use crate::Launcher;
 use crate::cli::output;
-
-const PROFILE: &str = include_str!("apparmor-profile");
-const PROFILES_BINARY: &str = "/usr/{,local/}bin/subjail";
 
 /// The name of the check for each thing that every jail needs.
 const FEATURES: [(&str, Feature); 4] = [
@@ -31,6 +29,12 @@ pub(in crate::cli) struct Args {
     /// Print the checks as JSON
     #[arg(long)]
     json: bool,
+    /// Install the AppArmor profile if this host needs it, after asking
+    #[arg(long, conflicts_with_all = ["json", "apparmor_profile"])]
+    fix: bool,
+    /// With `--fix`, do not ask
+    #[arg(long, short, requires = "fix")]
+    yes: bool,
     /// Print only an AppArmor profile that lets this binary create user namespaces
     #[arg(long, conflicts_with = "json")]
     apparmor_profile: bool,
@@ -87,19 +91,25 @@ impl Check {
 
 pub(super) fn run(args: Args) -> Result<u8> {
     if args.apparmor_profile {
-        return output::print(&apparmor_profile()?).map(|()| 0);
+        return output::print(&apparmor::profile()?).map(|()| 0);
     }
     let checks = check_all()?;
+    if args.fix && checks.iter().any(|check| check.needs_profile) {
+        apparmor::install(args.yes)?;
+        // A profile takes hold as a program starts.
+        let binary = std::env::current_exe().cannot("find the subjail binary")?;
+        return Err(std::process::Command::new(binary).arg("doctor").exec()).cannot("check again");
+    }
     let is_ok = checks.iter().all(|check| check.status != Status::Fail);
     if args.json {
         output::print_json(&serde_json::json!({ "ok": is_ok, "checks": checks }))?;
     } else {
-        output::print(&render(&checks)?)?;
+        output::print(&render(&checks))?;
     }
     Ok(u8::from(!is_ok))
 }
 
-fn render(checks: &[Check]) -> Result<String> {
+fn render(checks: &[Check]) -> String {
     let mut text = String::new();
     for Check { name, status, detail, fix, .. } in checks {
         let status = serde_json::to_value(status).unwrap_or_default();
@@ -107,22 +117,7 @@ fn render(checks: &[Check]) -> Result<String> {
             &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
         text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
     }
-    if checks.iter().any(|check| check.needs_profile) {
-        text += &format!("\n{}", apparmor_profile()?);
-    }
-    Ok(text)
-}
-
-fn apparmor_profile() -> Result<String> {
-    let binary = std::env::current_exe().cannot("find the subjail binary")?;
-    let literal = |byte: &u8| match byte {
-        b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'^' | b'"' | b'\\' | b'@' | ..0x20 | 0x7f.. => {
-            format!("\\x{byte:02x}")
-        }
-        _ => char::from(*byte).to_string(),
-    };
-    let path: String = binary.as_os_str().as_encoded_bytes().iter().map(literal).collect();
-    Ok(PROFILE.replace(PROFILES_BINARY, &path))
+    text
 }
 
 fn check_all() -> Result<Vec<Check>> {
@@ -182,7 +177,9 @@ fn check_jails(
         net: Some(Switch::Off),
         ..options.clone()
     };
-    let report = match look(read_only.clone()) {
+    // With a limit of its own, a run asks systemd for a cgroup.
+    let processes = std::num::NonZeroU64::new(4096);
+    let report = match look(Options { processes, ..read_only.clone() }) {
         Ok((_, report)) => report,
         Err(error) => {
             let feature = error.cause().map_or(Feature::Mounts, |cause| HostError::feature(&cause));
@@ -216,17 +213,30 @@ fn check_jails(
         Check::new("seccomp", Status::Ok, "the filter is installed"),
         Check::new("landlock", Status::Ok, format!("ABI {}", report.enforcement.landlock_abi)),
         Check::new("mounts", Status::Ok, "tmpfs, overlays and a fresh /proc"),
-        Check::of("store", staging, Status::Fail),
+        check_store(staging, store),
         Check::of("network", relay, Status::Warn),
         check_limits(&report),
     ]
+}
+
+fn check_store(staging: Result<String>, store: &Path) -> Check {
+    if staging.is_err() || !subjail_launcher::store::is_in_memory(store) {
+        return Check::of("store", staging, Status::Fail);
+    }
+    let cause = format!(
+        "`{}` is in memory, so a restart loses the changes that are not applied",
+        store.display()
+    );
+    let fix =
+        "set `SUBJAIL_HOME` to a folder on a local disk; in a container, add `--volume /var/tmp`";
+    Check::of("store", Err(Error::new(ErrorKind::Unsupported, cause).hint(fix)), Status::Warn)
 }
 
 fn check_limits(report: &Report) -> Check {
     let detail = match report.enforcement.limits {
         LimitMechanism::Cgroup => "kept by cgroup v2",
         LimitMechanism::Watchdog if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() => {
-            "kept by the watchdog; under `systemd-run --user --scope`, by cgroup v2"
+            "kept by the watchdog, since no cgroup is delegated; `SUBJAIL_LOG=debug` says why"
         }
         LimitMechanism::Watchdog => "kept by the watchdog, since this host has no cgroup v2",
     };

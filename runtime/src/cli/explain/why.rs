@@ -1,4 +1,4 @@
-//! `subjail why`.
+//! `subjail why`, and its answers about one path or host.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,19 +8,23 @@ use serde::Serialize;
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::mount_table::has_mounts_beneath;
+use subjail_base::paths::{expand_home, resolve_existing};
 use subjail_base::text::{inert, path_flag};
 use subjail_launcher::{Options, Request};
 use subjail_policy::{Mode, Policy, Reach};
 
 use super::trial::{self, Sight};
+use super::watch;
 use crate::Launcher;
 use crate::cli::output;
 
 pub(super) const ABOUT: &str =
-    "Say what a policy allows for a path or a host, and which flag would change it";
+    "Find the flags that a command needs, or say what a jail may do with a path or a host";
 
 const EXAMPLES: &str = "\
 Examples:
+  subjail why -w -- npm test
+  subjail why -w --save tests -- npm test
   subjail why ~/.npmrc
   subjail why -w ./new.txt
   subjail why --net on registry.npmjs.org";
@@ -29,11 +33,17 @@ Examples:
 #[command(about = ABOUT, after_help = EXAMPLES)]
 pub(in crate::cli) struct Args {
     /// A path, or HOST[:PORT]; start a path that is not there yet with `./`
-    #[arg(value_name = "PATH|HOST")]
-    target: PathBuf,
+    #[arg(
+        value_name = "PATH|HOST",
+        required_unless_present = "command",
+        conflicts_with = "command"
+    )]
+    target: Option<PathBuf>,
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    watch: watch::Args,
     #[command(flatten)]
     options: Options,
 }
@@ -49,7 +59,8 @@ struct Answer {
     effect: &'static str,
 }
 
-pub(super) fn run(Args { target, json, options }: Args) -> Result<u8> {
+pub(super) fn run(Args { target, json, watch, options }: Args) -> Result<u8> {
+    let Some(target) = target else { return watch::run(watch, options, json) };
     let launcher = Launcher::new()?;
     let policy = launcher.preview(&Request::new(["true"])?.with_options(options.clone()))?;
     let answer = match as_host(&target) {
@@ -103,13 +114,9 @@ fn about_host(policy: &Policy, host: &str) -> Result<Answer> {
 
 /// An absolute path, with the symlinks resolved in the part of it that exists.
 fn resolved(target: &Path) -> Result<PathBuf> {
-    let in_home =
-        target.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
-    let path = std::path::absolute(in_home.as_deref().unwrap_or(target)).cannot("read the path")?;
-    let real = path
-        .ancestors()
-        .find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)));
-    Ok(real.unwrap_or(path).components().collect())
+    let path = expand_home(target, &std::env::home_dir().unwrap_or_default());
+    let path = std::path::absolute(path).cannot("read the path")?;
+    Ok(resolve_existing(&path, Path::canonicalize).components().collect())
 }
 
 struct Question {
@@ -122,7 +129,7 @@ struct Question {
 impl Question {
     fn answer(&self) -> Result<Answer> {
         let Self { policy, path, .. } = self;
-        let (sight, report) = trial::look(&self.launcher, &self.options, path)?;
+        let (sight, _) = trial::look(&self.launcher, &self.options, path)?;
         let on_host = path.metadata().ok();
         let is_granted = policy.can_read(path) && policy.readable().covers(path);
         let is_kernels = path.starts_with("/dev") || path.starts_with("/proc");
@@ -131,6 +138,9 @@ impl Question {
         let (verdict, reason) = match () {
             () if policy.hide.covers(path) => {
                 ("hidden", "`--hide` names it, or it is hidden by default as a likely secret")
+            }
+            () if on_host.is_some() && !sight.exists && is_granted => {
+                ("hidden", "it is hidden by default as a likely secret")
             }
             () if on_host.is_some() && !sight.is_readable && is_granted => {
                 ("hidden", "its permissions keep you out")
@@ -168,11 +178,6 @@ impl Question {
             "writable" => (None, ""),
             _ => (self.flag_to_read(), "show yours"),
         };
-        let label = path.file_name().map(|name| format!("`{}` is hidden", name.display()));
-        let is_dotenv = label
-            .is_some_and(|label| report.notices.iter().any(|notice| notice.starts_with(&label)));
-        let reason =
-            if is_dotenv { "an untracked `.env` file is hidden by default" } else { reason };
         let absence = if on_host.is_none() { "nothing is there yet; " } else { "" };
         Ok(Answer {
             target: path.display().to_string(),

@@ -119,11 +119,15 @@ impl Engine {
             }
             run.replaces(earlier);
         }
-        let network = subjail_net::Service::prepare(
+        let mut network = subjail_net::Service::prepare(
             policy,
             agents.iter().map(|agent| agent.route()).collect(),
         )?
         .with_secrets(proxy);
+        if request.trace.is_some_and(|trace| trace.reveals_ports) {
+            network.reveal_ports();
+        }
+        extras.command = extras.command.or(request.traced_command());
         let launch = Launch {
             caller,
             request: &request,
@@ -157,7 +161,7 @@ impl Engine {
             &staging.marked,
             network.plan(),
             wiring,
-            slot.make_cgroup(),
+            slot.make_cgroup(&empty, request.is_worth_a_scope()),
         )?;
         let report = Report {
             id: run.id().to_owned(),

@@ -6,8 +6,7 @@ use subjail_base::error::Cause;
 use subjail_base::{Error, ErrorKind};
 use subjail_shim::{SetupError, Stage};
 
-const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
-const INSTALL_PROFILE: &str = "subjail doctor --apparmor-profile | sudo tee /etc/apparmor.d/subjail && sudo apparmor_parser -r /etc/apparmor.d/subjail";
+const CONTAINER_DOCS: &str = "docs/hosts.md has the files";
 
 /// A step of the launch that this host refused.
 #[derive(Serialize, Deserialize)]
@@ -32,6 +31,7 @@ pub enum Fix {
     RaiseNamespaceLimit,
     UseKernelWithNamespaces,
     ConfigureContainer,
+    ChangeContainerProfile,
     UnmaskProc,
     LoadOverlayModule,
     AvoidOverlayOnThisFolder,
@@ -82,7 +82,22 @@ impl Fix {
     fn of(error: &SetupError) -> Self {
         let errno = error.errno.map(Errno::from_raw_os_error);
         let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
+        let is_container = ["/.dockerenv", "/run/.containerenv"]
+            .iter()
+            .any(|mark| std::path::Path::new(mark).exists());
+        let profile = std::fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
         match error.stage {
+            // A container sees its host's settings, but cannot change them.
+            Stage::Namespaces | Stage::Mounts
+                if is_container
+                    && errno == Some(Errno::ACCESS)
+                    && profile.contains("(enforce)") =>
+            {
+                Self::ChangeContainerProfile
+            }
+            Stage::Namespaces | Stage::Mounts if is_container && is_denied => {
+                Self::ConfigureContainer
+            }
             Stage::Namespaces | Stage::Mounts
                 if is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
             {
@@ -111,12 +126,13 @@ impl Fix {
 
     fn hint(self) -> String {
         match self {
-            Self::InstallAppArmorProfile => return format!("AppArmor keeps user namespaces from this program; allow them with `{INSTALL_PROFILE}`, or in Docker with `{DOCKER_FLAGS}`"),
+            Self::InstallAppArmorProfile => "AppArmor keeps user namespaces from this program; run `subjail doctor --fix`, which loads a profile with `apparmor_parser`",
             Self::EnableUserNamespaces => "user namespaces are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`",
             Self::RaiseNamespaceLimit => "user namespaces are switched off or used up; run `sudo sysctl user.max_user_namespaces=16384`",
             Self::UseKernelWithNamespaces => "use a kernel that is built with user, PID and network namespaces",
-            Self::ConfigureContainer => return format!("a container, a chroot or a seccomp filter forbids this; in Docker, use `{DOCKER_FLAGS}`"),
-            Self::UnmaskProc => "a container masks parts of /proc; start it with `--security-opt systempaths=unconfined`",
+            Self::ConfigureContainer => return format!("a container, a chroot or a seccomp filter forbids this; start a container with `--security-opt seccomp=seccomp.json`; {CONTAINER_DOCS}"),
+            Self::ChangeContainerProfile => return format!("the container's AppArmor profile forbids mounts; start it with `--security-opt apparmor=subjail-container`; {CONTAINER_DOCS}"),
+            Self::UnmaskProc => "a container masks parts of /proc; start it as a user other than root, with `--security-opt systempaths=unconfined`, or in Podman `--security-opt 'unmask=/proc/*'`",
             Self::LoadOverlayModule => "run `sudo modprobe overlay`",
             Self::AvoidOverlayOnThisFolder => "try `--snapshot`, or set `SUBJAIL_HOME` to a folder on a local disk; `subjail doctor` checks the store",
             Self::EnableLandlock => "use Linux 5.19 or later, with `landlock` in the kernel's `lsm=` list",

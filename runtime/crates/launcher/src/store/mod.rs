@@ -9,6 +9,7 @@ mod journal;
 mod live;
 mod lock;
 mod names;
+mod place;
 mod record;
 mod space;
 mod sweep;
@@ -20,6 +21,7 @@ pub use journal::{Journal, NewRef, Undo};
 pub use live::LiveRun;
 pub(crate) use lock::tell_of_wait;
 pub use lock::{Claim, Lock, Patience, on_wait};
+pub use place::is_in_memory;
 pub use sweep::Freed;
 
 use std::fs::{self, DirBuilder, File};
@@ -52,7 +54,11 @@ impl Store {
         let mut format = [0; 16];
         match File::open(root.join("format")).and_then(|mut file| file.read(&mut format)) {
             Ok(length) => check_format(root, &format[..length])?,
-            Err(_) => initialize(root)?,
+            Err(_) => {
+                if let Some(substitute) = initialize(root)? {
+                    return Self::open(&substitute);
+                }
+            }
         }
         let store = Self { root: root.canonicalize().cannot("open the store")? };
         store.recover();
@@ -169,12 +175,13 @@ fn upgrade(root: &Path) -> io::Result<()> {
     format.sync_data()
 }
 
-fn initialize(root: &Path) -> Result<()> {
+/// Makes a store in `root`, or returns the folder to use in its place.
+fn initialize(root: &Path) -> Result<Option<PathBuf>> {
     let unusable = |cause: &io::Error| {
         let message = format!("cannot keep runs in `{}`: {cause}", root.display());
         Error::new(ErrorKind::Unsupported, message).with_errno(cause.raw_os_error()).hint(
             "set `SUBJAIL_HOME` to a new folder on a local file system such as ext4, XFS or Btrfs; \
-             in a container, on a volume",
+             in a container, add `--volume /var/tmp`",
         )
     };
     DirBuilder::new().recursive(true).mode(0o700).create(root).map_err(|it| unusable(&it))?;
@@ -186,19 +193,13 @@ fn initialize(root: &Path) -> Result<()> {
     {
         return Err(unusable(&io::Error::other("it holds other files")));
     }
-    check_can_hold_scratch(root).and_then(|()| lay_out(root)).map_err(|it| unusable(&it))
-}
-
-fn check_can_hold_scratch(root: &Path) -> io::Result<()> {
-    use nix::sys::statfs::{NFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, statfs};
-    let kind = statfs(root)?.filesystem_type();
-    let mark = rustix::fs::setxattr(root, "user.subjail", b"", rustix::fs::XattrFlags::empty());
-    if [OVERLAYFS_SUPER_MAGIC, NFS_SUPER_MAGIC].contains(&kind)
-        || mark == Err(rustix::io::Errno::NOTSUP)
-    {
-        return Err(io::Error::other("its file system cannot hold an overlay's upper layer"));
+    if place::can_hold_scratch(root).map_err(|it| unusable(&it))? {
+        return lay_out(root).map(|()| None).map_err(|it| unusable(&it));
     }
-    Ok(mark?)
+    log::debug!("`{}` cannot hold an overlay's upper layer", root.display());
+    let cause =
+        "neither its file system nor a temporary folder's can hold an overlay's upper layer";
+    place::substitute(root).map(Some).ok_or_else(|| unusable(&io::Error::other(cause)))
 }
 
 fn lay_out(root: &Path) -> io::Result<()> {

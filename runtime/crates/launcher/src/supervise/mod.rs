@@ -1,7 +1,7 @@
 //! One running jail: its streams, signals, limits and outcome.
 
 mod cgroup;
-mod denials;
+mod cgroup_parent;
 mod exec;
 mod inbox;
 mod input;

@@ -18,10 +18,10 @@ use subjail_shim::{Event, Exit, Jail};
 
 use super::exec::{Entrance, Starter};
 use super::inbox::{Ending, Inbox, Message};
+use super::outcome;
 use super::streams::Relays;
 use super::tree::Slot;
 use super::watchdog::{self, DiskMonitor, Folders, Probes, Watchdog};
-use super::{denials, outcome};
 use crate::caller::Caller;
 use crate::store::LiveRun;
 use crate::{Control, Progress, Running, Span, delegation};
@@ -267,10 +267,6 @@ impl Supervisor {
         drop(resources.network);
         outcome::conclude(report, &node, watchdog, exit, ending);
         subjail_net::add_ports(&mut report.denials, &report.command);
-        if report.exit_code.is_some_and(|code| code != 0) {
-            let named = denials::of_named_paths(report, &resources.caller, &resources.probes.jail);
-            report.denials.extend(named);
-        }
         let stored = if resources.staging.is_throwaway {
             resources.run.erase();
             Ok(())

@@ -8,9 +8,10 @@ use subjail_base::error::Context;
 use subjail_base::threads::lock;
 use subjail_base::{Denial, Error, Result, Tokens};
 use subjail_policy::{Limit, Limits, PathSet};
-use subjail_shim::Jail;
+use subjail_shim::{EmptyJail, Jail};
 
 use super::cgroup::Cgroup;
+use super::cgroup_parent::{self, CgroupParent};
 use super::inbox::{self, Ending, Inbox, Message, Sender};
 use super::sample::Sample;
 
@@ -268,19 +269,19 @@ impl Slot {
     }
 
     /// Gives the run a cgroup, inside its parent's, where the host allows. Returns the command's leaf.
-    pub fn make_cgroup(&self) -> Option<PathBuf> {
+    pub fn make_cgroup(&self, jail: &EmptyJail, is_worth_a_scope: bool) -> Option<PathBuf> {
         let above = match &self.0.parent {
-            Some(parent) => parent.cgroup().map(|cgroup| cgroup.folder().to_owned()),
-            None => subjail_shim::cgroup::delegated().map(Path::to_owned),
+            Some(parent) => {
+                Ok(CgroupParent { folder: parent.cgroup()?.folder().to_owned(), max_tasks: None })
+            }
+            None => cgroup_parent::find(jail, self.0.id(), is_worth_a_scope),
         };
-        let Some(above) = above else {
-            log::debug!("the watchdog keeps the limits: no cgroup above the run is delegated");
-            return None;
-        };
-        let created = Cgroup::create(&above, self.0.id(), self.0.limits).inspect_err(|error| {
-            let above = above.display();
-            log::debug!("the watchdog keeps the limits: no cgroup can be made in {above}: {error}");
+        let created = above.and_then(|CgroupParent { folder, max_tasks }| {
+            let limits = self.0.limits.min(Limits { processes: max_tasks, ..Limits::default() });
+            Cgroup::create(&folder, self.0.id(), limits)
         });
+        let created =
+            created.inspect_err(|error| log::debug!("the watchdog keeps the limits: {error}"));
         let cgroup = created.ok()?;
         Some(lock(&self.0.state).cgroup.insert(Arc::new(cgroup)).leaf())
     }
