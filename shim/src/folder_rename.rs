@@ -4,7 +4,7 @@
 //! overlay does rename. This is a convenience and no guard: PID 1 has no privilege by then, and
 //! acts through the same mounts as the command.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -21,11 +21,19 @@ pub(crate) const CALLS: &[libc::c_long] =
 pub(crate) const CALLS: &[libc::c_long] = &[libc::SYS_renameat2, libc::SYS_renameat];
 
 /// Each level holds two descriptors. A deeper folder is left to fail as it would have.
-const MAX_DEPTH: usize = 400;
+pub const MAX_DEPTH: usize = 400;
+pub const SPARE_PREFIX: &str = ".subjail-moving-";
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Asked throughout the slow part, during which nothing has moved yet. False calls the rename off.
 pub(crate) type GoesOn<'a> = &'a mut dyn FnMut() -> bool;
+
+/// The folder that takes the content of the one called `name`. If the jail is killed meanwhile, the
+/// launcher tells by this where the content belongs.
+pub fn spare_name(name: &OsStr) -> OsString {
+    let mix = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{SPARE_PREFIX}{:x}", name.as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix)).into()
+}
 
 /// Does the rename if it is of a folder on an overlay. On any error the kernel gets the call.
 pub(crate) fn rename_folder(call: &libc::seccomp_notif, goes_on: GoesOn) -> io::Result<()> {
@@ -78,7 +86,7 @@ fn argument_path(pid: u32, (folder, address): (u64, u64)) -> io::Result<PathBuf>
 
 struct Entry {
     parent: OwnedFd,
-    name: std::ffi::OsString,
+    name: OsString,
 }
 
 impl Entry {
@@ -98,8 +106,8 @@ impl Entry {
     fn make_movable(&self, mount: u64, goes_on: GoesOn) -> io::Result<()> {
         // Whatever can fail for want of space or ownership fails here, before anything has moved.
         copy_up(self.parent.as_fd(), &self.name, mount, MAX_DEPTH, goes_on)?;
-        let spare = format!(".subjail-moving-{}", describe(&self.parent, &self.name)?.stx_ino);
-        move_entry(self.parent.as_fd(), &self.name, self.parent.as_fd(), spare.as_ref())?;
+        let spare = spare_name(&self.name);
+        move_entry(self.parent.as_fd(), &self.name, self.parent.as_fd(), &spare)?;
         Ok(fs::renameat(&self.parent, &spare, &self.parent, &self.name)?)
     }
 }

@@ -39,7 +39,7 @@ mod channel;
 mod command;
 mod error;
 pub mod exec;
-mod folder_rename;
+pub mod folder_rename;
 mod identity;
 mod init;
 mod intercept;

@@ -8,6 +8,7 @@ mod generate;
 mod mcp;
 mod open;
 mod output;
+mod progress;
 mod review;
 mod run;
 
@@ -15,6 +16,7 @@ use std::io::Write;
 
 use clap::Parser;
 use subjail_base::{ErrorKind, Result, text};
+use subjail_changes::list::watcher;
 
 /// The status for a refusal, or a failure of `subjail` itself.
 const FAILED: u8 = 125;
@@ -63,11 +65,14 @@ pub fn main() -> u8 {
     let first = std::env::args_os().nth(1).unwrap_or_default();
     if first == subjail_shim::ForkServer::ARGUMENT {
         subjail_shim::fork_server_main();
+    } else if first == watcher::ARGUMENT {
+        watcher::main();
     }
     subjail_launcher::Launcher::adopt_process(
         first == "run" || first == "open" && detach::is_background(),
     );
     start_debug_log();
+    subjail_changes::base::on_progress(progress::show);
     subjail_launcher::store::on_wait(output::note);
     let result = agents::stand_in().unwrap_or_else(|| match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),

@@ -1,6 +1,7 @@
 //! What a run changed, from the scratch to the workspace, and the store that keeps it.
 
 mod apply;
+mod base;
 mod branch;
 mod conflicts;
 mod crash;

@@ -4,6 +4,7 @@
 //! editing `.gitignore`.
 
 use std::ffi::OsStr;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -151,6 +152,14 @@ impl Rules {
         verdict.is_some_and(|pattern| !pattern.is_negative())
     }
 
+    /// A number that differs between rules that differ, within one process.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.files.iter().for_each(|file| (file.prefix, &file.patterns).hash(&mut hasher));
+        self.checkout.as_ref().map(|it| (it.case, &it.repository.git_dir)).hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// Whether the index lists `path` or something beneath it. `None` outside a repository.
     pub fn tracks(&self, disk: &MergedFs, path: &Path) -> Option<bool> {
         let checkout = self.checkout.as_ref()?;
@@ -177,6 +186,10 @@ impl Checkout {
         index::tracked(open, self.hash_bytes)
     }
 }
+
+/// The variables that [`host_settings`] reads.
+pub(crate) const VARIABLES: [&str; 4] =
+    ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL"];
 
 /// `core.excludesFile` and `core.ignoreCase`, as the host's git reads them for `repository`.
 ///

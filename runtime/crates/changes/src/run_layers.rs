@@ -89,9 +89,11 @@ impl<'a> RunLayers<'a> {
         )
     }
 
-    /// Moves the ignored `folders` from the scratch to where later runs can lie on them.
-    pub fn keep_ignored(&self, folders: &[PathBuf]) -> io::Result<()> {
-        for (root, _) in self.files() {
+    /// Moves the ignored `folders` from the scratch to where later runs can lie on them. Returns
+    /// whether any has moved.
+    pub fn keep_ignored(&self, folders: &[PathBuf]) -> io::Result<bool> {
+        let mut has_moved = false;
+        for (root, _) in self.files().filter(|_| !folders.is_empty()) {
             let Some((upper, _)) = &root.scratch else { continue };
             let written = LayerStack::live(&root.path, Folder::open(upper)?);
             let fixed = LayerStack::partial(&root.path, &root.open(0..root.fixed())?);
@@ -100,9 +102,10 @@ impl<'a> RunLayers<'a> {
             let own: Vec<_> = own.filter(|it| is_written(it) && !blocks(&fixed, it)).collect();
             if !own.is_empty() {
                 kept::move_out(&self.context.store, upper, &root.path, &own)?;
+                has_moved = true;
             }
         }
-        Ok(())
+        Ok(has_moved)
     }
 
     pub fn files(&self) -> impl Iterator<Item = &(&'a Root, Stack)> {

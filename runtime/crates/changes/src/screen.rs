@@ -12,11 +12,14 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use subjail_base::secrets;
+use subjail_base::threads::lock;
 
 use crate::base::write::make_folders;
 use crate::copy::unless_out_of_reach;
@@ -25,7 +28,7 @@ use crate::folder::{Folder, split};
 /// How often the folders are listed again where the kernel will not watch them.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Screen {
     /// The folder that others write to.
     live: PathBuf,
@@ -56,6 +59,34 @@ impl Screen {
     /// Leaves more names without a whiteout: those that `names` gives for each open folder.
     pub fn spare(&mut self, names: impl Fn(&Path) -> Vec<OsString>) {
         self.open.iter_mut().for_each(|(folder, spared)| spared.extend(names(folder)));
+    }
+
+    /// Covers the usual names of secrets at the top before they exist. A child that keeps listing
+    /// the folder could otherwise open a new one in the moment before the thread covers it.
+    pub fn cover_ahead(&self) -> io::Result<()> {
+        let names = ["secret file", "secret folder"].into_iter().flat_map(secrets::listed);
+        let names = names.map(|name| name.trim_end_matches('/')).chain([".env.local"]);
+        let (layer, shown) = (Folder::open(&self.layer)?, self.open.get(Path::new("")));
+        let is_shown = |name: &&OsStr| {
+            self.open.contains_key(Path::new(name)) || shown.is_some_and(|it| it.contains(*name))
+        };
+        let plain = names.filter(|name| name.starts_with('.') && !name.contains(['*', '/']));
+        plain.map(OsStr::new).filter(|name| !is_shown(name)).try_for_each(|it| cover(&layer, it))
+    }
+
+    /// As `raise`. A user has few inotify instances, so the runs of a fan-out share one.
+    pub fn raise_shared(self) -> io::Result<Arc<RaisedScreen>> {
+        static RAISED: Mutex<Vec<(Screen, Weak<RaisedScreen>)>> = Mutex::new(Vec::new());
+        let mut raised = lock(&RAISED);
+        raised.retain(|(_, running)| running.strong_count() > 0);
+        if let Some(running) =
+            raised.iter().find_map(|it| (it.0 == self).then(|| it.1.upgrade()).flatten())
+        {
+            return Ok(running);
+        }
+        let running = Arc::new(self.clone().raise()?);
+        raised.push((self, Arc::downgrade(&running)));
+        Ok(running)
     }
 
     /// Covers the names that are there now, and those that appear until the result is dropped.

@@ -78,11 +78,16 @@ pub fn freeze(
     }
     let context = Context { policy: policy.clone(), staging: staging.clone(), store: store.into() };
     let run_layers = RunLayers::open(&context)?;
-    let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } =
-        run_layers.survey()?;
+    let mut found = run_layers.survey()?;
+    if crate::half_moved::put_back(&context, &found.entries) {
+        found = RunLayers::open(&context)?.survey()?;
+    }
+    let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } = found;
     let (commits, mut committed) = commits::collect(&run_layers, git_dirs, folder, &mut left_out)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
+    let run_layers =
+        if run_layers.keep_ignored(&ignored)? { RunLayers::open(&context)? } else { run_layers };
     let work = Work {
         changes: entry::describe(&plain, &policy.workspace),
         ignored: ignored.len() + entry::shown(&ignored_entries).len(),
@@ -100,7 +105,6 @@ pub fn freeze(
     let is_stored = needs_layers || !entries.is_empty();
     let is_synced = !entries.is_empty() || !commits.is_empty();
     if is_stored {
-        run_layers.keep_ignored(&ignored)?;
         let names = |paths: Vec<PathBuf>| paths.into_iter().map(Name::new).collect();
         let (ignored, locked) = (names(ignored), names(locked));
         let header = Header { context, ignored, locked, commits, is_sha256 };

@@ -47,7 +47,7 @@ impl Base {
         let folders: Vec<_> = split(&file.path).0.ancestors().collect();
         let listings = folders.iter().filter_map(|folder| git.tree.get(folder));
         let modes: Vec<_> = listings.map(|listing| listing.mode()).collect();
-        let bottom = self.manifest.layers.first().map_or(&[][..], |name| name.as_bytes());
+        let bottom = self.manifest.layers.first().map_or(&[][..], |it| it.name.as_bytes());
         let key = bottom.iter().map(|&it| it.into()).chain(modes.iter().map(|&it| it.into()));
         let key = hash(key.chain([stamp(&file.status)]));
         let layer = self.folder.layer(&format!("index-{key:x}"));

@@ -4,12 +4,14 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::progress::Meter;
 use super::stored::StoredLayer;
 use crate::folder::if_present;
+use crate::list::tree_file::{Saved, TreeFile};
 use crate::name::Name;
 
 /// The most that the copies of one workspace's files may take up.
@@ -23,8 +25,16 @@ pub(super) struct Manifest {
     pub budget: u64,
     /// The size of the copied files.
     pub bytes: u64,
-    /// Bottom first. Each has a list of what it shows together with those before it.
-    pub layers: Vec<String>,
+    /// Bottom first.
+    pub layers: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub name: String,
+    /// What the layer shows together with those beneath it.
+    pub list: Saved,
+    pub listed_at: i128,
 }
 
 /// A workspace's folder in `bases/`, locked.
@@ -84,13 +94,30 @@ impl BaseFolder {
         if_present(fs::remove_file(self.path.join("manifest"))).map(drop)
     }
 
+    /// The file that holds the lists of the layers. One that `is_new` holds none.
+    pub fn lists(&self, is_new: bool) -> io::Result<Arc<TreeFile>> {
+        let path = self.path.join("lists");
+        if is_new {
+            self.forget()?;
+            if_present(fs::remove_file(&path))?;
+        }
+        File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .map(TreeFile::new)
+    }
+
     pub fn layer(&self, name: &str) -> StoredLayer {
         StoredLayer(self.path.join(name))
     }
 
     /// Deletes the layers that `manifest` does not name and no run has pinned.
     pub fn prune(&self, manifest: &Manifest, delete: &dyn Fn(&Path)) {
-        let is_named = |layer: &StoredLayer| manifest.layers.iter().any(|it| layer.0.ends_with(it));
+        let is_named =
+            |layer: &StoredLayer| manifest.layers.iter().any(|it| layer.0.ends_with(&it.name));
         let unused = StoredLayer::all_in(&self.path).filter(|it| !is_named(it) && !it.is_pinned());
         unused.for_each(|layer| delete(&layer.0));
     }

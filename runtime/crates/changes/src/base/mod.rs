@@ -19,7 +19,7 @@ mod update;
 pub(crate) mod write;
 
 pub use progress::{Progress, on_progress};
-pub use sweep::{free_unpinned, sweep};
+pub use sweep::{free_unpinned, sweep, would_sweep};
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -70,9 +70,7 @@ impl Base {
         let top = list.top();
         let folder = BaseFolder::lock(&crate::list::store_folder(tenant.store, top), top)?;
         let host = LayerStack::live(top, Folder::open(top)?);
-        let (manifest, delete) = (folder.read_for(top)?, tenant.delete);
-        let mut updater =
-            Updater { folder: &folder, manifest, host: &host, delete, held: Tree::default() };
+        let mut updater = Updater::new(&folder, &host, tenant.delete)?;
         let mut wanted = list.tree.clone();
         for attempt in 1..=GIT_ATTEMPTS {
             let hidden = tenant.hidden.beneath(top).chain([tenant.store]);
@@ -98,9 +96,13 @@ impl Base {
         layers.iter().try_for_each(|layer| layer.pin(tenant.run))?;
         let Updater { held: tree, manifest, .. } = updater;
         let screen = (!uncopied.is_empty()).then(|| {
-            let layer = StoredLayer::create(screen.0)?;
+            let is_new = screen.pin_status().is_none();
+            let layer = if is_new { StoredLayer::create(screen.0)? } else { screen };
             let mut screen =
                 Screen::new(top, top, &layer.files(), uncopied.iter().map(|it| &*it.0));
+            if is_new {
+                screen.cover_ahead()?;
+            }
             // A copy hides the host's file of the same name, so that needs no whiteout.
             screen.spare(|folder| {
                 let items = tree.get(folder).into_iter().flat_map(|listing| listing.items());
@@ -137,7 +139,7 @@ pub(crate) fn blocks(stack: &LayerStack, path: &Path) -> bool {
 
 fn uncopied(tree: &Tree, host: &LayerStack) -> io::Result<Vec<(PathBuf, u64)>> {
     let mut paths = Vec::new();
-    for (folder, listing) in tree.iter() {
+    for (folder, listing) in tree.leading_to(UNCOPIED) {
         for item in listing.items().filter(|item| item.is(UNCOPIED)) {
             let path = host.path.join(folder).join(item.name);
             // Only its stamp will tell whether the host changes it during the run.

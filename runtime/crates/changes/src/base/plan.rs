@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::folder::split;
-use crate::list::listing::{GIT, Item, Kind, Listing, RACY, UNCOPIED, find};
+use crate::list::listing::{Item, Kind, Listing, RACY, UNCOPIED, find};
 use crate::list::tree::Tree;
 use crate::list::walk::MAX_COPIED_BYTES;
 
@@ -25,9 +25,9 @@ pub(super) fn leave_out<'a>(tree: &mut Tree, hidden: impl Iterator<Item = &'a Pa
 /// Carries over what `held` knows better than a walk does. `has_aged` says that `held` was saved so
 /// long ago that a file which has kept its status since is racy no more.
 pub(super) fn reconcile(tree: &mut Tree, held: &Tree, has_aged: bool) {
-    let changed = tree.changes(held).into_iter().map(|(folder, _)| folder);
-    let racy = held.iter().filter(|it| has_aged && has_racy(it.1)).map(|(folder, _)| folder);
-    let folders: Vec<PathBuf> = changed.chain(racy).map(Into::into).collect();
+    let doubted = tree.beside(held, if has_aged { RACY } else { 0 });
+    let folders: Vec<PathBuf> =
+        doubted.iter().filter(|it| it.2.is_some()).map(|it| it.0.into()).collect();
     for (folder, old) in folders.iter().filter_map(|folder| Some((folder, held.get(folder)?))) {
         let old: Vec<_> = old.items().collect();
         tree.edit(folder, |items| {
@@ -49,10 +49,12 @@ pub(super) fn reconcile(tree: &mut Tree, held: &Tree, has_aged: bool) {
 
 /// Leaves the largest files uncopied until the rest fit in `budget`. Returns the size of that rest.
 pub(super) fn fit(tree: &mut Tree, budget: u64) -> u64 {
-    let is_optional = |item: &Item| item.kind == Kind::File && !item.is(UNCOPIED | GIT);
+    if tree.summary().file_bytes <= budget {
+        return tree.summary().file_bytes;
+    }
     let class = |item: &Item| (u64::BITS - item.size.leading_zeros()) as usize;
     let mut classes = [0u64; 65];
-    for item in tree.iter().flat_map(|(_, listing)| listing.items()).filter(is_optional) {
+    for item in tree.iter().flat_map(|(_, listing)| listing.items()).filter(Item::is_budgeted) {
         classes[class(&item)] = classes[class(&item)].saturating_add(item.size);
     }
     let mut total = 0u64;
@@ -64,7 +66,7 @@ pub(super) fn fit(tree: &mut Tree, budget: u64) -> u64 {
         log::debug!("the base's budget leaves files of {first_too_large} bits in size uncopied");
         // The ignore rules must be those of the start.
         let is_left =
-            |it: &Item| is_optional(it) && class(it) >= first_too_large && it.name != ".gitignore";
+            |it: &Item| it.is_budgeted() && class(it) >= first_too_large && it.name != ".gitignore";
         let folders = tree.iter().filter(|(_, listing)| listing.items().any(|it| is_left(&it)));
         for folder in folders.map(|(folder, _)| folder.to_owned()).collect::<Vec<_>>() {
             tree.edit(&folder, |items| {
@@ -95,7 +97,7 @@ pub(super) fn edits<'a>(
 ) -> Vec<Edit<'a>> {
     let copied = |listing: &'a Listing| listing.items().filter(|item| !item.is(UNCOPIED));
     let mut edits = Vec::new();
-    for (folder, listing, old) in wanted.beside(held) {
+    for (folder, listing, old) in wanted.beside(held, RACY) {
         if old.is_some_and(|old| old == listing && !has_racy(old)) {
             continue;
         }

@@ -5,8 +5,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::manifest::{BaseFolder, Manifest};
+use super::manifest::{BaseFolder, Entry, Manifest};
 use super::plan::{self, Edit};
 use super::stored::StoredLayer;
 use super::write::Writer;
@@ -14,33 +15,56 @@ use crate::folder::split;
 use crate::list::listing::RACY;
 use crate::list::stamp::{COARSEST_STEP, now};
 use crate::list::tree::Tree;
+use crate::list::tree_file::{Saved, TreeFile};
 use crate::view::LayerStack;
 
 /// Each layer slows every lookup in a jail a little.
 const MAX_LAYERS: usize = 6;
 
 pub(super) struct Updater<'a> {
-    pub folder: &'a BaseFolder,
+    folder: &'a BaseFolder,
     pub manifest: Manifest,
-    pub host: &'a LayerStack,
-    pub delete: &'a dyn Fn(&Path),
+    lists: Arc<TreeFile>,
+    host: &'a LayerStack,
+    delete: &'a dyn Fn(&Path),
     /// What the layers of `manifest` hold.
     pub held: Tree,
 }
 
-impl Updater<'_> {
+impl<'a> Updater<'a> {
+    pub fn new(
+        folder: &'a BaseFolder,
+        host: &'a LayerStack,
+        delete: &'a dyn Fn(&Path),
+    ) -> io::Result<Self> {
+        let (mut manifest, lists) = (folder.read_for(&host.path)?, folder.lists(false)?);
+        let is_whole = |it: &Entry| lists.holds(it.list) && folder.layer(&it.name).files().exists();
+        if !manifest.layers.iter().all(is_whole) {
+            log::debug!("the base of `{}` has lost a part", host.path.display());
+            manifest.layers.clear();
+        }
+        Ok(Self { folder, manifest, lists, host, delete, held: Tree::default() })
+    }
+
     /// Makes the layers hold `wanted`, as far as the budget goes. Returns the files that changed
     /// between the walk and the copy.
-    pub fn update(&mut self, mut wanted: Tree) -> io::Result<Vec<PathBuf>> {
+    pub fn update(&mut self, wanted: Tree) -> io::Result<Vec<PathBuf>> {
+        let lists = self.lists.clone();
+        let updated = self.try_update(wanted);
+        let is_lost = updated.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        if is_lost || lists.has_failed() {
+            self.folder.forget()?;
+            return Err(io::Error::other(
+                "its copy in the store is damaged, and will be made anew",
+            ));
+        }
+        updated
+    }
+
+    fn try_update(&mut self, mut wanted: Tree) -> io::Result<Vec<PathBuf>> {
         let depth = self.manifest.layers.len();
-        let Some((held, saved_at)) = self.list_of(depth) else {
-            log::debug!(
-                "the base of `{}` has no list, so it starts afresh",
-                self.host.path.display()
-            );
-            self.manifest.layers.clear();
-            return self.update(wanted);
-        };
+        let (held, saved_at) =
+            (self.list_of(depth), self.manifest.layers.last().map_or(0, |it| it.listed_at));
         plan::reconcile(&mut wanted, &held, saved_at + COARSEST_STEP < now());
         self.manifest.bytes = plan::fit(&mut wanted, self.manifest.budget);
         self.held = held;
@@ -54,12 +78,12 @@ impl Updater<'_> {
             return self.rewrite(wanted, 1, false);
         }
         let is_in_place = depth > 0 && (unpinned.is_some() || edits.is_empty());
-        if edits.is_empty() && wanted.changes(&held).is_empty() {
+        if edits.is_empty() && wanted.equals(&held) {
             self.held = wanted;
             return Ok(Vec::new());
         }
         let moved = self.write(&wanted, &edits, depth, is_in_place, None)?;
-        self.commit(wanted, is_in_place.then_some(&held), moved)
+        self.commit(wanted, moved)
     }
 
     /// Replaces all the layers with one, which has no whiteout and no opaque folder.
@@ -75,7 +99,7 @@ impl Updater<'_> {
 
     /// The lowest `depth` layers, bottom first.
     pub fn layers(&self, depth: usize) -> impl DoubleEndedIterator<Item = StoredLayer> {
-        self.manifest.layers[..depth].iter().map(|name| self.folder.layer(name))
+        self.manifest.layers[..depth].iter().map(|entry| self.folder.layer(&entry.name))
     }
 
     /// Builds on the lowest `kept` layers, and drops the others.
@@ -85,20 +109,22 @@ impl Updater<'_> {
         kept: usize,
         is_in_place: bool,
     ) -> io::Result<Vec<PathBuf>> {
-        let Some((old, _)) = self.list_of(kept) else { return self.rewrite(wanted, 0, false) };
+        let old = self.list_of(kept);
         let dropped = self.layers(self.manifest.layers.len()).skip(kept);
         let mut dropped = dropped.map(|layer| layer.open()).collect::<io::Result<Vec<_>>>()?;
         dropped.reverse();
         let (spare, held) = (LayerStack::partial(&self.host.path, &dropped), self.held.clone());
         let edits = self.edits(&wanted, &old, kept)?;
         let moved = self.write(&wanted, &edits, kept, is_in_place, Some((&spare, &held)))?;
-        self.commit(wanted, is_in_place.then_some(&old), moved)
+        self.commit(wanted, moved)
     }
 
-    /// What the lowest `depth` layers hold, and when that was saved.
-    fn list_of(&self, depth: usize) -> Option<(Tree, i128)> {
-        let top = self.layers(depth).next_back();
-        top.map_or(Some(Default::default()), |layer| Tree::load(&layer.0.join("list")))
+    /// What the lowest `depth` layers hold.
+    fn list_of(&self, depth: usize) -> Tree {
+        self.manifest.layers[..depth]
+            .last()
+            .map(|top| self.lists.open(top.list))
+            .unwrap_or_default()
     }
 
     fn edits<'t>(
@@ -129,10 +155,12 @@ impl Updater<'_> {
             // A launch that is killed from here on leaves the layer half written.
             self.folder.forget()?;
         } else {
-            self.manifest.layers.push(format!("{:x}", now()));
+            let name = format!("{:x}", now());
+            self.manifest.layers.push(Entry { name, list: Saved::default(), listed_at: 0 });
         }
         let depth = self.manifest.layers.len();
-        let layer = StoredLayer::create(self.folder.path.join(&self.manifest.layers[depth - 1]))?;
+        let layer =
+            StoredLayer::create(self.folder.path.join(&self.manifest.layers[depth - 1].name))?;
         let (stack, host, delete) = (&self.stack(depth)?, self.host, self.delete);
         let written = Writer { layer: &layer, stack, host, wanted, spare, delete }.write(edits);
         written.inspect_err(|_| {
@@ -142,12 +170,7 @@ impl Updater<'_> {
         })
     }
 
-    fn commit(
-        &mut self,
-        mut tree: Tree,
-        old: Option<&Tree>,
-        moved: Vec<PathBuf>,
-    ) -> io::Result<Vec<PathBuf>> {
+    fn commit(&mut self, mut tree: Tree, moved: Vec<PathBuf>) -> io::Result<Vec<PathBuf>> {
         for (folder, name) in moved.iter().map(|path| split(path)) {
             // No file has this stamp, so the next launch copies it again.
             tree.edit(folder, |items| {
@@ -156,10 +179,19 @@ impl Updater<'_> {
                 }
             });
         }
-        if let Some(top) = self.layers(self.manifest.layers.len()).next_back() {
-            tree.save(&top.0.join("list"), old, &now())?;
+        let list = self.lists.save(&tree, &self.held)?;
+        if let Some(top) = self.manifest.layers.last_mut() {
+            (top.list, top.listed_at) = (list, now());
         }
-        self.held = tree;
+        if self.lists.is_wasteful(&tree) {
+            let (lists, mut beneath) = (self.folder.lists(true)?, Tree::default());
+            for layer in &mut self.manifest.layers {
+                layer.list = lists.save(&self.lists.open(layer.list), &beneath)?;
+                beneath = lists.open(layer.list);
+            }
+            self.lists = lists;
+        }
+        self.held = self.list_of(self.manifest.layers.len());
         self.folder.write(&self.manifest).map(|()| moved)
     }
 }

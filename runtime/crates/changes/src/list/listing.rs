@@ -1,6 +1,4 @@
 //! One folder of a file list, in the bytes that it is stored as.
-//!
-//! A large list is loaded and compared at each launch, so it is decoded only where it differs.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -18,6 +16,10 @@ pub(crate) const UNCOPIED: u8 = 1 << 3;
 pub(crate) const GIT: u8 = 1 << 4;
 /// Git never rewrites it, so a hard link serves as a copy.
 pub(crate) const OBJECT: u8 = 1 << 5;
+/// A search for secrets has to look at it.
+pub(crate) const NOTABLE: u8 = 1 << 6;
+/// It has another hard link, through which it may be written unseen by a watcher.
+pub(crate) const LINKED: u8 = 1 << 7;
 
 const HEADER_BYTES: usize = 12;
 
@@ -42,6 +44,11 @@ pub(crate) struct Item<'a> {
 impl Item<'_> {
     pub fn is(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+
+    /// Whether a base copies it only while its budget lasts.
+    pub fn is_budgeted(&self) -> bool {
+        self.kind == Kind::File && !self.is(UNCOPIED | GIT)
     }
 }
 

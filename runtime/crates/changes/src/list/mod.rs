@@ -6,7 +6,9 @@ mod git_folder;
 pub(crate) mod listing;
 pub(crate) mod stamp;
 pub(crate) mod tree;
+pub(crate) mod tree_file;
 pub(crate) mod walk;
+pub mod watcher;
 
 pub use listing::Kind;
 
@@ -16,10 +18,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use git_folder::Zone;
-use listing::{GIT, IGNORED};
+use listing::{GIT, IGNORED, Item, NOTABLE};
 use stamp::Clock;
 use tree::Tree;
-use walk::{Stale, Walk};
+use walk::{OnEnter, Stale, Walk};
 
 use crate::folder::{Folder, at};
 use crate::ignore::Rules;
@@ -31,6 +33,8 @@ pub struct FileList {
     top: PathBuf,
     zone: Zone,
     pub(crate) tree: Tree,
+    /// It took a walk that a watcher could have saved.
+    lacks_watcher: bool,
 }
 
 /// A file, a symlink or a folder in a [`FileList`].
@@ -45,6 +49,21 @@ pub struct Listed<'a> {
     pub is_git: bool,
 }
 
+impl<'a> Listed<'a> {
+    fn new(folder: &'a Path, item: Item<'a>) -> Self {
+        let Item { name, kind, .. } = item;
+        Self { folder, name, kind, is_ignored: item.is(IGNORED), is_git: item.is(GIT) }
+    }
+}
+
+fn host_disk() -> io::Result<MergedFs> {
+    Ok(MergedFs(vec![LayerStack::live("/".as_ref(), Folder::open("/".as_ref())?)]))
+}
+
+fn host_rules(disk: &MergedFs, top: &Path) -> io::Result<Rules> {
+    Rules::starting_at(disk, top, Repository::discover(top).as_ref())
+}
+
 /// Where `store` keeps what it has of the host's folder `top`.
 pub(crate) fn store_folder(store: &Path, top: &Path) -> PathBuf {
     let name = stamp::hash(top.as_os_str().as_bytes().iter().copied());
@@ -54,31 +73,38 @@ pub(crate) fn store_folder(store: &Path, top: &Path) -> PathBuf {
 impl FileList {
     /// Lists the host's folder `top`, for a launch that keeps its runs in `store`.
     pub fn of_host(top: &Path, store: &Path) -> io::Result<Self> {
-        Self::of_zone(top, store, Zone::Files)
+        let mut list = Self::empty(top, Zone::Files);
+        let answer = watcher::ask(top, store);
+        list.lacks_watcher = answer.is_none();
+        list.tree = match answer.flatten() {
+            Some(tree) => tree,
+            None => list.walk_again(store, &Stale::default(), &|_, _| {})?,
+        };
+        Ok(list)
     }
 
     /// As `of_host`, for a git folder that lies outside its working tree.
     pub(crate) fn of_git_folder(top: &Path, store: &Path) -> io::Result<Self> {
-        Self::of_zone(top, store, Zone::Git)
+        let list = Self::empty(top, Zone::Git);
+        Ok(Self { tree: list.walk_again(store, &Stale::default(), &|_, _| {})?, ..list })
     }
 
-    fn of_zone(top: &Path, store: &Path, zone: Zone) -> io::Result<Self> {
-        let mut list = Self { top: top.into(), zone, tree: Tree::default() };
-        list.tree = list.walk_again(store, &Stale::default())?;
-        Ok(list)
+    fn empty(top: &Path, zone: Zone) -> Self {
+        Self { top: top.into(), zone, tree: Tree::default(), lacks_watcher: false }
     }
 
     /// The tree with its `stale` parts, and those that it lacks, as the host has them now.
-    fn walk_again(&self, store: &Path, stale: &Stale) -> io::Result<Tree> {
+    fn walk_again(&self, store: &Path, stale: &Stale, on_enter: OnEnter) -> io::Result<Tree> {
         let (path, top) = (&*self.top, &Folder::open(&self.top).map_err(at(&self.top))?);
-        let disk = &MergedFs(vec![LayerStack::live("/".as_ref(), Folder::open("/".as_ref())?)]);
+        let disk = &host_disk()?;
         let rules = match self.zone {
-            Zone::Files => Rules::starting_at(disk, path, Repository::discover(path).as_ref())?,
+            Zone::Files => host_rules(disk, path)?,
             _ => Rules::default(),
         };
         let can_link = rustix::fs::fstat(top)?.st_dev == rustix::fs::stat(store)?.st_dev;
         let (earlier, store, clock) = (&self.tree, Some(store), Clock::of(top));
-        Walk { top, path, disk, store, can_link, clock, earlier, stale }.run(rules, self.zone)
+        Walk { top, path, disk, store, can_link, clock, earlier, stale, on_enter }
+            .run(rules, self.zone)
     }
 
     /// The tree with each git folder as it is now, and all else as it was.
@@ -88,15 +114,8 @@ impl FileList {
             |it: &&Path| self.is_git(it) && !it.parent().is_some_and(|it| self.is_git(it));
         let git_folders: Vec<_> = self.tree.iter().map(|it| it.0).filter(is_outermost).collect();
         git_folders.iter().for_each(|folder| stale.add_tree(folder));
-        let (fresh, mut tree) = (self.walk_again(store, &stale)?, self.tree.clone());
-        if self.zone == Zone::Git {
-            return Ok(fresh);
-        }
-        for folder in git_folders.into_iter().filter(|folder| fresh.get(folder).is_some()) {
-            tree.remove(folder);
-            let inner = fresh.iter().filter(|it| it.0.starts_with(folder));
-            inner.for_each(|(path, listing)| tree.insert(path, listing.clone()));
-        }
+        let (fresh, mut tree) = (self.walk_again(store, &stale, &|_, _| {})?, self.tree.clone());
+        git_folders.iter().for_each(|folder| tree.take_from(&fresh, folder));
         Ok(tree)
     }
 
@@ -118,9 +137,10 @@ impl FileList {
             clock,
             earlier,
             stale,
+            on_enter: &|_, _| {},
         };
         let rules = Rules::starting_at(&disk, top, None)?;
-        Ok(Self { top: top.into(), zone: Zone::Files, tree: walk.run(rules, Zone::Files)? })
+        Ok(Self { tree: walk.run(rules, Zone::Files)?, ..Self::empty(top, Zone::Files) })
     }
 
     pub fn top(&self) -> &Path {
@@ -129,14 +149,16 @@ impl FileList {
 
     /// Each folder's entries together, and after the entry of the folder itself.
     pub fn entries(&self) -> impl Iterator<Item = Listed<'_>> {
-        self.tree.iter().flat_map(|(folder, listing)| {
-            listing.items().map(move |item| Listed {
-                folder,
-                name: item.name,
-                kind: item.kind,
-                is_ignored: item.is(IGNORED),
-                is_git: item.is(GIT),
-            })
+        let listings = self.tree.iter();
+        listings.flat_map(|(folder, listing)| listing.items().map(|it| Listed::new(folder, it)))
+    }
+
+    /// Those of `entries` that a search for secrets needs: what has a secret's name or lies in a
+    /// secret folder, what is ignored, unlisted or called `.git`, and the folders on the way.
+    pub fn notable_entries(&self) -> impl Iterator<Item = Listed<'_>> {
+        self.tree.leading_to(NOTABLE).flat_map(|(folder, listing)| {
+            let items = listing.items().filter(|it| it.is(NOTABLE) || it.kind == Kind::Folder);
+            items.map(|item| Listed::new(folder, item))
         })
     }
 

@@ -49,6 +49,12 @@ pub(crate) fn hash(words: impl IntoIterator<Item = impl Into<u64>>) -> u64 {
     })
 }
 
+pub(crate) fn hash_bytes(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let words = words.iter().map(|word| u64::from_le_bytes(*word));
+    hash(words.chain(rest.iter().map(|&byte| byte.into())).chain([bytes.len() as u64]))
+}
+
 /// The time at which a walk began, as the walked file system would record it.
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {

@@ -9,10 +9,12 @@ use std::sync::Mutex;
 
 use rustix::fs::{Access, AtFlags, FileType, RawDir, accessat};
 use rustix::process::{getegid, geteuid};
+use subjail_base::secrets;
 use subjail_base::threads::lock;
 
 use super::git_folder::{self, Zone};
-use super::listing::{GIT, IGNORED, Item, Kind, Listing, MATCHED, OBJECT, RACY, UNCOPIED, find};
+use super::listing::{GIT, IGNORED, LINKED, MATCHED, NOTABLE, OBJECT, RACY, UNCOPIED};
+use super::listing::{Item, Kind, Listing, find};
 use super::stamp::{Clock, stamp};
 use super::tree::Tree;
 use crate::copy::unless_out_of_reach;
@@ -25,6 +27,11 @@ use crate::view::MergedFs;
 pub(crate) const ALWAYS_COPIED: &str = "__pycache__";
 /// A larger file is not copied into a base.
 pub(crate) const MAX_COPIED_BYTES: u64 = 32 << 20;
+/// A deeper folder shows through. The code that handles a list calls itself for each level.
+const MAX_DEPTH: usize = 256;
+
+/// Called for each folder, which is open and has this path from the top, before it is read.
+pub(super) type OnEnter<'a> = &'a (dyn Fn(&Folder, &Path) + Sync);
 
 /// Which folders may differ from an earlier list. Paths start at the top.
 #[derive(Default)]
@@ -40,6 +47,10 @@ pub(super) struct Stale {
 impl Stale {
     pub fn add_folder(&mut self, path: &Path) {
         path.ancestors().take_while(|it| self.folders.insert(it.into())).for_each(drop);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.folders.is_empty()
     }
 
     pub fn add_tree(&mut self, path: &Path) {
@@ -60,6 +71,7 @@ pub(super) struct Walk<'a> {
     pub clock: Clock,
     pub earlier: &'a Tree,
     pub stale: &'a Stale,
+    pub on_enter: OnEnter<'a>,
 }
 
 struct Visit {
@@ -71,13 +83,24 @@ struct Visit {
     flags: u8,
     /// Nothing beneath it is taken from the earlier list.
     is_whole: bool,
+    /// People keep only secrets in it, or in a folder above it.
+    is_secret: bool,
+    depth: usize,
 }
 
 impl Walk<'_> {
     /// The earlier list, brought up to date.
     pub fn run(&self, rules: Rules, zone: Zone) -> io::Result<Tree> {
         let is_whole = self.stale.trees.contains(Path::new(""));
-        let top = Visit { relative: PathBuf::new(), rules, zone, flags: 0, is_whole };
+        let top = Visit {
+            relative: PathBuf::new(),
+            rules,
+            zone,
+            flags: 0,
+            is_whole,
+            is_secret: false,
+            depth: 0,
+        };
         let (tree, stores) = (Mutex::new(self.earlier.clone()), Mutex::new(Vec::new()));
         // Objects come last, so that the list has every one that a listed ref leads to.
         queue::drain(vec![top], |visit, next| {
@@ -111,6 +134,7 @@ impl Walk<'_> {
 
     fn list(&self, visit: &Visit, known: &[Item], next: &mut Vec<Visit>) -> io::Result<Listing> {
         let folder = self.top.folder(&visit.relative)?;
+        (self.on_enter)(&folder, &visit.relative);
         let (own, names) = (Status::of(&folder)?, read_names(&folder)?);
         let has =
             |name: &str| names.binary_search_by(|it| it.0.as_os_str().cmp(name.as_ref())).is_ok();
@@ -132,7 +156,14 @@ impl Walk<'_> {
                     let known = find(known, name).filter(|_| !visit.is_whole);
                     item.flags |= self.ignore_flags(&rules, &path, &item, known);
                 }
-                if item.kind == Kind::Folder && self.enters(&folder, &path, zone, &mut item)? {
+                let is_secret = visit.is_secret
+                    || zone != Zone::Objects
+                        && item.kind != Kind::File
+                        && secrets::is_secret_folder(&path);
+                let is_entered = item.kind == Kind::Folder
+                    && self.enters(&folder, &path, zone, visit.depth, &mut item)?;
+                item.flags |= if is_secret || is_notable(&path, &item) { NOTABLE } else { 0 };
+                if is_entered {
                     let relative = visit.relative.join(name);
                     let is_whole = visit.is_whole
                         || self.stale.trees.contains(&relative)
@@ -145,6 +176,8 @@ impl Walk<'_> {
                             zone,
                             flags: item.flags,
                             is_whole,
+                            is_secret,
+                            depth: visit.depth + 1,
                         });
                     }
                 }
@@ -183,6 +216,7 @@ impl Walk<'_> {
         };
         (item.size, item.stamp) = (status.size, stamp(&status));
         item.flags |= if self.clock.is_racy(&status) { RACY } else { 0 };
+        item.flags |= if status.links > 1 && zone == Zone::Files { LINKED } else { 0 };
         let is_large = status.size > MAX_COPIED_BYTES && zone == Zone::Files;
         if is_large && !needs_copy_to_write(&status) || !is_readable(folder, name, &status) {
             item.flags |= UNCOPIED;
@@ -203,11 +237,19 @@ impl Walk<'_> {
     }
 
     /// Whether to list the folder `item`. If not, it is marked so.
-    fn enters(&self, above: &Folder, path: &Path, zone: Zone, item: &mut Item) -> io::Result<bool> {
+    fn enters(
+        &self,
+        above: &Folder,
+        path: &Path,
+        zone: Zone,
+        depth: usize,
+        item: &mut Item,
+    ) -> io::Result<bool> {
         let Some(status) = above.status(item.name)? else { return Ok(true) };
         let is_copied = item.name == ALWAYS_COPIED || needs_copy_to_write(&status);
         let is_left = item.is(IGNORED) && !is_copied
             || Some(path) == self.store
+            || depth == MAX_DEPTH
             || path.as_os_str().len() > crate::MAX_PATH_BYTES
             || !is_readable(above, item.name, &status)
             || zone == Zone::Objects
@@ -219,6 +261,17 @@ impl Walk<'_> {
         }
         Ok(!is_left)
     }
+}
+
+/// Whether `item` may be a secret or a repository, or may hold one that the list does not show.
+fn is_notable(path: &Path, item: &Item) -> bool {
+    !item.is(OBJECT)
+        && (item.is(IGNORED)
+            && !item.name.as_bytes().ends_with(b".pyc")
+            && item.name != ALWAYS_COPIED
+            || item.kind == Kind::Unlisted
+            || item.name == ".git"
+            || item.kind != Kind::Folder && secrets::file_kind(path, false).is_some())
 }
 
 /// Marks those of one folder's ignored files that are not worth a copy.

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::Builder;
 use crate::base::Base;
@@ -61,7 +60,7 @@ impl Builder<'_> {
         for mut base in self.bases.drain(..) {
             let screen = base.screen.take();
             base.release(self.params.delete);
-            self.staging.screens.extend(screen.map(|it| it.raise()).transpose()?.map(Arc::new));
+            self.staging.screens.extend(screen.map(|it| it.raise_shared()).transpose()?);
         }
         Ok(())
     }

@@ -81,7 +81,13 @@ pub(super) fn search(
         Search { caller, policy, patterns, writable, finds_secrets, passed, opened: 0, found };
 
     let walk = Walk { caller, workspace: &policy.workspace };
-    list.iter().for_each(|list| walk.list(list, &mut search));
+    match list {
+        Some(list) if search.patterns.is_empty() => {
+            walk.list(list, list.notable_entries(), &mut search)
+        }
+        Some(list) => walk.list(list, list.entries(), &mut search),
+        None => {}
+    }
     for path in policy.readable().iter().filter(|path| !policy.hide.covers(path)) {
         if !search.passed.iter().any(|passed| path.starts_with(passed)) {
             let is_uninteresting = !finds_secrets;

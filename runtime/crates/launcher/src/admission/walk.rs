@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, RawDir, statat};
 use subjail_base::secrets::{is_package_folder, is_secret_folder};
-use subjail_changes::list::{FileList, Kind};
+use subjail_changes::list::{FileList, Kind, Listed};
 
 use crate::caller::Caller;
 
@@ -53,12 +53,18 @@ pub(super) struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    pub fn list(&self, list: &FileList, visitor: &mut impl Visitor) {
+    /// `entries` are some or all of those in `list`.
+    pub fn list<'l>(
+        &self,
+        list: &FileList,
+        entries: impl Iterator<Item = Listed<'l>>,
+        visitor: &mut impl Visitor,
+    ) {
         let (mut folder, mut path) = (None, PathBuf::new());
         // The folders that the visitor turned down, and the secret ones. There are few of each.
         let (mut skipped, mut secret) = (subjail_policy::PathSet::default(), Vec::<PathBuf>::new());
         let (mut is_skipped, mut in_secret_folder, mut is_deep_in_git) = (false, false, false);
-        for entry in list.entries() {
+        for entry in entries {
             if folder.replace(entry.folder.as_os_str()) != Some(entry.folder.as_os_str()) {
                 path = list.top().iter().chain(entry.folder).collect();
                 is_skipped = skipped.covers(&path);

@@ -183,6 +183,9 @@ impl Engine {
             ..Report::default()
         };
         run.record_start(&report, &staging)?;
+        if let Some(files) = &admitted.files {
+            files.keep_watched(self.pool.binary()?, caller.host.store.root());
+        }
         Ok(Prepared {
             engine: Self { tokens, ..self.clone() },
             empty,
