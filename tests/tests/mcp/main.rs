@@ -2,6 +2,7 @@
 
 mod agents;
 mod ceiling;
+mod checks;
 mod commands;
 mod full_store;
 mod protocol;

@@ -20,6 +20,12 @@ pub(super) fn describe_run(result: &mut Value, report: &Report) {
     };
     put_if(work.has_changes(), "changes_state", json!(work.state));
     put_if(work.ignored > 0, "ignored_changes", json!(work.ignored));
+    put_if(!work.ignored_paths.is_empty(), "ignored_paths", json!(first(&work.ignored_paths)));
+    put_if(
+        work.has_failed_check(),
+        "failed_check",
+        json!(work.check.as_ref().map(|it| &it.command)),
+    );
     put_if(!work.commits.is_empty(), "commits", json!(first(&work.commits)));
     put_if(work.left_out != LeftOut::default(), "left_out", json!(work.left_out));
     put_if(!denials.is_empty(), "denials", json!(first(denials)));

@@ -2,18 +2,23 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use subjail_base::{Error, Result};
-use subjail_launcher::review::{Applied, Apply, Diff, HeldBack, Verdict};
-use subjail_policy::Mode;
+use subjail_base::{Check, Error, Result};
+use subjail_launcher::review::{Applied, Apply, Diff, HeldBack, Verdict, Verify};
+use subjail_launcher::{Control, Request};
+use subjail_policy::{Mode, Network};
 
 use super::arguments::Ids;
 use super::results::{describe_changes, first};
 use super::{Effect, Tool};
+use crate::mcp::blocking;
 use crate::mcp::call::Call;
+use crate::mcp::ceiling::JailArgs;
 use crate::mcp::output::{self, PAGE_BYTES};
 
 #[derive(Deserialize, JsonSchema)]
@@ -93,6 +98,14 @@ pub(super) struct ApplyChanges {
     /// Write nothing, and return the merged patch as `diff`.
     #[serde(default)]
     dry_run: bool,
+    /// A shell command, such as `cargo test`, that must pass on the merged result first. It runs in
+    /// a throwaway jail. A check that the user has saved runs in any case.
+    verify: Option<String>,
+    /// Put the changes on a new git branch of this name, and leave the real files as they are. It
+    /// needs your own sandbox to allow writes to `.git`.
+    branch: Option<String>,
+    /// The message of that branch's last commit; by default the agent's answer.
+    message: Option<String>,
 }
 
 impl Tool for ApplyChanges {
@@ -100,31 +113,93 @@ impl Tool for ApplyChanges {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: Arc<Call>) -> Result<Value> {
-        call.blocking(move |call| {
-            let launcher = &call.server.launcher;
-            require_writable(call, "apply")?;
-            let mut apply = Apply {
-                runs: named_runs(call, &self.ids)?,
-                readable: true,
-                paths: self.selection.absolute_paths(call),
-                ignored: self.selection.include_ignored,
-                dry_run: self.dry_run,
-                ..Apply::default()
-            };
-            apply.ceiling = Some(call.ceiling.for_apply(launcher)?);
-            let (mut patch, mut result) = (output::buffer(), json!({"applied": !self.dry_run}));
-            let applied = explain(launcher.apply(&apply, &mut patch)?, &apply.runs)?;
-            describe_changes(&mut result, &applied.changes);
-            if !applied.commits.is_empty() {
-                result["commits"] = json!(first(&applied.commits));
+        let (started, checks) = mpsc::channel();
+        let apply = call.blocking(move |call| self.to_apply(call, started)).await?;
+        if apply.verify.is_none() {
+            return call.blocking(move |call| carry_out(call, &apply)).await;
+        }
+        call.set_activity("queued behind other jails".into());
+        let _seat = call.wait(call.server.command_seats.acquire()).await?;
+        call.set_activity("running the check".into());
+        let own = call.clone();
+        let mut work = std::pin::pin!(blocking(move || carry_out(&own, &apply)));
+        let mut done = call.wait(&mut work).await.ok();
+        loop {
+            if let Some(done) = done {
+                return done;
             }
-            if self.dry_run {
-                call.put_text(&mut result, "diff", patch.text(), PAGE_BYTES);
-            }
-            Ok(result)
-        })
-        .await
+            // The call was cancelled, and its check may not have started yet.
+            checks.try_iter().for_each(|check: Control| check.stop());
+            done = tokio::time::timeout(Duration::from_millis(20), &mut work).await.ok();
+        }
     }
+}
+
+impl ApplyChanges {
+    fn to_apply(&self, call: &Call, started: Sender<Control>) -> Result<Apply> {
+        let launcher = &call.server.launcher;
+        require_writable(call, "apply")?;
+        if self.message.is_some() && self.branch.is_none() {
+            return Err(Error::bad_input(
+                "`message` is for a branch",
+                "add `branch`, or leave it out",
+            ));
+        }
+        let runs = named_runs(call, &self.ids)?;
+        let saved = if self.dry_run { None } else { launcher.saved_check(&runs)? };
+        let own = self.verify.clone().filter(|command| !command.trim().is_empty());
+        let verify = match own {
+            Some(own) => Verify::all_of(saved.into_iter().chain([own]).collect()),
+            // Unlike a check that is asked for, the saved one does not outrank an earlier failure.
+            None => saved.map(|_| String::new()),
+        };
+        let verify =
+            verify.map(|command| check_within_ceiling(call, &runs, command)).transpose()?;
+        Ok(Apply {
+            readable: true,
+            paths: self.selection.absolute_paths(call),
+            ignored: self.selection.include_ignored,
+            dry_run: self.dry_run,
+            branch: self.branch.clone(),
+            message: self.message.clone(),
+            ceiling: Some(call.ceiling.for_apply(launcher)?),
+            verify: verify.map(|verify| Verify { started: Some(started), ..verify }),
+            runs,
+            ..Apply::default()
+        })
+    }
+}
+
+/// The check gets the server's variables and hosts, but no network if one of `runs` had none.
+fn check_within_ceiling(call: &Call, runs: &[String], command: String) -> Result<Verify> {
+    let launcher = &call.server.launcher;
+    let mut args = JailArgs { sandbox: Mode::WorkspaceWrite, ..JailArgs::default() };
+    for run in runs {
+        if launcher.show(Some(run))?.policy.network == Network::default() {
+            args.network = Some(false);
+        }
+    }
+    let Request { options, ceilings, .. } = call.ceiling.request(launcher, &args)?;
+    Ok(Verify { command, options: options.for_check(), ceilings, ..Verify::default() })
+}
+
+fn carry_out(call: &Call, apply: &Apply) -> Result<Value> {
+    let (mut patch, mut result) = (output::buffer(), json!({"applied": !apply.dry_run}));
+    let applied = explain(call.server.launcher.apply(apply, &mut patch)?, &apply.runs)?;
+    describe_changes(&mut result, &applied.changes);
+    if !applied.commits.is_empty() {
+        result["commits"] = json!(first(&applied.commits));
+    }
+    if let Some(branch) = applied.branch {
+        result["branch"] = branch.into();
+    }
+    if let Some(check) = applied.check {
+        result["verified_with"] = check.command.into();
+    }
+    if apply.dry_run {
+        call.put_text(&mut result, "diff", patch.text(), PAGE_BYTES);
+    }
+    Ok(result)
 }
 
 fn require_writable(call: &Call, action: &str) -> Result<()> {
@@ -142,6 +217,12 @@ fn explain(verdict: Verdict, runs: &[String]) -> Result<Applied> {
              apply --allow-sensitive {}`",
             runs.join(" ")
         ),
+        Verdict::HeldBack(
+            HeldBack::Check { output, .. } | HeldBack::Failed { check: Check { output, .. }, .. },
+        ) => format!(
+            "have the work mended, and apply with `verify` again; the check printed:\n{output}"
+        ),
+        Verdict::HeldBack(HeldBack::Moved) => "call again when the files are at rest".into(),
         Verdict::HeldBack(HeldBack::Torn(_)) => {
             "call `discard_changes`, and have the work done again".into()
         }
@@ -150,7 +231,7 @@ fn explain(verdict: Verdict, runs: &[String]) -> Result<Applied> {
             .into(),
     };
     verdict.applied().map_err(|mut error| {
-        error.hints.retain(|hint| !hint.contains("`--"));
+        error.hints.retain(|hint| !hint.contains("`--") && !hint.contains("`subjail "));
         error.hint(fix)
     })
 }

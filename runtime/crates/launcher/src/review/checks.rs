@@ -16,6 +16,7 @@ use subjail_changes::node::Node;
 use subjail_changes::repository::Repository;
 use subjail_policy::PathSet;
 
+use super::Verify;
 use crate::caller::Caller;
 use crate::operation::Operation;
 use crate::selection::SelectedRun;
@@ -56,10 +57,7 @@ impl Operation for SavedCheck {
             };
             commands.extend(command.filter(|it| !it.trim().is_empty() && !commands.contains(it)));
         }
-        if commands.len() > 1 {
-            commands.iter_mut().for_each(|command| *command = format!("({command}\n)"));
-        }
-        Ok(commands.into_iter().reduce(|all, next| format!("{all} && {next}")))
+        Ok(Verify::all_of(commands))
     }
 }
 

@@ -45,6 +45,16 @@ pub struct Verify {
     pub started: Option<Sender<Control>>,
 }
 
+impl Verify {
+    /// One shell command that passes if each of `commands` does.
+    pub fn all_of(mut commands: Vec<String>) -> Option<String> {
+        if commands.len() > 1 {
+            commands.iter_mut().for_each(|command| *command = format!("({command}\n)"));
+        }
+        commands.into_iter().reduce(|all, next| format!("{all} && {next}"))
+    }
+}
+
 impl Launcher {
     /// The check that saved settings ask for before `runs` are applied.
     pub fn saved_check(&self, runs: &[String]) -> Result<Option<String>> {
