@@ -139,3 +139,34 @@ fn an_administrators_settings_arrive_without_their_tokens() {
         },
     );
 }
+
+#[test]
+fn a_git_that_points_at_another_trees_repository_does_not_show_it() {
+    as_user(|host| {
+        let other = host.with_workspace("~/other");
+        other.write("src/a.txt", "a\n");
+        other.git_init();
+        other
+            .sh(format!(
+                "git init -q --separate-git-dir ~/apart.git; git commit -q --amend -m {SECRET}"
+            ))
+            .ok();
+        for pointing in [
+            "cp -a ~/other/. .",
+            "rm -r src; ln -s ../other/src src",
+            "rm .git; ln -s ../apart.git .git",
+        ] {
+            host.sh(pointing).ok();
+            assert_hidden(host, &["~/apart.git/COMMIT_EDITMSG"]);
+        }
+    });
+}
+
+#[test]
+fn a_launcher_does_not_bring_the_keys_that_it_reads() {
+    as_user(|host| {
+        let script = "KEYS=$HOME/mine/exports.sh\n. $KEYS\nexec env $(cat ~/mine/secrets.sh) true";
+        host.write_script("~/.local/bin/tool", script);
+        assert_hidden(&host.with_path("~/.local/bin"), &["~/mine/exports.sh", "~/mine/secrets.sh"]);
+    });
+}

@@ -152,3 +152,35 @@ fn the_users_filters_and_the_repositorys_excludes_apply() {
         host.jailed(&["-w"], script).ok().stdout_is("a.up\nABC\n4\n");
     });
 }
+
+#[test]
+fn a_git_folder_that_is_kept_apart_takes_commits() {
+    as_user(|host| {
+        for (workspace, moving) in [
+            ("~/separate", "git init -q --separate-git-dir ~/apart.git"),
+            ("~/linked", "mv .git ~/linked.git; ln -s ../linked.git .git"),
+        ] {
+            let host = host.with_workspace(workspace);
+            repository(&host);
+            host.sh(moving).ok();
+            assert_a_days_work_succeeds(&host);
+            host.jailed(&["-w"], "echo b > b.txt; git add -A; git commit -q -m Inside").ok();
+            host.subjail(["apply"]).ok();
+            assert_eq!(host.read("b.txt"), "b\n");
+            host.sh("git log --all --format=%s").ok().stdout_has("Inside");
+        }
+    });
+}
+
+#[test]
+fn a_hook_has_the_environment_that_installed_it() {
+    as_user(|host| {
+        repository(host);
+        host.sh("/usr/bin/python3 -m venv --without-pip ~/envs/hooks").ok();
+        let python = host.path_str("~/envs/hooks/bin/python");
+        let hook = format!("PYTHON={python}\nexec $PYTHON -c 'import sys; sys.exit(sys.prefix)'");
+        host.write_script(".git/hooks/pre-commit", &hook);
+        let commit = host.jailed(&["-w"], "git commit -q --allow-empty -m Checked");
+        commit.exits(1).stderr_has("/home/tester/envs/hooks\n");
+    });
+}

@@ -24,7 +24,8 @@ impl Listings {
             let rest = path.as_os_str().as_bytes().strip_prefix(folder.as_os_str().as_bytes());
             let Some([b'/', rest @ ..]) = rest else { return false };
             let first = rest.split(|&byte| byte == b'/').next().unwrap_or_default();
-            let list = || Some(list(folder, |_, _| true)?.into_iter().collect());
+            let list =
+                || Some(list(folder, |_, _| true)?.into_iter().map(|(name, _)| name).collect());
             !matches!(first, b"" | b"." | b"..")
                 && (names.get_or_init(list).as_ref())
                     .is_some_and(|names| !names.contains(OsStr::from_bytes(first)))
@@ -33,19 +34,26 @@ impl Listings {
     }
 }
 
-/// The names in `folder` that `wants`, given each name and its kind. None if it cannot be listed.
+/// The names in `folder` that `wants`, given each name and its kind. Empty if it cannot be listed.
 pub fn names_in(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Vec<OsString> {
-    list(folder, wants).unwrap_or_default()
+    list(folder, wants).into_iter().flatten().map(|(name, _)| name).collect()
 }
 
-fn list(folder: &Path, wants: impl Fn(&OsStr, FileType) -> bool) -> Option<Vec<OsString>> {
+pub fn entries_in(folder: &Path) -> Vec<(OsString, FileType)> {
+    list(folder, |_, _| true).unwrap_or_default()
+}
+
+fn list(
+    folder: &Path,
+    wants: impl Fn(&OsStr, FileType) -> bool,
+) -> Option<Vec<(OsString, FileType)>> {
     let folder = open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let (mut names, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 8192]);
     let mut entries = RawDir::new(folder, &mut buffer);
     while let Some(Ok(entry)) = entries.next() {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         if name != "." && name != ".." && wants(name, entry.file_type()) {
-            names.push(name.to_owned());
+            names.push((name.to_owned(), entry.file_type()));
         }
     }
     Some(names)

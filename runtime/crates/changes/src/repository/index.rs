@@ -6,15 +6,29 @@ use std::io::{BufRead, BufReader, Read};
 const STATUS_BYTES: usize = 40;
 const EXTENDED_FLAG: u8 = 0x40;
 
-/// The paths in the order of their bytes. A damaged index ends early.
-pub fn paths(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Vec<u8>> {
+/// A file that git tracks, as git last saw it.
+pub struct Entry {
+    pub path: Vec<u8>,
+    pub inode: u32,
+    /// In seconds.
+    pub modified: u32,
+}
+
+/// The entries in the order of their paths' bytes. A damaged index ends early.
+pub fn entries(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Entry> {
     let mut source = BufReader::new(source);
     let (version, count) = header(&mut source).unwrap_or_default();
     let mut path = Vec::new();
     (0..count).map_while(move |_| {
-        next_path(&mut source, version, hash_bytes, &mut path)?;
-        Some(path.clone())
+        let status = next_path(&mut source, version, hash_bytes, &mut path)?;
+        let [_, _, modified, _, _, inode, ..] = status.as_chunks().0 else { return None };
+        let [inode, modified] = [inode, modified].map(|field| u32::from_be_bytes(*field));
+        Some(Entry { path: path.clone(), inode, modified })
     })
+}
+
+pub fn paths(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Vec<u8>> {
+    entries(source, hash_bytes).map(|entry| entry.path)
 }
 
 /// Every path that git tracks, sorted. `open` opens a file of the git folder by its name.
@@ -24,7 +38,7 @@ pub fn tracked<R: Read>(open: impl Fn(&str) -> Option<R>, hash_bytes: usize) -> 
     let Some(mut source) = open("index").map(BufReader::new) else { return Vec::new() };
     let (version, count) = header(&mut source).unwrap_or_default();
     let mut path = Vec::new();
-    let next = |_| next_path(&mut source, version, hash_bytes, &mut path).map(|()| path.clone());
+    let next = |_| next_path(&mut source, version, hash_bytes, &mut path).map(|_| path.clone());
     let mut tracked: Vec<_> = (0..count).map_while(next).collect();
     if let Some((name, mut deleted)) = link(&mut source, hash_bytes) {
         let shared = open(&name).into_iter().flat_map(|shared| paths(shared, hash_bytes));
@@ -69,15 +83,16 @@ fn header(source: &mut impl Read) -> Option<(u32, u32)> {
     Some((u32::from_be_bytes(version), u32::from_be_bytes(count)))
 }
 
-/// Turns the previous entry's `path` into the next one's.
+/// Turns the previous entry's `path` into the next one's, and returns that entry's status.
 fn next_path(
     source: &mut impl BufRead,
     version: u32,
     hash_bytes: usize,
     path: &mut Vec<u8>,
-) -> Option<()> {
+) -> Option<[u8; STATUS_BYTES]> {
     let mut length = STATUS_BYTES + hash_bytes;
-    skip(source, length)?;
+    let status = bytes(source)?;
+    skip(source, hash_bytes)?;
     let [flags, _] = bytes(source)?;
     length += 2;
     if flags & EXTENDED_FLAG != 0 {
@@ -88,7 +103,8 @@ fn next_path(
     path.truncate(shared);
     length += source.take(4096).read_until(0, path).ok()?;
     path.pop().filter(|&end| end == 0 && path.len() < 4096)?;
-    skip(source, if version == 4 { 0 } else { length.next_multiple_of(8) - length })
+    skip(source, if version == 4 { 0 } else { length.next_multiple_of(8) - length })?;
+    Some(status)
 }
 
 fn varint(source: &mut impl Read) -> Option<usize> {

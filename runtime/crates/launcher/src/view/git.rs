@@ -1,8 +1,8 @@
 //! Git's configuration as a jail gets it: who the user is and what they run, but no way to prove it.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
 use subjail_base::secrets::{FileKind, file_kind};
 use subjail_changes::repository::{Config, redact_config};
 
@@ -79,6 +79,9 @@ pub(super) fn add(finder: &mut Finder) {
             [repository.common_dir.join("config"), repository.git_dir.join("config.worktree")];
         files.extend(own.map(|file| (file, Level::Repository)));
         add_hooks_of_repository(finder, &repository.common_dir.join("hooks"));
+        // `.git` may reach its folder through further links.
+        let route = finder.route_for(&repository.top.join(".git"), Origin::Anyone);
+        route.filter(|route| route.real == repository.git_dir).map(|route| finder.keep(route));
     }
     for (file, level) in files {
         add_config(finder, &file, level, 0);
@@ -170,10 +173,10 @@ fn is_meant_for_git(finder: &Finder, file: &Path) -> bool {
 /// Git skips a hook that it cannot find, so a check would pass in silence. Of a folder that only the
 /// repository names, the jail gets just the programs that are named as hooks.
 fn add_hooks_of_repository(finder: &mut Finder, folder: &Path) {
-    let is_hook = |name: &_| HOOK_NAMES.iter().any(|pattern| fits(pattern, name));
-    let is_inside = finder.granted.covers(folder);
-    let may_lead_out = |kind| !is_inside || kind == FileType::Symlink;
-    for name in names_in(folder, |name, kind| is_hook(name) && may_lead_out(kind)) {
+    let is_hook = |name: &OsStr| {
+        HOOK_NAMES.iter().any(|pattern| fits(pattern, name)) && !fits("*.sample", name)
+    };
+    for name in names_in(folder, |name, _| is_hook(name)) {
         let Some(route) = finder.route_for(&folder.join(name), Origin::Anyone) else { continue };
         let real = route.real.clone();
         if real.file_name().is_some_and(is_hook)
@@ -182,6 +185,7 @@ fn add_hooks_of_repository(finder: &mut Finder, folder: &Path) {
         {
             finder.keep(route);
             finder.show(&real);
+            programs::add_needs_of_launcher(finder, &real, Origin::Anyone);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! An SDK needs all of its folder, but `~/work/bin` must not bring `~/work` with it. What the folder
 //! holds decides, by the markers in `ecosystems.toml`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -12,7 +12,7 @@ use subjail_base::secrets;
 use super::ecosystems::{Tool, fits};
 use super::finder::{Finder, Origin};
 use super::system;
-use crate::probe::names_in;
+use crate::probe::entries_in;
 
 /// Folders in which people unpack SDKs, one beside the other.
 const SHELVES: [&str; 5] = ["sdk", "sdks", "opt", "toolchains", "applications"];
@@ -36,11 +36,26 @@ pub(super) enum Shown {
 struct Listed<'a> {
     path: &'a Path,
     names: Vec<OsString>,
+    kinds: Vec<FileType>,
 }
 
 impl<'a> Listed<'a> {
     fn new(path: &'a Path) -> Self {
-        Self { path, names: names_in(path, |_, _| true) }
+        let (names, kinds) = entries_in(path).into_iter().unzip();
+        Self { path, names, kinds }
+    }
+
+    fn of_kind(&self, wanted: FileType) -> impl Iterator<Item = PathBuf> {
+        let entries = self.names.iter().zip(&self.kinds);
+        let entries = entries.map(|(name, kind)| (self.path.join(name), *kind));
+        // Some file systems leave the kind out of a listing.
+        let kind_of = |path: &Path, kind| match kind {
+            FileType::Unknown => {
+                rustix::fs::lstat(path).map_or(kind, |it| FileType::from_raw_mode(it.st_mode))
+            }
+            _ => kind,
+        };
+        entries.filter(move |(path, kind)| kind_of(path, *kind) == wanted).map(|(path, _)| path)
     }
 
     fn lists(&self, pattern: &str) -> bool {
@@ -139,10 +154,8 @@ fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
         Shown::Nothing => return,
         Shown::Whole => {
             finder.show(folder.path);
-            let is_folder = |_: &OsStr, kind| kind == FileType::Directory;
-            let inner = names_in(folder.path, is_folder).into_iter();
-            let checkouts = inner.map(|name| folder.path.join(name));
-            finder.found.secrets.extend(checkouts.filter(|inner| inner.join(".git").exists()));
+            let inner = folder.of_kind(FileType::Directory);
+            finder.found.secrets.extend(inner.filter(|inner| inner.join(".git").exists()));
         }
         // One mount is cheaper than one for each part.
         _ if folder.names.iter().all(|name| is_part(&name)) => finder.show(folder.path),
@@ -182,22 +195,17 @@ fn guard_listed(finder: &mut Finder, folder: &Listed, tool: &Tool) {
 /// Shows the installations under `/opt`, which scripts and the system's links name by path. The
 /// projects and the services' data that lie there too stay out.
 pub(super) fn add_those_in_opt(finder: &mut Finder) {
-    let Some(top) = finder.follow(system::OPT.as_ref()) else { return };
-    let folders_in = |folder: &Path| {
-        let may_be_folder = |_: &OsStr, kind| {
-            matches!(kind, FileType::Directory | FileType::Symlink | FileType::Unknown)
-        };
-        Vec::from_iter(names_in(folder, may_be_folder).into_iter().map(|name| folder.join(name)))
-    };
-    let (mut level, mut links) = (folders_in(&top), Vec::new());
+    // Only at `/opt` itself does the plan take root's rights away.
+    let is_safe =
+        |top: &PathBuf| top == Path::new(system::OPT) || !rustix::process::geteuid().is_root();
+    let Some(top) = finder.follow(system::OPT.as_ref()).filter(is_safe) else { return };
+    let top = Listed::new(&top);
+    let [mut level, mut links] =
+        [FileType::Directory, FileType::Symlink].map(|kind| Vec::from_iter(top.of_kind(kind)));
     for depth in 1..=OPT_DEPTH {
         for path in std::mem::take(&mut level) {
             let is_home = finder.found.private.covers(&path);
             if is_home || finder.is_visible(&path) || finder.search.credentials.covers(&path) {
-                continue;
-            }
-            if path.is_symlink() {
-                links.push(path);
                 continue;
             }
             let folder = Listed::new(&path);
@@ -215,7 +223,8 @@ pub(super) fn add_those_in_opt(finder: &mut Finder) {
                     Origin::Anyone,
                 );
             } else if depth < OPT_DEPTH && folder.names.len() <= MAX_PRODUCTS {
-                level.extend(folder.names.iter().map(|name| path.join(name)));
+                level.extend(folder.of_kind(FileType::Directory));
+                links.extend(folder.of_kind(FileType::Symlink));
             }
         }
     }

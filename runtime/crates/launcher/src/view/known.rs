@@ -117,7 +117,8 @@ fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projec
                 log::debug!("the jail lacks `{}`, which holds a secret", file.display());
                 continue;
             }
-            if file.canonicalize().is_ok_and(|real| finder.origin_of(&real) == Origin::User) {
+            let route = finder.route_for(&file, Origin::Anyone);
+            if route.is_some_and(|route| finder.origin_of(&route.real) == Origin::User) {
                 add_named_paths(finder, tool, &stripped.text);
             }
             if stripped.had_secrets || !finder.found.is_system(&file) {
@@ -170,7 +171,10 @@ fn is_closing_tag(line: &str, word: &str) -> bool {
 }
 
 fn add_named_path(finder: &mut Finder, path: &Path, tool: &Tool) {
-    let Ok(real) = path.canonicalize() else { return };
+    let Some(real) = finder.route_for(path, Origin::User).map(|route| route.real) else { return };
+    if finder.is_visible(&real) && !real.is_dir() {
+        return drop(finder.follow(path));
+    }
     let is_secret = finder.search.credentials.covers(&real);
     if is_secret || real.join(".git").exists() {
         log::debug!("the jail lacks `{}`, which a setting names", path.display());

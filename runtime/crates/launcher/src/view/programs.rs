@@ -216,14 +216,15 @@ fn add_needs_of_launchers(finder: &mut Finder, folder: &Path, origin: Origin) {
     }
 }
 
-fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Origin) {
+/// Shows what `file` needs, if it is a script.
+pub(super) fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Origin) {
     let (Some(script), Some(folder)) = (Script::read(file), file.parent()) else { return };
-    let programs: Vec<_> = script.programs().filter_map(|word| finder.spelt(word)).collect();
-    for program in programs {
-        if !finder.found.is_system(&program) && scripts::is_code(&program) {
-            add_environment(finder, above(above(&program)), origin);
-            add_program(finder, &program, origin);
-        }
+    let lacking = |word| finder.spelt(word).filter(|path| !finder.found.is_system(path));
+    let commands = script.commands().filter_map(lacking).filter(|it| scripts::is_code(it));
+    let assigned = script.assigned().filter_map(lacking).filter(|it| scripts::is_program(it));
+    for program in Vec::from_iter(commands.chain(assigned)) {
+        add_environment(finder, above(above(&program)), origin);
+        add_program(finder, &program, origin);
     }
     let top = prefix_of(folder).unwrap_or(folder);
     if origin == Origin::Anyone

@@ -7,6 +7,8 @@ use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
+use subjail_base::secrets::is_secret_name;
+
 /// Launchers are short, and say early what they need.
 const MAX_BYTES: u64 = 8192;
 /// How a script asks for its own path.
@@ -23,13 +25,17 @@ impl Script {
         start.starts_with(b"#!").then(|| Self(String::from_utf8_lossy(&start).into_owned()))
     }
 
-    /// The words that may name other programs: those of the `#!` line, and of each line that runs
-    /// one in the script's place.
-    pub fn programs(&self) -> impl Iterator<Item = &str> {
+    /// The paths in the `#!` line, and in each line that runs a program in the script's place.
+    pub fn commands(&self) -> impl Iterator<Item = &str> {
         let hands_over = |line: &&str| line.contains("exec") || line.contains("\"$@\"");
         let lines = self.0.lines().take(1).chain(self.0.lines().skip(1).filter(hands_over));
-        let ends_word = |c: char| c.is_whitespace() || "\"'!;=".contains(c);
-        lines.flat_map(move |line| line.split(ends_word)).filter(|word| word.contains('/'))
+        lines.flat_map(paths_in)
+    }
+
+    /// The paths in lines such as `PYTHON=/path`.
+    pub fn assigned(&self) -> impl Iterator<Item = &str> {
+        let assignments = self.0.lines().filter_map(|line| line.trim_start().split_once('='));
+        assignments.filter(|(name, _)| !name.contains(' ')).flat_map(|(_, value)| paths_in(value))
     }
 
     pub fn finds_itself(&self) -> bool {
@@ -48,6 +54,11 @@ impl Script {
     }
 }
 
+fn paths_in(line: &str) -> impl Iterator<Item = &str> {
+    let ends_word = |c: char| c.is_whitespace() || "\"'!;=()".contains(c);
+    line.split(ends_word).filter(|word| word.contains('/'))
+}
+
 pub(super) fn is_program(file: &Path) -> bool {
     file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
@@ -55,7 +66,10 @@ pub(super) fn is_program(file: &Path) -> bool {
 /// Whether `file` is a program, or code for an interpreter. A key or a note is neither.
 pub(super) fn is_code(file: &Path) -> bool {
     let has_extension = |extension| CODE_EXTENSIONS.iter().any(|known| extension == *known);
-    is_program(file) || file.extension().is_some_and(has_extension) && file.is_file()
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    let may_set_keys = || stem == "env" || is_secret_name(stem.trim_end_matches('s'));
+    is_program(file)
+        || file.extension().is_some_and(has_extension) && !may_set_keys() && file.is_file()
 }
 
 /// Whether `file` is a compiled `python3.12` or the like in a `bin` folder.
