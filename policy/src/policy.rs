@@ -15,6 +15,10 @@ use crate::{Excess, Field, Limits, Mode, Network, PathSet, Patterns};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Policy {
     pub mode: Mode,
+    /// In `read-only`, writes to the workspace and its repository succeed and are thrown away. They
+    /// reach nobody, so this is no grant, and the order among policies leaves it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub scratch: bool,
     /// The folder that the command starts in.
     pub workspace: PathBuf,
     /// Readable besides the workspace.

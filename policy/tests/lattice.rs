@@ -59,7 +59,7 @@ fn limits() -> impl Strategy<Value = Limits> {
 
 prop_compose! {
     fn policy()(
-        mode in select(MODES), workspace in select(&PATHS[..3]),
+        mode in select(MODES), scratch in any::<bool>(), workspace in select(&PATHS[..3]),
         read in rarely(paths()), write in rarely(paths()), only in rarely(paths()),
         protect in rarely(paths()), hide in rarely(paths()), patterns in rarely(patterns()),
         env in rarely(btree_set("[AB]", 1..3)), agents in rarely(btree_set("[AB]", 1..3)),
@@ -67,7 +67,7 @@ prop_compose! {
     ) -> Policy {
         let only = only.intersection(&[workspace].into_iter().collect());
         let only = (!only.is_empty()).then_some(only);
-        Policy { mode, workspace: workspace.into(), read, write, only, protect, hide, patterns, env, agents, network, limits }
+        Policy { mode, scratch, workspace: workspace.into(), read, write, only, protect, hide, patterns, env, agents, network, limits }
     }
 }
 

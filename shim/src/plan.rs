@@ -121,6 +121,11 @@ pub enum Step {
         to: Place,
         access: Access,
     },
+    /// Binds the folder `from` over the folder `at`, if both are there.
+    BindIfPresent {
+        from: Place,
+        at: Place,
+    },
     /// Attaches a tree of mounts that the launcher made.
     Attach {
         tree: Descriptor,

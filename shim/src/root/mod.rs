@@ -77,13 +77,19 @@ impl Root {
                 let tree = clone_tree(&places.open(from)?, *access)?;
                 attach(places, &tree, to)
             }
+            Step::BindIfPresent { from, at } => match (places.find(from)?, places.find(at)?) {
+                (Some(source), Some(found)) if is_folder(&source)? && is_folder(&found)? => {
+                    bind_over(&source, &found, Access::Unchanged)
+                }
+                _ => Ok(()),
+            },
             Step::Attach { tree, to } => {
                 attach(places, passed.get(*tree).ok_or(io::ErrorKind::InvalidInput)?, to)
             }
             Step::Overlay(wanted) => overlay::mount(places, wanted, self.steps_taken),
-            Step::Shadow { from, at } => {
-                places.find(at)?.map_or(Ok(()), |found| shadow(&places.open(from)?, &found))
-            }
+            Step::Shadow { from, at } => places
+                .find(at)?
+                .map_or(Ok(()), |found| bind_over(&places.open(from)?, &found, Access::ReadOnly)),
             Step::Cover(at) => places.find(at)?.map_or(Ok(()), |found| cover(places, &found)),
             Step::Proc { to, access } => {
                 let read_only = if *access == Access::ReadOnly {
@@ -109,15 +115,15 @@ fn attach(places: &mut Places, tree: &OwnedFd, to: &Place) -> io::Result<()> {
     Ok(mount::move_mount(tree, "", parent, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
 }
 
-fn shadow(source: &OwnedFd, found: &OwnedFd) -> io::Result<()> {
+fn bind_over(source: &OwnedFd, found: &OwnedFd, access: Access) -> io::Result<()> {
     let both = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(mount::move_mount(clone_tree(source, Access::ReadOnly)?, "", found, "", both)?)
+    Ok(mount::move_mount(clone_tree(source, access)?, "", found, "", both)?)
 }
 
 fn cover(places: &mut Places, found: &OwnedFd) -> io::Result<()> {
     let is_folder = is_folder(found)?;
     let blank = Place::staging_tmpfs(if is_folder { "blank-folder" } else { "blank-file" });
-    shadow(&places.open_or_create(&blank, &Kind::empty(is_folder, 0))?, found)
+    bind_over(&places.open_or_create(&blank, &Kind::empty(is_folder, 0))?, found, Access::ReadOnly)
 }
 
 fn mount_staging_tmpfs() -> io::Result<Places> {
@@ -185,7 +191,9 @@ fn describe(step: &Step) -> (Stage, &'static str, &Place) {
         Step::Overlay(overlay) => {
             (Stage::Overlay, "mount an overlay on", overlay.lower.last().unwrap_or(&overlay.to))
         }
-        Step::Shadow { at, .. } => (Stage::Mounts, "mount over", at),
+        Step::Shadow { at, .. } | Step::BindIfPresent { at, .. } => {
+            (Stage::Mounts, "mount over", at)
+        }
         Step::Cover(at) => (Stage::Mounts, "hide", at),
         Step::Proc { to, .. } => (Stage::Proc, "mount a fresh", to),
     }

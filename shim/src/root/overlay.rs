@@ -35,8 +35,10 @@ pub(super) fn mount(places: &mut Places, overlay: &Overlay, index: usize) -> io:
         return mount_fresh(places, "overlay", &overlay.to, INERT | MountFlags::RDONLY, &options);
     };
     // Otherwise unmounting would sync the whole file system that holds the scratch.
-    let volatile = if matches!(upper, Place::Host(_)) { ",volatile" } else { "" };
-    let upper = places.open_or_create(upper, &Kind::Folder(0o755))?;
+    let is_on_disk = matches!(upper, Place::Host(_));
+    let volatile = if is_on_disk { ",volatile" } else { "" };
+    let mode = if is_on_disk { 0 } else { folder_mode(&lower, Path::new(""))? | 0o700 };
+    let upper = places.open_or_create(upper, &Kind::Folder(mode))?;
     let work = places.open_or_create(work, &Kind::Folder(0o700))?;
     let options = format!(
         "{options}{volatile},upperdir={},workdir={}",

@@ -9,6 +9,7 @@ mod paths;
 mod patterns;
 mod secrets;
 mod sockets;
+mod throwaway;
 mod toolchains;
 mod workspace_secrets;
 mod writes;

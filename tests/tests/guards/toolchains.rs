@@ -123,8 +123,15 @@ fn an_administrators_settings_arrive_without_their_tokens() {
                 "/etc/pip.conf",
                 format!("[global]\nindex-url = https://me:{SECRET}@r.test\n"),
             );
+            setup.write("/etc/environment", format!("LANG=C\nOPENAI_API_KEY={SECRET}\n"));
+            setup.write("/etc/profile.d/keys.sh", format!("export GITHUB_TOKEN={SECRET}\n"));
+            setup.write("/etc/profile.d/plain.sh", "export GREETING=hello\n");
+            setup.write("/etc/linked", [b"# caf\xe9\n_authToken=", SECRET.as_bytes()].concat());
+            let _ = std::fs::remove_file("/etc/npmrc");
+            setup.symlink("linked", "/etc/npmrc");
         },
         |host| {
+            host.jailed(&[], "sh -lc 'echo $GREETING $GITHUB_TOKEN'").ok().stdout_is("hello\n");
             let output = host.jailed(&[], "cat /etc/codex/requirements.toml /etc/pip.conf").ok();
             output.stdout_has("read-only").stdout_has("https://r.test");
             assert_hidden(
@@ -134,6 +141,9 @@ fn an_administrators_settings_arrive_without_their_tokens() {
                     "/etc/codex/bearer",
                     "/etc/claude-code/managed-settings.json",
                     "/etc/pip.conf",
+                    "/etc/environment",
+                    "/etc/profile.d/keys.sh",
+                    "/etc/linked",
                 ],
             );
         },

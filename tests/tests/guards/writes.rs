@@ -80,10 +80,10 @@ fn a_system_folder_that_the_user_owns_is_unchanged() {
     as_user_with(
         |setup| {
             setup.replace_folder("/opt");
-            setup.write("/opt/mine/file", "original");
+            setup.write("/opt/mine/lib/file", "original");
             setup.give_to_user("/opt/mine");
         },
-        |host| assert_unchanged_by_jails(host, &[], "/opt/mine"),
+        |host| assert_unchanged_by_jails(host, &[], "/opt/mine/lib"),
     );
 }
 
@@ -92,7 +92,7 @@ fn root_changes_nothing_either() {
     as_root_with(
         |setup| setup.replace_folder("/opt"),
         |host| {
-            for folder in ["/opt/system", "."] {
+            for folder in ["/opt/system/lib", "."] {
                 host.write(format!("{folder}/file"), "original");
                 assert_unchanged_by_jails(host, &[], folder);
             }

@@ -164,8 +164,9 @@ fn a_git_folder_that_is_kept_apart_takes_commits() {
             repository(&host);
             host.sh(moving).ok();
             assert_a_days_work_succeeds(&host);
-            host.jailed(&["-w"], "echo b > b.txt; git add -A; git commit -q -m Inside").ok();
-            host.subjail(["apply"]).ok();
+            let flags = ["-w", "--name", &workspace[2..]];
+            host.jailed(&flags, "echo b > b.txt; git add -A; git commit -q -m Inside").ok();
+            host.subjail(["apply", flags[2]]).ok();
             assert_eq!(host.read("b.txt"), "b\n");
             host.sh("git log --all --format=%s").ok().stdout_has("Inside");
         }

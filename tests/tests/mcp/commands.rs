@@ -175,3 +175,15 @@ fn an_open_jail_keeps_its_files_and_servers_until_it_is_closed() {
         assert!(!is_running(host, "sleep 601") && !is_running(host, "sleep 603"));
     });
 }
+
+#[test]
+fn a_read_only_server_offers_writes_that_are_thrown_away() {
+    as_user(|host| {
+        let mut client = Client::start(host, &["-s", "read-only"]);
+        let command = ["sh", "-c", "echo a > a.txt && cat a.txt"];
+        assert_ne!(client.call("run_command", json!({"command": command}))["exit_code"], 0);
+        let run = client.call("run_command", json!({"command": command, "scratch": true}));
+        assert_eq!(run["stdout"], "a\n");
+        assert!(!host.exists("a.txt"));
+    });
+}

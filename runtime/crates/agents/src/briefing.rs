@@ -70,8 +70,13 @@ fn for_conflicts(marked: &[Name]) -> String {
 fn files(policy: &Policy) -> String {
     let staged = policy.writable();
     match policy.mode {
+        Mode::ReadOnly if policy.scratch => format!(
+            "You can write in {}, `/tmp` and your home, but all that you write is thrown away.",
+            policy.workspace.display()
+        ),
         Mode::ReadOnly => format!(
-            "You can read {} but not change it. `/tmp` and your home are writable, and thrown away.",
+            "You can read {} but not change it. The folders that git ignores, `/tmp` and your home \
+             are writable, and thrown away.",
             policy.workspace.display()
         ),
         Mode::WorkspaceWrite => format!(

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use subjail_policy::PathSet;
 
 use crate::folder::{Folder, if_present};
 use crate::name::Name;
@@ -11,7 +12,7 @@ use crate::view::Layer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
-    /// No scratch.
+    /// Nothing that the jail writes here is kept.
     Read,
     /// The workspace or a `--write` folder: its scratch becomes the change set. For a nested jail
     /// it can be a folder above the workspace, of which only the policy's part is writable.
@@ -46,6 +47,12 @@ pub struct Root {
     pub(crate) is_private: bool,
     /// The folder's mode at the start.
     pub(crate) mode: u32,
+    /// The folders that take writes although the policy does not stage them. Nothing of those is kept.
+    #[serde(skip)]
+    pub throwaway: PathSet,
+    /// The ignored folders that the jail is known to have, for the jails inside it.
+    #[serde(skip)]
+    pub(crate) ignored: PathSet,
 }
 
 /// The stamp of an uncopied folder that the host need not have.
@@ -65,6 +72,8 @@ impl Root {
             inherits: false,
             is_private: false,
             mode: 0,
+            throwaway: PathSet::default(),
+            ignored: PathSet::default(),
         }
     }
 
@@ -96,9 +105,6 @@ impl Root {
     }
 
     pub(crate) fn make_scratch(&mut self, run: &Path, index: usize) -> io::Result<()> {
-        if self.purpose == Purpose::Read {
-            return Ok(());
-        }
         let (upper, work) = (run.join(format!("upper{index}")), run.join(format!("work{index}")));
         std::fs::create_dir_all(&upper)?;
         std::fs::create_dir(&work)?;

@@ -139,7 +139,7 @@ impl<'a> Scanner<'a> {
             it.source.is_some() || places.start.as_ref().is_some_and(|it| it.is_sealed)
         });
         let mut entry = Entry { base_unknown, ..Entry::new(path, before.node, after) };
-        if self.is_left_out(&mut entry, found) {
+        if self.root.throwaway.covers(&entry.path) || self.is_left_out(&mut entry, found) {
             return Ok(());
         }
 

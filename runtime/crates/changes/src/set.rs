@@ -11,6 +11,7 @@ use super::commits::{self, Commits};
 use super::entry::{self, Entry};
 use super::folder::{Folder, Status, if_present};
 use super::name::Name;
+use super::root::Purpose;
 use super::run_layers::{Context, RunLayers};
 use super::scan::Findings;
 use super::set_file;
@@ -55,7 +56,7 @@ pub struct Frozen {
 
 /// Whether no scratch was written to. It is all that a run with no changes pays for.
 fn is_untouched(staging: &Staging) -> io::Result<bool> {
-    for root in &staging.roots {
+    for root in staging.roots.iter().filter(|root| root.purpose != Purpose::Read) {
         let Some((upper, _)) = &root.scratch else { continue };
         let upper = Folder::open(upper)?;
         if root.inherits || !upper.names()?.is_empty() || Status::of(&upper)?.mode != root.mode {
@@ -76,7 +77,10 @@ pub fn freeze(
     if is_untouched(staging)? {
         return Ok(Frozen::default());
     }
-    let context = Context { policy: policy.clone(), staging: staging.clone(), store: store.into() };
+    let mut staging = staging.clone();
+    let thrown_away = staging.roots.iter_mut().filter(|root| root.purpose == Purpose::Read);
+    thrown_away.for_each(|root| root.scratch = None);
+    let context = Context { policy: policy.clone(), staging, store: store.into() };
     let run_layers = RunLayers::open(&context)?;
     let mut found = run_layers.survey()?;
     if crate::half_moved::put_back(&context, &found.entries) {

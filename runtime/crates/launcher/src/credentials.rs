@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
@@ -9,7 +10,7 @@ use subjail_base::secrets::{self, FileKind};
 use subjail_policy::PathSet;
 
 use crate::host::Host;
-use crate::probe::names_in;
+use crate::probe::{Probe, names_in};
 
 /// Where a version manager keeps its installations, and where `npm config set --global` or
 /// `pip config --site` puts a login in each.
@@ -91,9 +92,14 @@ fn real(path: PathBuf) -> Option<PathBuf> {
 
 /// The credential files at the top of `folder`, and in the versions that it manages.
 pub fn inside(folder: &Path) -> Vec<PathBuf> {
-    let also_secret: Vec<_> = secrets::listed("in toolchain").collect();
+    find_in(&Probe::default(), folder)
+}
+
+pub fn find_in(probe: &Probe, folder: &Path) -> Vec<PathBuf> {
+    static ALSO_SECRET: LazyLock<Vec<&str>> =
+        LazyLock::new(|| secrets::listed("in toolchain").collect());
     let is_secret = |name: &OsStr| {
-        also_secret.iter().any(|secret| name == *secret)
+        ALSO_SECRET.iter().any(|secret| name == *secret)
             || secrets::file_kind(&folder.join(name), false) == Some(FileKind::Secret)
     };
     let versions_in = |name: &OsStr| {
@@ -101,7 +107,7 @@ pub fn inside(folder: &Path) -> Vec<PathBuf> {
         IN_EACH_VERSION.iter().filter(|(versions, _)| leads_through(versions)).collect::<Vec<_>>()
     };
     let mut found = Vec::new();
-    for name in names_in(folder, |name, _| is_secret(name) || !versions_in(name).is_empty()) {
+    for name in probe.names(folder, |name, _| is_secret(name) || !versions_in(name).is_empty()) {
         found.extend(is_secret(&name).then(|| folder.join(&name)));
         for (versions, file) in versions_in(&name) {
             let versions = folder.join(versions);

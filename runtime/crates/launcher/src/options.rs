@@ -19,6 +19,10 @@ pub struct Options {
     #[arg(short = 'w', conflicts_with = "sandbox")]
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub writable: bool,
+    /// Read-only, but writes to the project succeed and are thrown away
+    #[arg(long)]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub scratch: bool,
     /// The workspace [default: the current directory]
     #[arg(short = 'C', long, value_name = "DIR")]
     pub cd: Option<PathBuf>,
@@ -109,9 +113,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The mode asked for, by either spelling. `sandbox` outranks `writable`.
+    /// The mode asked for, by any spelling. `sandbox` outranks `writable`, and that `scratch`.
     pub fn mode(&self) -> Option<Mode> {
-        self.sandbox.or(self.writable.then_some(Mode::WorkspaceWrite))
+        self.sandbox
+            .or(self.writable.then_some(Mode::WorkspaceWrite))
+            .or(self.scratch.then_some(Mode::ReadOnly))
     }
 
     /// These options on top of `saved`: lists add up, and a single value replaces the saved one.
@@ -124,6 +130,7 @@ impl Options {
         Self {
             sandbox: self.mode().or(saved.mode()),
             writable: false,
+            scratch: self.scratch || saved.scratch,
             cd: self.cd,
             profile: None,
             parent: both(saved.parent, self.parent),

@@ -86,6 +86,7 @@ pub fn load_project(path: &Path, opened: io::Result<impl Read>) -> Result<Option
         ("secret", !options.secret.is_empty()),
         ("web-search", options.web_search),
         ("writable", options.writable),
+        ("scratch", options.scratch),
         ("parent", !options.parent.is_empty()),
         ("profile", options.profile.is_some()),
         ("cd", options.cd.is_some()),

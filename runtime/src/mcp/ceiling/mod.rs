@@ -33,6 +33,8 @@ pub(super) struct Ceiling {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct JailArgs {
     pub sandbox: Mode,
+    #[serde(default)]
+    pub scratch: bool,
     pub cwd: Option<PathBuf>,
     pub network: Option<bool>,
     pub timeout: Option<Span>,
@@ -80,6 +82,7 @@ impl Ceiling {
         let mut request = self.flags.request(self.resolve_cwd(args)?, args.sandbox);
         self.grant_paths(&mut request.options, args.sandbox);
         request.options = self.grant_network(request.options, args)?;
+        request.options.scratch |= args.scratch;
         request.options.timeout = args.timeout.or(request.options.timeout);
         request.ceilings = self.policies(launcher, args.sandbox)?;
         Ok(request)

@@ -20,6 +20,9 @@ pub(super) struct Jail {
     #[serde(default)]
     #[schemars(schema_with = "mode_schema")]
     sandbox: Option<Mode>,
+    /// `true` lets a `read-only` jail write anywhere in the project, as some tests must. All that it
+    /// writes is thrown away.
+    scratch: Option<bool>,
     /// The folder to work in; yours by default. For `workspace-write`, yours or one below it.
     cwd: Option<PathBuf>,
     /// `true` asks for the network, if you have it yourself; `false` turns it off. By default the
@@ -36,19 +39,26 @@ pub(super) struct Jail {
 
 impl Jail {
     pub fn wish(&self) -> JailArgs {
-        let Self { sandbox, cwd, network, timeout, .. } = self.clone();
-        JailArgs { sandbox: sandbox.unwrap_or_default(), cwd, network, timeout }
+        let Self { sandbox, scratch, cwd, network, timeout, .. } = self.clone();
+        let (sandbox, scratch) = (sandbox.unwrap_or_default(), scratch.unwrap_or_default());
+        JailArgs { sandbox, scratch, cwd, network, timeout }
     }
 
     /// Whether an argument is given that only a new jail can take.
     pub fn shapes_a_jail(&self) -> bool {
-        self.sandbox.is_some() || self.network.is_some() || !self.from.0.is_empty()
+        self.sandbox.is_some()
+            || self.scratch.is_some()
+            || self.network.is_some()
+            || !self.from.0.is_empty()
     }
 
     /// These arguments, with the missing ones taken from `common`.
     pub fn or(self, common: Self) -> Self {
         Self {
             sandbox: self.sandbox.or(common.sandbox),
+            scratch: self
+                .scratch
+                .or(common.scratch.filter(|_| self.sandbox.is_none_or(|it| !it.is_writable()))),
             cwd: self.cwd.or(common.cwd),
             network: self.network.or(common.network),
             timeout: self.timeout.or(common.timeout),

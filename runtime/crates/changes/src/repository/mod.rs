@@ -2,6 +2,7 @@
 
 mod config;
 pub mod index;
+mod pointer;
 
 pub use config::{Config, redact_config};
 
@@ -34,7 +35,7 @@ impl Repository {
     /// The repository of the host that contains `folder`.
     ///
     /// The answer widens what a jail sees, so a `.git` that points elsewhere counts only if the
-    /// folder there points back, and another user's `.git` further up does not count.
+    /// folder there belongs to this tree, and another user's `.git` further up does not count.
     pub fn discover(folder: &Path) -> Option<Self> {
         let (top, marker) = folder.ancestors().find_map(|top| {
             let marker = top.join(".git").symlink_metadata().ok()?;
@@ -45,20 +46,11 @@ impl Repository {
         {
             return None;
         }
-        let (top, pointer) = (top.to_owned(), top.join(".git"));
-        if marker.is_dir() {
-            return Some(Self { top, git_dir: pointer.clone(), common_dir: pointer });
+        if !marker.is_dir() {
+            return pointer::follow(top);
         }
-        let git_dir = resolve(&top, read(&pointer).strip_prefix(b"gitdir:")?)?;
-        let common_dir = resolve(&git_dir, &read(&git_dir.join("commondir")))?;
-        let points_back = if common_dir == git_dir {
-            let worktree = Config::parse(&read(&git_dir.join("config"))).get("core.worktree");
-            git_dir.starts_with(&top) || resolve(&git_dir, &worktree?)? == top
-        } else {
-            git_dir.parent()? == common_dir.join("worktrees")
-                && resolve(&git_dir, &read(&git_dir.join("gitdir")))? == pointer
-        };
-        (points_back && git_dir.join("HEAD").exists()).then_some(Self { top, git_dir, common_dir })
+        let git_dir = top.join(".git");
+        Some(Self { top: top.to_owned(), common_dir: git_dir.clone(), git_dir })
     }
 
     /// Other folders that git must read: the object stores named in `alternates`.

@@ -3,6 +3,7 @@
 mod nested;
 mod on_base;
 mod snapshot;
+mod throwaway;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -120,7 +121,10 @@ impl Staging {
 
     /// Gives each writable root its upper and work folders, in the folder `run`.
     pub fn make_scratch(&mut self, run: &Path) -> io::Result<()> {
-        self.roots.iter_mut().enumerate().try_for_each(|(index, it)| it.make_scratch(run, index))
+        let roots = self.roots.iter_mut().enumerate();
+        roots
+            .filter(|(_, root)| root.purpose != Purpose::Read)
+            .try_for_each(|(index, root)| root.make_scratch(run, index))
     }
 
     /// What a jail would see of the roots, before it writes to them.

@@ -28,6 +28,7 @@ impl Builder<'_> {
             scratch: None,
             inherits: false,
             kept: 0,
+            throwaway: Default::default(),
             ..parent.clone()
         };
         let view = parent.open_all()?;
@@ -58,6 +59,7 @@ impl Builder<'_> {
             return Ok(root);
         }
         root.add_unfixed(upper.clone());
+        root.ignored.extend(left.keys());
         if let Some(uncopied) = &mut root.uncopied {
             for (path, stamp) in uncopied.drain(..) {
                 left.entry(path.into_path()).or_insert(stamp);

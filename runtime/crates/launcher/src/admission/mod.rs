@@ -67,8 +67,15 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     let (env, variables) = variables(caller, request, &options)?;
 
     let mode = options.mode().unwrap_or_default();
+    if request.options.scratch && mode.is_writable() {
+        return Err(Error::bad_input(
+            format!("`--scratch` is for the mode `read-only`, not `{mode}`"),
+            "drop one of the two; `-w --discard` also throws a run's changes away",
+        ));
+    }
     let mut asked = Policy {
         mode,
+        scratch: options.scratch && !mode.is_writable(),
         read: named_reads.iter().collect(),
         write: resolver.staged(mode, &options.write, &request.options.write)?,
         only: None,

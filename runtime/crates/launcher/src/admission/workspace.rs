@@ -142,7 +142,7 @@ pub(super) fn repository_of(
         && caller.parent.is_none()
         && pointer.symlink_metadata().is_ok_and(|it| !it.is_dir())
     {
-        notices.push("`.git` leads to a folder that does not point back, so git will not work; `--read` on that folder shows it".into());
+        notices.push("`.git` leads to the repository of another working tree, so git will not work; `--read` on that folder shows it".into());
     }
     // A repository of dotfiles would bring every program's settings and keys with it.
     let host = &caller.host;

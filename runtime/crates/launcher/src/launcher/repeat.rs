@@ -24,6 +24,7 @@ impl Request {
         };
         self.options = Options {
             sandbox: Some(policy.mode),
+            scratch: policy.scratch,
             cd: Some(policy.workspace.clone()),
             read: existing(&policy.read),
             write: existing(&policy.write),

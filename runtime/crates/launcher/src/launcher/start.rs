@@ -143,8 +143,9 @@ impl Engine {
         let empty = self.pool.house(spare, draft.home(&wanted, run.folder())?)?;
 
         let reading = caller.lock_for_reading(wanted.iter().map(|root| &*root.path))?;
-        let staging = caller.stage(&run, wanted, admitted, &request)?;
+        let mut staging = caller.stage(&run, wanted, admitted, &request)?;
         drop(reading);
+        draft.allow_throwaway_writes(&mut staging, run.folder())?;
         let has_log = stdio.log || request.agent.is_some() || request.idle.is_some();
         // An open jail has no streams. Each of its commands brings its own.
         let stdio = if request.idle.is_some() { Stdio::default() } else { stdio };

@@ -8,7 +8,9 @@ use subjail_changes::{Purpose, Root, RootSpec, Source};
 use subjail_policy::{Mode, PathSet, Policy};
 use subjail_shim::{Access, Grant, Place, Step};
 
+use super::home::tmpfs_can_hold_scratch;
 use super::mounts::Mounts;
+use super::through;
 use crate::admission::Admitted;
 use crate::caller::{Caller, ParentJail};
 
@@ -124,7 +126,8 @@ fn not_a_file(path: &Path) -> Error {
     )
 }
 
-/// Mounts the parts of each root that are `visible`, read-only except for the `writable` ones.
+/// Mounts the parts of each root that are `visible`. They are read-only, except for the `writable`
+/// ones and the root's throwaway folders.
 pub(super) fn add(
     mounts: &mut Mounts,
     roots: &[Root],
@@ -132,6 +135,7 @@ pub(super) fn add(
     writable: &PathSet,
     protected: &PathSet,
 ) {
+    let mut all_open = if visible.covers("/".as_ref()) { visible } else { writable }.clone();
     for (index, root) in roots.iter().enumerate() {
         let whole: PathSet = [&root.path].into_iter().collect();
         let inner: PathSet = roots[index + 1..].iter().map(|inner| &inner.path).collect();
@@ -139,28 +143,45 @@ pub(super) fn add(
             set.intersection(&whole).iter().filter(|path| !inner.covers(path)).collect()
         };
         let shown = own_part(visible);
-        let open = if root.scratch.is_some() { own_part(writable) } else { PathSet::default() };
-        open.iter().for_each(|path| mounts.grant(path, Grant::Everything));
+        let mut open = if root.scratch.is_some() { own_part(writable) } else { PathSet::default() };
+        let scratch = scratch_of(mounts, root);
+        let throwaway = if scratch.is_some() {
+            root.throwaway.intersection(&shown)
+        } else {
+            PathSet::default()
+        };
+        all_open.extend(throwaway.iter());
+        open.extend(shown.iter().filter(|path| throwaway.covers(path)));
+        // A throwaway folder may be gone by now, and Landlock takes no rule for a missing path.
+        let granted = if throwaway.is_empty() { &open } else { &shown };
+        granted.iter().for_each(|path| mounts.grant(path, Grant::Everything));
 
         let lower = root.lower.iter().map(Place::host).collect();
-        let scratch =
-            root.scratch.as_ref().map(|(upper, work)| (Place::host(upper), Place::host(work)));
         if shown == whole && (open == whole || scratch.is_none()) {
             mounts.overlay(&root.path, lower, scratch, Place::jail(&root.path));
             continue;
         }
-        let view = mounts.new_backstage_place();
+        let view = mounts.new_staging_place();
         mounts.overlay(&root.path, lower, scratch, view.clone());
-        let closed =
-            shown.iter().filter(|path| !open.covers(path)).map(|path| (path, Access::ReadOnly));
-        for (path, access) in closed.chain(open.iter().map(|path| (path, Access::Unchanged))) {
-            let inside = view.path().join(path.strip_prefix(&root.path).unwrap_or(path));
-            mounts.bind(Place::staging_tmpfs(inside), path, access);
+        let closed = shown.iter().filter(|path| !open.covers(path));
+        through::bind_parts(mounts, (&root.path, &view), closed, Access::ReadOnly);
+        through::bind_parts(mounts, (&root.path, &view), open.iter(), Access::Unchanged);
+        for path in throwaway.iter().filter(|path| !open.covers(path)) {
+            let from = through::part_of((&root.path, &view), path);
+            mounts.add(Step::BindIfPresent { from, at: Place::jail(path) });
         }
     }
-    for path in
-        protected.intersection(if visible.covers("/".as_ref()) { visible } else { writable }).iter()
-    {
+    for path in protected.intersection(&all_open).iter() {
         mounts.add(Step::Shadow { from: Place::jail(path), at: Place::jail(path) });
     }
+}
+
+/// The root's own scratch, or else one in memory for the little that git writes as it reads.
+fn scratch_of(mounts: &mut Mounts, root: &Root) -> Option<(Place, Place)> {
+    let on_disk =
+        root.scratch.as_ref().map(|(upper, work)| (Place::host(upper), Place::host(work)));
+    on_disk.or_else(|| {
+        let is_needed = !root.throwaway.is_empty() && tmpfs_can_hold_scratch();
+        is_needed.then(|| (mounts.new_staging_place(), mounts.new_staging_place()))
+    })
 }

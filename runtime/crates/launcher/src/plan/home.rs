@@ -57,7 +57,7 @@ pub(super) fn plan(
     let spare = (!tmpfs_can_hold_scratch()).then_some(spare);
     if spare.is_none() && tools.folders.beneath(home).nth(1).is_some() && !has_mounts_beneath(home)
     {
-        let view = mounts.new_backstage_place();
+        let view = mounts.new_staging_place();
         throwaway_overlay(mounts, home, view.clone(), None)?;
         let in_home = folders.extract_if(.., |folder| folder.starts_with(home));
         through::bind_parts(mounts, (home, &view), in_home, Access::Unchanged);
@@ -88,7 +88,7 @@ fn throwaway_overlay(
     spare: Option<&Path>,
 ) -> Result<()> {
     let mut scratch_folder = || -> Result<Place> {
-        let place = mounts.new_backstage_place();
+        let place = mounts.new_staging_place();
         let Some(on_disk) = spare.map(|spare| spare.join(place.path())) else { return Ok(place) };
         std::fs::create_dir_all(&on_disk).cannot("create the home's scratch")?;
         Ok(Place::host(on_disk))
@@ -99,7 +99,7 @@ fn throwaway_overlay(
 }
 
 /// An overlay's upper layer needs user xattrs, which tmpfs has from Linux 6.6.
-fn tmpfs_can_hold_scratch() -> bool {
+pub(super) fn tmpfs_can_hold_scratch() -> bool {
     let release = rustix::system::uname();
     let version = release.release().to_string_lossy().parse::<procfs::KernelVersion>();
     version.is_ok_and(|version| version >= procfs::KernelVersion::new(6, 6, 0))

@@ -17,8 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use subjail_base::Result;
+use subjail_base::error::Context;
 use subjail_changes::name::Name;
-use subjail_changes::{Root, RootSpec};
+use subjail_changes::{Root, RootSpec, Staging};
 use subjail_policy::{Mode, PathSet};
 use subjail_shim::{Access, Grant, Place, Plan, Step, Stream};
 
@@ -92,6 +93,15 @@ impl<'a> Draft<'a> {
         let roots: PathSet = wanted.iter().map(|root| &root.path).collect();
         let (filled, spare) = (roots.intersection(&policy.readable()), run.join("private"));
         home::plan(&mut self.mounts, &self.host.home, toolchains, &filled, &spare)
+    }
+
+    pub fn allow_throwaway_writes(&self, staging: &mut Staging, run: &Path) -> Result<()> {
+        let Admitted { policy, writable, files, .. } = self.admitted;
+        let Some(toolchains) = self.surroundings.toolchains() else { return Ok(()) };
+        let outputs = |project: &Path| toolchains.ecosystems.outputs_in(project);
+        let allowed =
+            staging.allow_throwaway_writes(run, policy, writable, files.as_deref(), &outputs);
+        allowed.cannot("create the run's scratch")
     }
 
     pub fn layout(&self, roots: Vec<Root>, files: PathSet) -> Layout {

@@ -18,9 +18,9 @@ pub(super) struct Mounts {
     steps: Vec<Step>,
     pub grants: Vec<(OsString, Grant)>,
     pub descriptors: Vec<OwnedFd>,
-    /// Keeps the foundation's backstage apart from the plan's.
-    backstage_prefix: &'static str,
-    backstage_names: usize,
+    /// Keeps the foundation's names in the staging tmpfs apart from the plan's.
+    staging_prefix: &'static str,
+    staging_names: usize,
 }
 
 impl Mounts {
@@ -29,7 +29,7 @@ impl Mounts {
     }
 
     pub fn for_foundation() -> Self {
-        Self { backstage_prefix: "system", ..Self::default() }
+        Self { staging_prefix: "system", ..Self::default() }
     }
 
     pub fn add(&mut self, step: Step) {
@@ -42,9 +42,9 @@ impl Mounts {
         }
     }
 
-    pub fn new_backstage_place(&mut self) -> Place {
-        self.backstage_names += 1;
-        Place::staging_tmpfs(format!("{}{}", self.backstage_prefix, self.backstage_names))
+    pub fn new_staging_place(&mut self) -> Place {
+        self.staging_names += 1;
+        Place::staging_tmpfs(format!("{}{}", self.staging_prefix, self.staging_names))
     }
 
     pub fn link(&mut self, at: &Path, target: impl Into<OsString>) {
@@ -106,7 +106,7 @@ impl Mounts {
     }
 
     pub fn replace_system_file(&mut self, path: &Path, content: Vec<u8>) {
-        let from = self.new_backstage_place();
+        let from = self.new_staging_place();
         self.add(Step::File { at: from.clone(), content });
         self.add(Step::Shadow { from, at: Place::jail(path) });
     }
@@ -114,7 +114,7 @@ impl Mounts {
     /// An empty, writable folder of the jail's own, even inside one that it mirrors.
     pub fn private_folder(&mut self, path: &Path) {
         let at =
-            if self.mirrored.covers(path) { self.new_backstage_place() } else { Place::jail(path) };
+            if self.mirrored.covers(path) { self.new_staging_place() } else { Place::jail(path) };
         self.add(Step::Folder { at: at.clone(), mode: 0o700 });
         if matches!(at, Place::StagingTmpfs(_)) {
             self.add(Step::Bind { from: at, to: Place::jail(path), access: Access::Unchanged });
@@ -122,7 +122,7 @@ impl Mounts {
         self.grant(path, Grant::Everything);
     }
 
-    /// The steps so far, backstage first and then each folder before what is in it.
+    /// The steps so far: those in the staging tmpfs first, and then each folder before what is in it.
     pub fn take_steps(&mut self) -> Vec<Step> {
         let mut steps = std::mem::take(&mut self.steps);
         steps.retain(|step| {
@@ -143,7 +143,7 @@ impl Mounts {
     }
 }
 
-/// The path in the jail that `step` makes. `None` for a step backstage.
+/// The path in the jail that `step` makes. `None` for a step in the staging tmpfs.
 fn target(step: &Step) -> Option<&Path> {
     let place = match step {
         Step::Folder { at, .. } | Step::File { at, .. } | Step::Link { at, .. } => at,
@@ -151,6 +151,7 @@ fn target(step: &Step) -> Option<&Path> {
         Step::Copy { at, .. } | Step::Shadow { at, .. } | Step::Cover(at) | Step::Terminals(at) => {
             at
         }
+        Step::BindIfPresent { at, .. } => at,
         Step::Overlay(overlay) => &overlay.to,
     };
     matches!(place, Place::Jail(_)).then(|| place.path())

@@ -165,7 +165,7 @@ pub(super) fn add_opt(mounts: &mut Mounts, paths: &[&Path]) {
     }
     let source = |path: &Path| if is_mapped { mapped(path) } else { Place::host(path) };
     if paths.len() > 1 && !is_root && !has_mounts_beneath(opt) {
-        let view = mounts.new_backstage_place();
+        let view = mounts.new_staging_place();
         mounts.overlay(opt, vec![source(opt)], None, view.clone());
         return through::bind_parts(mounts, (opt, &view), paths.iter().copied(), Access::ReadOnly);
     }

@@ -47,16 +47,18 @@ pub(super) fn show_read_only(mounts: &mut Mounts, path: &Path, source: Source) {
     let _ = show(mounts, path, source, &mut overlay);
 }
 
-/// Binds each of `paths` from `view`, which is an overlay of `top`. One overlay and a bind for each
+/// Binds each of `paths` from an `overlay` of a folder above them. One overlay and a bind for each
 /// path cost far less than an overlay for each.
 pub(super) fn bind_parts<'a>(
     mounts: &mut Mounts,
-    (top, view): (&Path, &Place),
+    overlay: (&Path, &Place),
     paths: impl IntoIterator<Item = &'a Path>,
     access: Access,
 ) {
-    for path in paths {
-        let inside = view.path().join(path.strip_prefix(top).unwrap_or(path));
-        mounts.bind(Place::staging_tmpfs(inside), path, access);
-    }
+    paths.into_iter().for_each(|path| mounts.bind(part_of(overlay, path), path, access));
+}
+
+/// Where `view`, which is an overlay of `top`, has `path`.
+pub(super) fn part_of((top, view): (&Path, &Place), path: &Path) -> Place {
+    Place::staging_tmpfs(view.path().join(path.strip_prefix(top).unwrap_or(path)))
 }

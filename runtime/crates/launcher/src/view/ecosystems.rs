@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::probe::names_in;
+
 /// One tool, or one family of tools.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Tool {
     /// The tool's own folder: the first of these whose variable is set. The jail gets an empty one,
@@ -53,6 +56,12 @@ pub struct Tool {
     pub inner_secrets: Vec<String>,
 }
 
+/// `build.rs` turns the table into code, since parsing it would slow every launch.
+static BUILT_IN: LazyLock<Vec<Tool>> = LazyLock::new(|| {
+    let list = |entries: &[&str]| entries.iter().map(|&entry| entry.into()).collect();
+    include!(concat!(env!("OUT_DIR"), "/ecosystems.rs"))
+});
+
 /// Tools by name.
 pub type Tools = BTreeMap<String, Tool>;
 
@@ -68,10 +77,15 @@ impl Ecosystems {
     }
 
     pub fn tools(&self) -> impl Iterator<Item = &Tool> {
-        // A unit test shows that the file parses.
-        static BUILT_IN: LazyLock<Tools> =
-            LazyLock::new(|| toml::from_str(include_str!("ecosystems.toml")).unwrap_or_default());
-        BUILT_IN.values().chain(self.users.values())
+        BUILT_IN.iter().chain(self.users.values())
+    }
+
+    /// The names of the folders that a build makes in `project`, going by the files at its top.
+    pub fn outputs_in(&self, project: &Path) -> Vec<String> {
+        let names = names_in(project, |_, _| true);
+        let is_there = |marker: &String| names.iter().any(|name| fits(marker, name));
+        let used = self.tools().filter(|tool| tool.projects.iter().any(is_there));
+        used.flat_map(|tool| tool.outputs.clone()).collect()
     }
 
     /// One list of all the tools together.
@@ -107,8 +121,8 @@ pub fn fits(pattern: &str, name: &OsStr) -> bool {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_built_in_table_parses() {
+    fn the_built_in_table_reads_as_a_users_would() {
         let tools: super::Tools = toml::from_str(include_str!("ecosystems.toml")).unwrap();
-        assert!(tools["cargo"].caches.contains(&"registry".into()));
+        assert_eq!(*super::BUILT_IN, Vec::from_iter(tools.into_values()));
     }
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::FileType;
 use subjail_base::text;
 use subjail_changes::repository::Repository;
 use subjail_policy::{Mode, PathSet, Policy};
@@ -13,7 +16,7 @@ use super::ecosystems::{Ecosystems, fits};
 use super::system;
 use super::toolchains::Toolchains;
 use crate::host::Host;
-use crate::probe::{Listings, names_in};
+use crate::probe::Probe;
 use crate::{Request, credentials};
 
 /// As in the kernel.
@@ -68,9 +71,9 @@ pub(super) struct Finder<'a> {
     too_wide: BTreeSet<OsString>,
     /// Folders in which tools keep their state, and so perhaps a login.
     pub tool_homes: BTreeSet<PathBuf>,
-    pub listings: Listings,
-    /// Paths that are known to be no symlinks.
-    plain: BTreeSet<OsString>,
+    pub probe: Probe,
+    /// Files that hold secrets, and what a jail that sees their folder gets in their place, if anything.
+    pub guarded: Vec<(PathBuf, Option<Vec<u8>>)>,
     /// The programs and installations that were looked at.
     pub seen: BTreeSet<PathBuf>,
     pub found: Toolchains,
@@ -90,8 +93,8 @@ impl<'a> Finder<'a> {
             off_limits: kernels.into_iter().chain([host.store.root()]).collect(),
             too_wide: BTreeSet::new(),
             tool_homes: BTreeSet::new(),
-            listings: Listings::of([]),
-            plain: BTreeSet::from(["/".into()]),
+            probe: Probe::default(),
+            guarded: Vec::new(),
             seen: BTreeSet::new(),
             found: Toolchains { ecosystems: search.ecosystems.clone(), ..Toolchains::default() },
         };
@@ -99,6 +102,8 @@ impl<'a> Finder<'a> {
         let systems = ["/tmp", "/var/tmp", "/run", "/usr/local", system::OPT, "/etc"];
         finder.mark_too_wide(defaults.into_iter().chain(systems.map(PathBuf::from)));
 
+        finder.probe.trust(&host.home);
+        finder.probe.expect_many_names_in([host.home.clone(), host.home.join(".local")]);
         finder.found.private.insert(host.home.clone());
         let named_home = finder.variable("HOME").filter(|home| *home != host.home);
         for spelling in search.spellings.iter().chain(&named_home) {
@@ -108,7 +113,7 @@ impl<'a> Finder<'a> {
             SHARED_HOMES.iter().filter_map(|(name, _)| finder.variable(name)).collect();
         shared.iter().for_each(|folder| finder.make_private(folder));
         finder.mark_too_wide(shared.iter().cloned());
-        finder.listings = Listings::of([host.home.clone()].into_iter().chain(shared));
+        finder.probe.expect_many_names_in(shared);
         finder
     }
 
@@ -142,12 +147,12 @@ impl<'a> Finder<'a> {
     pub fn glob(&self, folder: &Path, pattern: &str) -> Vec<PathBuf> {
         let Some(star) = pattern.find('*') else {
             let path = if pattern.is_empty() { folder.to_owned() } else { folder.join(pattern) };
-            return Vec::from_iter(self.listings.has(&path).then_some(path));
+            return Vec::from_iter(self.probe.exists(&path).then_some(path));
         };
         let (above, wild) = pattern.split_at(pattern[..star].rfind('/').map_or(0, |at| at + 1));
         let (wild, rest) = wild.split_once('/').unwrap_or((wild, ""));
         let matches = |above: PathBuf| {
-            let names = names_in(&above, |name, _| fits(wild, name));
+            let names = self.probe.names(&above, |name, _| fits(wild, name));
             names.into_iter().flat_map(move |name| self.glob(&above.join(name), rest))
         };
         self.glob(folder, above.trim_end_matches('/')).into_iter().flat_map(matches).collect()
@@ -161,14 +166,25 @@ impl<'a> Finder<'a> {
     }
 
     /// The text of a regular file. Root gets no more of the system's files than others do.
-    pub fn read_settings(&self, file: &Path) -> Option<String> {
-        let status = file.metadata().ok().filter(|status| status.is_file())?;
+    pub fn read_settings(&mut self, file: &Path) -> Option<String> {
+        self.probe.target_kind(file).filter(|kind| kind.is_file())?;
         let is_personal = !system::covers(file) || file.starts_with(&self.search.host.home);
-        if !is_personal && status.uid() == 0 && status.mode() & 0o004 == 0 {
-            return None;
+        let cause = match read_text(file, is_personal) {
+            Ok(text) => return Some(text),
+            Err(cause) => cause,
+        };
+        log::debug!("the jail lacks `{}`: {cause}", file.display());
+        if cause.kind() != io::ErrorKind::PermissionDenied {
+            // Nobody has looked for secrets in it.
+            self.guard(file, None);
         }
-        let unread = |cause: &_| log::debug!("the jail lacks `{}`: {cause}", file.display());
-        text::read_file(file).inspect_err(unread).ok()
+        None
+    }
+
+    /// If the jail sees the file that `file` leads to, it gets `content` there, or no file at all.
+    pub fn guard(&mut self, file: &Path, content: Option<Vec<u8>>) {
+        let real = self.route_for(file, Origin::Anyone).map(|route| route.real);
+        self.guarded.extend(real.map(|real| (real, content)));
     }
 
     /// The copy takes the file's own place, even if that is a symlink on the host.
@@ -186,21 +202,26 @@ impl<'a> Finder<'a> {
     /// Shows a file or a folder, unless the jail has it anyway.
     pub fn show(&mut self, path: &Path) {
         let real = self.follow(path).filter(|real| !self.is_visible(real) && self.is_fit(real));
-        let Some((Ok(status), real)) = real.map(|real| (real.metadata(), real)) else { return };
-        let is_in_opt = real.starts_with(system::OPT) && !self.found.private.covers(&real);
-        if is_in_opt && (status.is_dir() || status.is_file()) {
+        let Some(real) = real else { return };
+        let is_folder = self.probe.is_folder(&real);
+        // A listing has the kind of a mount point, and a socket may be mounted on a file.
+        if !is_folder && !real.is_file() {
+            return;
+        }
+        if real.starts_with(system::OPT) && !self.found.private.covers(&real) {
             self.found.in_opt.insert(real);
-        } else if status.is_dir() {
+        } else if is_folder {
             self.found.folders.insert(real);
-        } else if status.is_file() {
+        } else {
             self.found.files.insert(real);
         }
     }
 
     /// A cache must be writable, so it is shown anew even inside a system folder.
     pub fn show_cache(&mut self, path: &Path) -> Option<PathBuf> {
-        let is_cache = |real: &PathBuf| !system::is_package_store(real) && real.is_dir();
-        let real = self.follow(path).filter(|real| self.is_fit(real) && is_cache(real))?;
+        let real = self.follow(path).filter(|real| {
+            self.is_fit(real) && !system::is_package_store(real) && self.probe.is_folder(real)
+        })?;
         self.found.folders.insert(real.clone());
         Some(real)
     }
@@ -243,7 +264,7 @@ impl<'a> Finder<'a> {
 
     /// Resolves an absolute path. The user's word reaches only as far as a granted folder, where a
     /// symlink may be anyone's, so their route ends there with the rest of the path as it is.
-    pub fn route_for(&mut self, path: &Path, origin: Origin) -> Option<Route> {
+    pub fn route_for(&self, path: &Path, origin: Origin) -> Option<Route> {
         let home = &self.search.host.home;
         let (mut real, mut rest) = match path.strip_prefix(home) {
             Ok(rest) => (home.clone(), rest.to_owned()),
@@ -262,28 +283,17 @@ impl<'a> Finder<'a> {
                 if is_users && self.granted.covers(&real) {
                     return Some(Route { real: real.join(parts.as_path()), links });
                 }
-                if self.plain.contains(real.as_os_str()) {
+                if self.probe.kind(&real)? != FileType::Symlink {
                     continue;
                 }
-                match real.read_link() {
-                    Err(error) if error.kind() == std::io::ErrorKind::InvalidInput => {
-                        self.plain.insert(real.clone().into());
-                    }
-                    Err(_) => return None,
-                    Ok(_)
-                        if is_users
-                            && self.callers.covers(&real)
-                            && !self.caller_may_read(path) =>
-                    {
-                        return None;
-                    }
-                    Ok(target) => {
-                        links.push((real.clone(), target.clone().into()));
-                        real.pop();
-                        rest = target.join(parts.as_path());
-                        continue 'restart;
-                    }
+                if is_users && self.callers.covers(&real) && !self.caller_may_read(path) {
+                    return None;
                 }
+                let target = real.read_link().ok()?;
+                links.push((real.clone(), target.clone().into()));
+                real.pop();
+                rest = target.join(parts.as_path());
+                continue 'restart;
             }
             return Some(Route { real, links });
         }
@@ -292,14 +302,37 @@ impl<'a> Finder<'a> {
 
     /// The toolchains, with the credentials in them marked to be left out.
     pub fn finish(mut self) -> Toolchains {
+        for (file, content) in std::mem::take(&mut self.guarded) {
+            match content {
+                _ if !self.found.shows(&file) || self.granted.covers(&file) => {}
+                Some(content) => drop(self.found.settings.entry(file).or_insert(content)),
+                None => self.found.secrets.push(file),
+            }
+        }
         let Toolchains { folders, in_opt, files, secrets, settings, .. } = &mut self.found;
         *in_opt = in_opt.iter().filter(|path| !folders.covers(path)).collect();
         let shown: PathSet = folders.iter().chain(in_opt.iter()).collect();
         *files = files.iter().filter(|file| !shown.covers(file)).collect();
-        secrets.extend(shown.iter().flat_map(credentials::inside));
+        secrets.extend(shown.iter().flat_map(|folder| credentials::find_in(&self.probe, folder)));
         let known = self.search.credentials.iter().chain([self.search.host.store.root()]);
         secrets.extend(known.filter(|secret| shown.covers(secret)).map(Path::to_owned));
         secrets.retain(|secret| !settings.contains_key(secret));
         self.found
     }
+}
+
+/// Settings in a legacy encoding are read too, since they must be searched for secrets.
+fn read_text(file: &Path, is_personal: bool) -> io::Result<String> {
+    let flags = nix::libc::O_NONBLOCK | nix::libc::O_NOCTTY;
+    let file = File::options().read(true).custom_flags(flags).open(file)?;
+    let status = file.metadata()?;
+    if !status.is_file() || !is_personal && status.uid() == 0 && status.mode() & 0o004 == 0 {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    if status.len() > text::MAX_FILE_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let mut bytes = Vec::with_capacity(status.len() as usize);
+    file.take(status.len()).read_to_end(&mut bytes)?;
+    Ok(text::read(&*bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned()))
 }

@@ -104,6 +104,9 @@ fn add_config(finder: &mut Finder, file: &Path, level: Level, depth: usize) {
     if finder.granted.covers(file) || redacted.is_none() && finder.found.is_system(file) {
         return;
     }
+    if redacted.is_some() {
+        finder.guard(file, redacted.clone());
+    }
     let mut content = redacted.unwrap_or_else(|| text.into_bytes());
     content.extend(NO_SIGNING);
     finder.put_settings(file, content);

@@ -12,7 +12,7 @@ use subjail_base::secrets;
 use super::ecosystems::{Tool, fits};
 use super::finder::{Finder, Origin};
 use super::system;
-use crate::probe::entries_in;
+use crate::probe::Listing;
 
 /// Folders in which people unpack SDKs, one beside the other.
 const SHELVES: [&str; 5] = ["sdk", "sdks", "opt", "toolchains", "applications"];
@@ -35,31 +35,25 @@ pub(super) enum Shown {
 /// A folder and its entries.
 struct Listed<'a> {
     path: &'a Path,
-    names: Vec<OsString>,
-    kinds: Vec<FileType>,
+    entries: Listing,
 }
 
 impl<'a> Listed<'a> {
-    fn new(path: &'a Path) -> Self {
-        let (names, kinds) = entries_in(path).into_iter().unzip();
-        Self { path, names, kinds }
+    fn new(finder: &Finder, path: &'a Path) -> Self {
+        Self { path, entries: finder.probe.list(path) }
+    }
+
+    fn names(&self) -> impl Iterator<Item = &OsString> {
+        self.entries.iter().map(|(name, _)| name)
     }
 
     fn of_kind(&self, wanted: FileType) -> impl Iterator<Item = PathBuf> {
-        let entries = self.names.iter().zip(&self.kinds);
-        let entries = entries.map(|(name, kind)| (self.path.join(name), *kind));
-        // Some file systems leave the kind out of a listing.
-        let kind_of = |path: &Path, kind| match kind {
-            FileType::Unknown => {
-                rustix::fs::lstat(path).map_or(kind, |it| FileType::from_raw_mode(it.st_mode))
-            }
-            _ => kind,
-        };
-        entries.filter(move |(path, kind)| kind_of(path, *kind) == wanted).map(|(path, _)| path)
+        let entries = self.entries.iter().filter(move |(_, kind)| *kind == wanted);
+        entries.map(|(name, _)| self.path.join(name))
     }
 
     fn lists(&self, pattern: &str) -> bool {
-        self.names.iter().any(|name| fits(pattern, name))
+        self.names().any(|name| fits(pattern, name))
     }
 
     /// What exists of `pattern`. The listing saves a system call for most.
@@ -89,7 +83,7 @@ impl<'a> Listed<'a> {
 }
 
 pub(super) fn is_project(finder: &Finder, folder: &Path) -> bool {
-    Listed::new(folder).is_project(finder)
+    Listed::new(finder, folder).is_project(finder)
 }
 
 /// Shows as much of `prefix` as belongs to the `programs` in it or in its `bin`.
@@ -102,7 +96,7 @@ pub(super) fn add(
     if !finder.is_fit(prefix) {
         return Shown::Nothing;
     }
-    let folder = Listed::new(prefix);
+    let folder = Listed::new(finder, prefix);
     let is_project = folder.is_project(finder);
     let shown = if origin == Origin::Anyone && is_project {
         Shown::Nothing
@@ -158,9 +152,9 @@ fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
             finder.found.secrets.extend(inner.filter(|inner| inner.join(".git").exists()));
         }
         // One mount is cheaper than one for each part.
-        _ if folder.names.iter().all(|name| is_part(&name)) => finder.show(folder.path),
+        _ if folder.names().all(|name| is_part(&name)) => finder.show(folder.path),
         _ => {
-            for part in folder.names.iter().filter(is_part).map(|name| folder.path.join(name)) {
+            for part in folder.names().filter(is_part).map(|name| folder.path.join(name)) {
                 let stays_inside =
                     || part.canonicalize().is_ok_and(|it| it.starts_with(folder.path));
                 if origin == Origin::User || stays_inside() {
@@ -175,7 +169,7 @@ fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
 /// Keeps out the secrets that `tool` is known to store in `folder`.
 pub(super) fn guard(finder: &mut Finder, folder: &Path, tool: &Tool) {
     if !tool.inner_secrets.is_empty() || !tool.inner_settings.is_empty() {
-        guard_listed(finder, &Listed::new(folder), tool);
+        guard_listed(finder, &Listed::new(finder, folder), tool);
     }
 }
 
@@ -185,9 +179,12 @@ fn guard_listed(finder: &mut Finder, folder: &Listed, tool: &Tool) {
         finder.found.secrets.extend(secrets);
     }
     for pattern in &tool.inner_settings {
-        for file in folder.find(finder, pattern).into_iter().filter(|file| !file.is_symlink()) {
+        for file in folder.find(finder, pattern) {
             let Some(text) = finder.read_settings(&file) else { continue };
-            finder.put_settings(&file, secrets::strip(&file, &text).text.into_bytes());
+            let stripped = secrets::strip(&file, &text);
+            if stripped.had_secrets {
+                finder.guard(&file, Some(stripped.text.into_bytes()));
+            }
         }
     }
 }
@@ -199,7 +196,7 @@ pub(super) fn add_those_in_opt(finder: &mut Finder) {
     let is_safe =
         |top: &PathBuf| top == Path::new(system::OPT) || !rustix::process::geteuid().is_root();
     let Some(top) = finder.follow(system::OPT.as_ref()).filter(is_safe) else { return };
-    let top = Listed::new(&top);
+    let top = Listed::new(finder, &top);
     let [mut level, mut links] =
         [FileType::Directory, FileType::Symlink].map(|kind| Vec::from_iter(top.of_kind(kind)));
     for depth in 1..=OPT_DEPTH {
@@ -208,7 +205,7 @@ pub(super) fn add_those_in_opt(finder: &mut Finder) {
             if is_home || finder.is_visible(&path) || finder.search.credentials.covers(&path) {
                 continue;
             }
-            let folder = Listed::new(&path);
+            let folder = Listed::new(finder, &path);
             let has_programs =
                 ["bin", "sbin", "lib", "lib64", "*.so", "*.jar"].map(|it| folder.lists(it));
             if folder.is_project(finder) || !finder.is_fit(&path) {
@@ -222,7 +219,7 @@ pub(super) fn add_those_in_opt(finder: &mut Finder) {
                     if is_whole { Shown::Whole } else { Shown::Parts },
                     Origin::Anyone,
                 );
-            } else if depth < OPT_DEPTH && folder.names.len() <= MAX_PRODUCTS {
+            } else if depth < OPT_DEPTH && folder.entries.len() <= MAX_PRODUCTS {
                 level.extend(folder.of_kind(FileType::Directory));
                 links.extend(folder.of_kind(FileType::Symlink));
             }

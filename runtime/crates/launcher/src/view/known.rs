@@ -8,7 +8,6 @@ use subjail_base::secrets;
 use super::ecosystems::{Tool, fits};
 use super::finder::{Finder, Origin};
 use super::{installations, programs, scripts, system};
-use crate::probe::names_in;
 
 pub(super) fn add(finder: &mut Finder) {
     let search = finder.search;
@@ -16,7 +15,7 @@ pub(super) fn add(finder: &mut Finder) {
     projects.extend(search.repository.map(|repository| &repository.top));
     projects.dedup();
     let projects: Vec<_> =
-        projects.into_iter().map(|top| (top, names_in(top, |_, _| true))).collect();
+        projects.into_iter().map(|top| (top, finder.probe.names(top, |_, _| true))).collect();
     let in_projects: Vec<_> = projects.iter().flat_map(|(_, names)| names).collect();
     let tools =
         Vec::from_iter(search.ecosystems.tools().map(|tool| (tool, add_home(finder, tool))));
@@ -67,7 +66,7 @@ fn home_of(finder: &Finder, tool: &Tool) -> Option<PathBuf> {
 /// Returns the tool's home, if it exists.
 fn add_home(finder: &mut Finder, tool: &Tool) -> Option<PathBuf> {
     let home = home_of(finder, tool)?;
-    let exists = finder.listings.has(&home);
+    let exists = finder.probe.exists(&home);
     if exists || !finder.found.private.covers(&home) && !system::covers(&home) {
         finder.make_private(&home);
     }
@@ -83,7 +82,7 @@ fn add_folders(finder: &mut Finder, tool: &Tool, home: Option<&Path>) {
     // A tool makes its cache when it first needs it.
     let variables = tool.caches.iter().filter_map(|pattern| pattern.strip_prefix('$'));
     for cache in Vec::from_iter(variables.filter_map(|name| finder.variable(name))) {
-        if !finder.is_visible(&cache) && !cache.exists() {
+        if !finder.is_visible(&cache) && !finder.probe.exists(&cache) {
             finder.make_private(&cache);
         }
     }
@@ -94,7 +93,7 @@ fn add_folders(finder: &mut Finder, tool: &Tool, home: Option<&Path>) {
 
 /// Shows an installation, a program or a plain file that the user named.
 fn add_path(finder: &mut Finder, path: &Path, tool: &Tool) {
-    if !path.is_dir() {
+    if !finder.probe.is_folder(path) {
         programs::add_program(finder, path, Origin::User);
         return finder.show(path);
     }
@@ -109,26 +108,46 @@ fn add_path(finder: &mut Finder, path: &Path, tool: &Tool) {
 }
 
 fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projects: &[&OsString]) {
-    for (patterns, is_code) in [(&tool.settings, false), (&tool.scripts, true)] {
-        for file in existing(finder, home, patterns) {
-            let Some(text) = finder.read_settings(&file) else { continue };
-            let stripped = secrets::strip(&file, &text);
-            if is_code && stripped.had_secrets {
-                log::debug!("the jail lacks `{}`, which holds a secret", file.display());
-                continue;
-            }
-            let route = finder.route_for(&file, Origin::Anyone);
-            if route.is_some_and(|route| finder.origin_of(&route.real) == Origin::User) {
-                add_named_paths(finder, tool, &stripped.text);
-            }
-            if stripped.had_secrets || !finder.found.is_system(&file) {
-                finder.put_settings(&file, stripped.text.into_bytes());
-            }
+    for file in existing(finder, home, &tool.settings) {
+        let Some(text) = finder.read_settings(&file) else { continue };
+        let stripped = secrets::strip(&file, &text);
+        let route = finder.route_for(&file, Origin::Anyone);
+        if route.is_some_and(|route| finder.origin_of(&route.real) == Origin::User) {
+            add_named_paths(finder, tool, &stripped.text);
+        }
+        if stripped.had_secrets {
+            finder.guard(&file, Some(stripped.text.clone().into_bytes()));
+        }
+        if !finder.found.is_system(&file) {
+            finder.put_settings(&file, stripped.text.into_bytes());
+        }
+    }
+    for file in existing(finder, home, &tool.scripts) {
+        let Some(text) = finder.read_settings(&file) else { continue };
+        if script_holds_secret(&file, &text) {
+            log::debug!("the jail lacks `{}`, which holds a secret", file.display());
+            finder.guard(&file, None);
+        } else if !finder.found.is_system(&file) {
+            finder.put_settings(&file, text.into_bytes());
         }
     }
     let is_marker = |marker: &String| in_projects.iter().any(|name| fits(marker, name));
     if !tool.defaults.is_empty() && (home.is_some() || tool.projects.iter().any(is_marker)) {
         add_defaults(finder, tool);
+    }
+}
+
+/// A shell's start-up file is long and read at every launch, so only its assignments are searched.
+fn script_holds_secret(file: &Path, text: &str) -> bool {
+    let is_assignment = |line: &&str| {
+        let name = line.trim_start().trim_start_matches("export ").split_once('=');
+        name.is_some_and(|(name, _)| !name.contains(' '))
+    };
+    match file.extension().is_some_and(|extension| extension == "sh") {
+        true => {
+            text.lines().filter(is_assignment).any(|line| secrets::strip(file, line).had_secrets)
+        }
+        false => secrets::strip(file, text).had_secrets,
     }
 }
 
@@ -149,6 +168,9 @@ fn add_defaults(finder: &mut Finder, tool: &Tool) {
 
 /// Shows what the tool's `path-keys` name in the text of a settings file.
 fn add_named_paths(finder: &mut Finder, tool: &Tool, text: &str) {
+    if !tool.path_keys.iter().any(|key| text.contains(key)) {
+        return;
+    }
     let is_between_words = |c: char| c.is_whitespace() || "\"'=<>,[]|".contains(c);
     let mut is_under_key = false;
     for line in text.lines() {
@@ -185,6 +207,6 @@ fn add_named_path(finder: &mut Finder, path: &Path, tool: &Tool) {
     }
 }
 
-fn is_certificate(finder: &Finder, file: &Path) -> bool {
+fn is_certificate(finder: &mut Finder, file: &Path) -> bool {
     finder.read_settings(file).is_some_and(|text| secrets::is_public_key(text.as_bytes()))
 }

@@ -9,12 +9,13 @@ use rustix::fs::FileType;
 use super::finder::{Finder, Origin};
 use super::installations::{self, Shown};
 use super::scripts::{self, Script};
-use crate::probe::names_in;
 
 /// The folders of programs that lie one level below the top of their installation.
 const BIN_NAMES: [&str; 4] = ["bin", "sbin", "condabin", "shims"];
 /// How many files of one folder are read to see whether they are launchers.
 const MAX_LAUNCHERS: usize = 64;
+/// More links than this in the `bin` of an installation are a package manager's, and lead into it.
+const MAX_HAND_MADE_LINKS: usize = 64;
 
 /// The caller's `PATH`, in order.
 pub(super) fn search_path(finder: &Finder) -> Vec<PathBuf> {
@@ -33,13 +34,13 @@ pub(super) fn add_search_path(finder: &mut Finder, folders: &[PathBuf]) -> Vec<P
         let is_hand_made = real.starts_with("/usr/local") || !finder.found.is_system(&real);
         let names = if finder.granted.covers(&real) {
             add_environment(finder, above(&real), Origin::Anyone);
-            links_out_of(&real)
+            links_out_of(finder, &real)
         } else if !is_hand_made {
             continue;
         } else if finder.is_visible(&real) || add_folder(finder, &real, origin) {
-            links_out_of(&real)
+            links_out_of(finder, &real)
         } else {
-            let names = names_in(&real, |_, kind| kind != FileType::Directory);
+            let names = finder.probe.names(&real, |_, kind| kind != FileType::Directory);
             lacking.extend(names.into_iter().map(|name| folder.join(name)));
             continue;
         };
@@ -108,31 +109,37 @@ pub(super) fn add_environment(finder: &mut Finder, folder: &Path, origin: Origin
 }
 
 /// The symlinks in `folder` that may lead out of it: one for each target.
-fn links_out_of(folder: &Path) -> Vec<OsString> {
-    let may_be_link = |_: &_, kind| matches!(kind, FileType::Symlink | FileType::Unknown);
+fn links_out_of(finder: &Finder, folder: &Path) -> Vec<OsString> {
+    let links = finder.probe.names(folder, |_, kind| kind == FileType::Symlink);
+    if links.len() > MAX_HAND_MADE_LINKS && finder.found.shows_folder_around(above(folder)) {
+        return Vec::new();
+    }
     let mut targets = BTreeSet::new();
     let leads_somewhere_new = |link: &OsString| {
         folder.join(link).read_link().is_ok_and(|target| {
             target.components().count() > 1 && targets.insert(target.into_os_string())
         })
     };
-    names_in(folder, may_be_link).into_iter().filter(leads_somewhere_new).collect()
+    links.into_iter().filter(leads_somewhere_new).collect()
 }
 
 /// Shows a folder of programs that the user named, with the installation around it. Returns whether
 /// it could.
 fn add_folder(finder: &mut Finder, folder: &Path, origin: Origin) -> bool {
-    if !finder.is_fit(folder) || !folder.is_dir() {
+    if !finder.is_fit(folder) || !finder.probe.is_folder(folder) {
         return false;
     }
-    let programs = names_in(folder, |_, kind| kind != FileType::Directory);
+    let programs = finder.probe.names(folder, |_, kind| kind != FileType::Directory);
     let shown = match prefix_of(folder) {
         Some(prefix) => add_installation(finder, prefix, &programs, origin),
         None => Shown::Nothing,
     };
     finder.show(folder);
     if matches!(shown, Shown::Parts | Shown::Nothing) {
-        finder.found.secrets.extend(Some(folder.join(".git")).filter(|git| git.exists()));
+        finder
+            .found
+            .secrets
+            .extend(Some(folder.join(".git")).filter(|git| finder.probe.exists(git)));
         add_needs_of_launchers(finder, folder, origin);
     }
     true
@@ -143,9 +150,9 @@ pub(super) fn add_scripts(finder: &mut Finder, folder: &Path) {
     let Some(real) = finder.follow(folder) else { return };
     let origin = finder.origin_of(&real);
     finder.show(&real);
-    finder.found.secrets.extend(Some(real.join(".git")).filter(|git| git.exists()));
+    finder.found.secrets.extend(Some(real.join(".git")).filter(|git| finder.probe.exists(git)));
     add_needs_of_launchers(finder, &real, origin);
-    for link in links_out_of(&real) {
+    for link in links_out_of(finder, &real) {
         add_program(finder, &real.join(link), origin);
     }
 }
@@ -210,7 +217,7 @@ fn show_program(finder: &mut Finder, real: &Path, origin: Origin) {
 }
 
 fn add_needs_of_launchers(finder: &mut Finder, folder: &Path, origin: Origin) {
-    let files = names_in(folder, |_, kind| kind == FileType::RegularFile);
+    let files = finder.probe.names(folder, |_, kind| kind == FileType::RegularFile);
     for name in files.into_iter().take(MAX_LAUNCHERS) {
         add_needs_of_launcher(finder, &folder.join(name), origin);
     }
@@ -234,7 +241,7 @@ pub(super) fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Or
     {
         return;
     }
-    for name in names_in(top, |name, _| script.names(name)) {
+    for name in finder.probe.names(top, |name, _| script.names(name)) {
         let neighbour = top.join(name);
         let is_data_folder = neighbour.is_dir() && !installations::is_project(finder, &neighbour);
         if (is_data_folder || scripts::is_code(&neighbour)) && finder.caller_may_read(&neighbour) {

@@ -47,8 +47,8 @@ pub fn find_toolchains(search: Search) -> Result<(Toolchains, Vec<String>)> {
     add_search_entries(&mut finder);
 
     let has_own_path = search.policy.env.contains("PATH");
-    let mut swapped = |program| swapped(&mut finder, &folders, program).filter(|_| !has_own_path);
-    if let Some(swap) = command.as_ref().and_then(&mut swapped) {
+    let swapped = |program| swapped(&finder, &folders, program).filter(|_| !has_own_path);
+    if let Some(swap) = command.as_ref().and_then(swapped) {
         return Err(swap.into());
     }
     let notice = |swap: SwappedProgram| format!("{swap}; {}", swap.hints().concat());
@@ -56,12 +56,12 @@ pub fn find_toolchains(search: Search) -> Result<(Toolchains, Vec<String>)> {
     Ok((finder.finish(), notices))
 }
 
-fn swapped(finder: &mut Finder, folders: &[PathBuf], program: &PathBuf) -> Option<SwappedProgram> {
+fn swapped(finder: &Finder, folders: &[PathBuf], program: &PathBuf) -> Option<SwappedProgram> {
     let name = program.file_name().filter(|_| scripts::is_program(program))?;
     let mut namesakes =
         folders.iter().map(|folder| folder.join(name)).filter(|it| scripts::is_program(it));
     namesakes.next().filter(|first| first == program)?;
-    let mut real_of = |path: &Path| {
+    let real_of = |path: &Path| {
         let route = finder.route_for(path, Origin::Anyone)?;
         let is_seen = finder.is_visible(&route.real);
         Some((route.real, is_seen))
