@@ -24,7 +24,7 @@ pub use subjail_policy::Mode;
 /// What [`Launcher`] takes and returns when it lists, prints, applies and deletes stored runs.
 pub mod review {
     pub use subjail_launcher::review::*;
-    pub use subjail_launcher::runs::{Filter, Wait};
+    pub use subjail_launcher::runs::{Discarded, Filter, Wait};
     pub use subjail_launcher::store::{Freed, KEPT_FOR, Listing};
 }
 

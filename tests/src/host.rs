@@ -202,6 +202,22 @@ impl TestHost {
         self.subjail(["show", run, "--json"]).ok().json()
     }
 
+    /// Fills the store's history with `count` copies of its last line, each with an id of its own,
+    /// as that many real launches would take minutes. Returns the history's size.
+    pub fn repeat_last_run(&self, count: usize) -> u64 {
+        let path = self.store().join("history");
+        let mut history = self.read(&path);
+        let line = history.lines().last().unwrap().to_owned();
+        let id = &line.split_once(r#""id":""#).unwrap().1[..12];
+        let mut random = fastrand::Rng::with_seed(history.len() as u64);
+        for _ in 0..count {
+            history += "\n";
+            history += &line.replace(id, &format!("{:012x}", random.u64(..1 << 48)));
+        }
+        self.write(path, &history);
+        history.len() as u64
+    }
+
     /// Every live process that the test started, however indirectly, jailed ones too.
     pub fn processes(&self) -> Vec<Process> {
         processes::live()

@@ -106,6 +106,20 @@ impl Setup {
             .unwrap();
     }
 
+    /// Mounts a new ext4 file system of the old kind, whose times have no fractions of a second.
+    pub fn mount_with_whole_seconds(&self, path: impl AsRef<Path>) {
+        let (image, path) = (backing_for("whole-seconds"), self.mount_point(path));
+        self.command("mke2fs", ["-q", "-t", "ext4", "-I", "128"]).arg(&image).arg("64M").ok();
+        // Only the real root may use a loop device.
+        let (program, options) = if in_user_namespace() {
+            ("fuse2fs", "allow_other,fakeroot")
+        } else {
+            ("mount", "loop")
+        };
+        self.command(program, ["-o", options]).args([&image, &path]).ok();
+        self.give_to_user(path);
+    }
+
     /// Shows the folder `source` at `target` too.
     pub fn bind(&self, source: impl AsRef<Path>, target: impl AsRef<Path>) {
         mount::mount_bind(self.mount_point(source), self.mount_point(target)).unwrap();

@@ -1,6 +1,7 @@
 //! Messages for the person at the terminal.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::error::{ContextKind, ErrorKind as Usage};
 use serde::Serialize;
@@ -8,14 +9,28 @@ use subjail_base::error::Context;
 use subjail_base::text::inert;
 use subjail_base::{Error, Result};
 
-/// Prints one line on stderr, inert. A closed stderr is no reason to stop.
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Silences [`note`] from now on.
+pub(super) fn be_quiet() {
+    IS_QUIET.store(true, Ordering::Relaxed);
+}
+
+/// As [`warn`], for a line that `--quiet` leaves out.
 pub(super) fn note(line: &str) {
+    if !IS_QUIET.load(Ordering::Relaxed) {
+        warn(line);
+    }
+}
+
+/// Prints one line on stderr, inert. A closed stderr is no reason to stop.
+pub(super) fn warn(line: &str) {
     let _ = io::stderr().write_all(format!("{}\n", inert(line)).as_bytes());
 }
 
 pub(super) fn error(error: &Error) {
-    note(&format!("error: {}", error.message));
-    error.hints.iter().for_each(|hint| note(&format!("hint: {hint}")));
+    warn(&format!("error: {}", error.message));
+    error.hints.iter().for_each(|hint| warn(&format!("hint: {hint}")));
 }
 
 /// Prints `text` on stdout as it is. A reader that has left, such as `head`, is no error.

@@ -39,6 +39,9 @@ pub(super) struct Args {
     /// Print the run's id and go on in the background; see `wait`, `logs` and `stop`
     #[arg(long)]
     detach: bool,
+    /// Add nothing to the command's output but errors
+    #[arg(short, long)]
+    quiet: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -81,6 +84,9 @@ pub(super) fn run(args: Args) -> Result<u8> {
         && let Some(status) = detach::start()
     {
         return status;
+    }
+    if args.quiet {
+        output::be_quiet();
     }
     let report_file = args.launch.report_file()?;
     let launcher = Launcher::new()?;
@@ -138,10 +144,10 @@ fn explain(report: &Report) {
     }
     if let Some(limit) = report.limit {
         let value = limit.describe(report.policy.limits.get(limit));
-        say(&format!("the run reached its limit, `{} {value}`", limit.flag()));
+        output::warn(&format!("subjail: the run reached its limit, `{} {value}`", limit.flag()));
     }
     if report.outcome == Some(Outcome::Error) {
-        say(report.error.as_deref().unwrap_or("the run failed"));
+        output::warn(&format!("subjail: {}", report.error.as_deref().unwrap_or("the run failed")));
     }
 }
 

@@ -34,6 +34,63 @@ fn an_edit_that_follows_a_file_to_a_sensitive_name_is_sensitive() {
     });
 }
 
+/// Does `on_host` while the run `job` is at work, after it has done `in_jail`.
+fn meanwhile(host: &TestHost, in_jail: &str, on_host: &str) {
+    let run = host.jailed(&["-w", "--name", "job"], format!("{in_jail}; echo ready; cat")).spawn();
+    run.wait_for_stdout("ready");
+    host.sh(on_host).ok();
+    run.wait().exits(0);
+}
+
+#[test]
+fn edits_and_new_files_follow_the_hosts_renames() {
+    as_user(|host| {
+        host.sh("mkdir old; seq 20 > old/f; seq 30 50 > name").ok();
+        host.git_init();
+        let on_host =
+            "git mv old new; git mv name other; sed -i 20s/.*/host/ other; git commit -qam x";
+        meanwhile(host, "sed -i 2s/.*/run/ old/f name; echo x > old/added", on_host);
+        for _ in 0..2 {
+            host.jailed(&["-w", "--discard"], "true").ok();
+            host.sh("subjail apply job --verify 'grep -q run other' && git status --short; grep -c '[a-z]' other")
+                .ok()
+                .stdout_is(" M new/f\n M other\n?? new/added\n2\n");
+            host.subjail(["undo"]).ok();
+        }
+    });
+}
+
+#[test]
+fn no_edit_follows_the_hosts_rename_unnoticed_to_a_guarded_name() {
+    as_user(|host| {
+        host.sh("seq 20 > a; seq 30 50 > b; mkdir closed").ok();
+        host.jailed(&["-w", "--name", "job", "--protect", "closed"], "sed -i 2s/.*/run/ a b").ok();
+        host.sh("mv a .envrc; mv b closed").ok();
+        host.subjail(["apply", "--", "a"]).exits(1).stderr_has("`.envrc` is sensitive");
+        host.subjail(["apply", "--", "b"]).exits(1).stderr_has("one side deleted it");
+    });
+}
+
+#[test]
+fn a_resumed_session_gets_markers_only_around_the_lines_that_clash() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        host.sh("seq 9 > f").ok();
+        let task = "RUN: sed -i '1s/.*/agent/;5s/.*/theirs/' f";
+        host.subjail(["codex", "run", "-w", "--name", "job", "-t", task]).ok();
+        host.sh("sed '5s/.*/ours/;9s/.*/host/' f > g; rm f").ok();
+        let resume =
+            |task| host.subjail(["codex", "resume", "-w", "--text", "-s", "job", "-t", task]).ok();
+        resume("RUN: cat g\nSAY: {output}").stdout_has(
+            "agent\n2\n3\n4\n<<<<<<< ours\nours\n=======\ntheirs\n>>>>>>> theirs\n6\n7\n8\nhost",
+        );
+        resume("RUN: sed -i '/^[<=>]/d;/ours/d' g");
+        host.sh("subjail apply && ls && xargs < g")
+            .ok()
+            .stdout_is("g\nagent 2 3 4 theirs 6 7 8 host\n");
+    });
+}
+
 #[test]
 fn either_name_chooses_a_whole_rename() {
     as_user(|host| {

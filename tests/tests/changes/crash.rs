@@ -28,7 +28,7 @@ fn contents(host: &TestHost) -> String {
 
 /// Runs `command`, and has strace inject `fault` at the `turn`th `call` of each of its threads.
 /// Returns whether one got that far.
-fn inject(host: &TestHost, command: Cmd, call: &str, fault: &str, turn: usize) -> bool {
+pub(super) fn inject(host: &TestHost, command: Cmd, call: &str, fault: &str, turn: usize) -> bool {
     let (trace, injection) =
         (format!("trace={call}"), format!("inject={call}:{fault}:when={turn}"));
     command.under(&["strace", "-f", "-o", "/tmp/trace", "-e", &trace, "-e", &injection]).run();

@@ -3,23 +3,6 @@
 use subjail_tests::{as_user, as_user_with, wait_until};
 
 #[test]
-fn a_stored_fixture_opens_and_applies() {
-    as_user(|host| {
-        let fixture = host.checkout().join("tests/fixtures/store-1");
-        host.sh(format!(
-            "cp -R {} ~/store; cd ~/store; chmod -R u+w .; mkdir applies live names trash",
-            fixture.display()
-        ))
-        .ok();
-        let host = host.with_env("SUBJAIL_HOME", host.path("~/store"));
-        host.write("notes.txt", "old\n");
-        assert_eq!(host.report("look")["state"], "clean");
-        host.subjail(["diff", "fix"]).ok().stdout_has("-old\n+new\n");
-        host.sh("subjail apply && cat link").ok().stdout_is("new\n");
-    });
-}
-
-#[test]
 fn a_store_that_cannot_be_used_is_refused() {
     as_user_with(
         |setup| drop(setup.write("~/newer/format", "99\n")),

@@ -7,11 +7,12 @@ use std::io;
 use super::entry::Entry;
 use super::node::{Content, Node};
 
-/// Edited files are compared pair by pair, so only where there are this few on each side.
-const MAX_CANDIDATES: usize = 200;
-const MAX_COMPARED_BYTES: u64 = 256 << 10;
+/// Edited files are compared pair by pair. With more pairs, only files of the same name are.
+const MAX_PAIRS: usize = 200 * 200;
+/// For all the files of one side together.
+const MAX_COMPARED_BYTES: u64 = 8 << 20;
 
-/// Sets `from` on each added entry that has a deleted one's content, or at least half its lines.
+/// Sets `from` on each added entry that has a deleted one's content, or at least half of it.
 /// A file that moved to an ignored path is no longer ignored, or applying would lose it.
 pub(super) fn detect(entries: &mut [Entry]) -> io::Result<()> {
     let mut deleted = files(entries, |it| (it.is_deletion() && !it.ignored).then_some(&it.before));
@@ -20,12 +21,18 @@ pub(super) fn detect(entries: &mut [Entry]) -> io::Result<()> {
     for by_name in [true, false] {
         pair_identical(entries, &mut deleted, &mut added, by_name, &mut pairs)?;
     }
-    if deleted.len() <= MAX_CANDIDATES {
-        let names: HashSet<_> = deleted.iter().map(|it| entries[it.0].path.file_name()).collect();
-        added
-            .retain(|it| !entries[it.0].ignored || names.contains(&entries[it.0].path.file_name()));
-        if !deleted.is_empty() && added.len() <= MAX_CANDIDATES {
-            pair_similar(&deleted, &added, &mut pairs)?;
+    let name = |file: &(usize, Content)| entries[file.0].path.file_name();
+    let names: HashSet<_> = deleted.iter().map(name).collect();
+    added.retain(|file| !entries[file.0].ignored || names.contains(&name(file)));
+    if deleted.len() * added.len() <= MAX_PAIRS {
+        pair_similar(&deleted, &added, &mut pairs)?;
+    } else {
+        let mut namesakes = HashMap::<_, (Side, Side)>::new();
+        deleted.iter().for_each(|it| namesakes.entry(name(it)).or_default().0.push(it.clone()));
+        added.iter().for_each(|it| namesakes.entry(name(it)).or_default().1.push(it.clone()));
+        for (deleted, added) in namesakes.values().filter(|it| it.0.len() * it.1.len() <= MAX_PAIRS)
+        {
+            pair_similar(deleted, added, &mut pairs)?;
         }
     }
     for (old, new) in pairs {
@@ -84,13 +91,14 @@ fn pair_identical(
 }
 
 fn pair_similar(deleted: &Side, added: &Side, pairs: &mut Vec<(usize, usize)>) -> io::Result<()> {
-    let (deleted, added) = (lines_of(deleted)?, lines_of(added)?);
+    let (deleted, added) = (lines_of(deleted, added)?, lines_of(added, deleted)?);
     let mut scored = Vec::new();
-    for (old, old_lines) in &deleted {
-        for (new, new_lines) in &added {
-            let most = old_lines.len().max(new_lines.len());
-            let percent = old_lines.intersection(new_lines).count() * 100 / most.max(1);
-            scored.extend((percent >= 50).then_some((100 - percent, *old, *new)));
+    for old in &deleted {
+        for new in added.iter().filter(|new| are_of_like_size(old.size, new.size)) {
+            let shared =
+                old.bytes.iter().filter_map(|(line, own)| Some(own.min(new.bytes.get(line)?)));
+            let percent = shared.sum::<u64>() * 100 / old.size.max(new.size).max(1);
+            scored.extend((percent >= 50).then_some((100 - percent, old.index, new.index)));
         }
     }
     scored.sort_unstable();
@@ -104,11 +112,32 @@ fn pair_similar(deleted: &Side, added: &Side, pairs: &mut Vec<(usize, usize)>) -
     Ok(())
 }
 
-fn lines_of(side: &Side) -> io::Result<Vec<(usize, HashSet<u64>)>> {
-    let mut all = Vec::new();
-    for (index, content) in side.iter().filter(|file| file.1.size() <= MAX_COMPARED_BYTES) {
-        if let Some(text) = content.text()? {
-            all.push((*index, text.split_inclusive(|&byte| byte == b'\n').map(hash).collect()));
+fn are_of_like_size(one: u64, other: u64) -> bool {
+    one.min(other) >= one.max(other) / 2
+}
+
+/// A text file, as the bytes that each of its distinct lines takes up.
+struct Lines {
+    index: usize,
+    size: u64,
+    bytes: HashMap<u64, u64>,
+}
+
+/// Reads the files of `side` that could be like one of `others`.
+fn lines_of(side: &Side, others: &Side) -> io::Result<Vec<Lines>> {
+    let (mut all, mut room) = (Vec::new(), MAX_COMPARED_BYTES);
+    for &(index, ref content) in side {
+        let size = content.size();
+        if size <= room
+            && others.iter().any(|(_, other)| are_of_like_size(size, other.size()))
+            && let Some(text) = content.text()?
+        {
+            let mut bytes = HashMap::new();
+            for line in text.split_inclusive(|&byte| byte == b'\n') {
+                *bytes.entry(hash(line)).or_default() += line.len() as u64;
+            }
+            room -= size;
+            all.push(Lines { index, size, bytes });
         }
     }
     Ok(all)

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use subjail_base::text::readable;
+use subjail_base::text::{count, readable};
 use subjail_base::{ErrorKind, Report, Result};
-use subjail_launcher::review::{Applied, Apply, Side, Verify};
+use subjail_launcher::review::{Applied, Apply, HeldBack, PartlyApplied, Side, Verdict, Verify};
 
 use super::pager::PagedOutput;
-use super::{diff, summary};
+use super::{apply_json, diff, summary};
 use crate::Launcher;
 use crate::cli::output;
 
@@ -17,6 +17,7 @@ Examples:
   subjail apply fix --verify 'cargo test'    only if the tests pass on the result
   subjail apply fix --branch fix-parser      onto a new branch; your files stay as they are
   subjail apply api ui                       two runs, merged
+  subjail apply --keep-going                 every pending run that merges
   subjail apply fix -- src/parser            a part; the rest stays pending";
 
 #[derive(clap::Args)]
@@ -61,6 +62,12 @@ pub(in crate::cli) struct Args {
     /// Apply a run although it failed a check
     #[arg(long)]
     allow_failed: bool,
+    /// Apply the runs that merge and list the rest [default RUN: all of this folder's]
+    #[arg(short, long, conflicts_with = "paths")]
+    keep_going: bool,
+    /// Print what was applied and what was held back as JSON, in place of any patch
+    #[arg(long)]
+    json: bool,
     /// Only these files and folders
     #[arg(last = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -85,14 +92,58 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
         verify: args.verify.or((!args.no_verify && !args.dry_run).then(String::new)).map(verify),
         ..Apply::default()
     };
-    let applied = launcher.apply(&apply, &mut out)?.applied()?;
-    if !apply.dry_run {
-        if apply.paths.is_empty() {
-            diff::note_omissions(launcher, &applied.runs, apply.ignored)?;
+    let out: &mut dyn Write = if args.json { &mut io::sink() } else { &mut out };
+    let (applied, held_back) = match args.keep_going {
+        true => {
+            let PartlyApplied { applied, held_back, .. } =
+                launcher.apply_what_merges(&apply, out)?;
+            (applied, held_back.into_iter().map(|(id, held)| (vec![id], held)).collect())
         }
-        tell(&applied);
+        false => match launcher.apply(&apply, out)? {
+            Verdict::HeldBack(held) if args.json => {
+                (None, vec![(blamed(launcher, &apply, &held)?, held)])
+            }
+            verdict => (Some(verdict.applied()?), Vec::new()),
+        },
+    };
+    if args.json {
+        apply_json::print(applied.as_ref(), &held_back, apply.dry_run)?;
+    } else {
+        if let Some(applied) = applied.as_ref().filter(|_| !apply.dry_run) {
+            if apply.paths.is_empty() {
+                diff::note_omissions(launcher, &applied.runs, apply.ignored)?;
+            }
+            tell(applied);
+        }
+        tell_of_the_rest(launcher, &held_back)?;
     }
-    Ok(u8::from(!applied.marked.is_empty()))
+    Ok(u8::from(!held_back.is_empty() || applied.is_some_and(|it| !it.marked.is_empty())))
+}
+
+/// The id of the run that holds `apply` back, or else those of all its runs.
+fn blamed(launcher: &Launcher, apply: &Apply, held: &HeldBack) -> Result<Vec<String>> {
+    let mut names: Vec<_> = apply.runs.iter().map(|name| Some(&**name)).collect();
+    if held.culprit().is_some() || names.is_empty() {
+        names = vec![held.culprit()];
+    }
+    names.into_iter().map(|name| Ok(launcher.show(name)?.id)).collect()
+}
+
+fn tell_of_the_rest(launcher: &Launcher, held_back: &[(Vec<String>, HeldBack)]) -> Result<()> {
+    let mut labels = Vec::new();
+    for (ids, held) in held_back {
+        let label = launcher.show(ids.first().map(String::as_str))?.label().to_owned();
+        output::note(&format!("subjail: left out {label}: {held}"));
+        held.details().iter().for_each(|line| output::note(&format!("  {line}")));
+        labels.push(label);
+    }
+    if let [first, rest @ ..] = &labels[..] {
+        let (runs, verb) =
+            (count(labels.len() as u64, "run"), if rest.is_empty() { "stays" } else { "stay" });
+        output::note(&format!("subjail: {runs} {verb} pending: {}", labels.join(", ")));
+        output::note(&format!("`subjail apply {first}` tells the ways on"));
+    }
+    Ok(())
 }
 
 /// A check that prints to stderr. An empty `command` stands for the saved one, if there is any.

@@ -84,7 +84,7 @@ pub(super) fn run(launcher: &Launcher, args: &Args) -> Result<()> {
     output::print(&table(&runs))
 }
 
-fn table(runs: &[Listing]) -> String {
+pub(super) fn table(runs: &[Listing]) -> String {
     if runs.is_empty() {
         return String::new();
     }
@@ -116,7 +116,7 @@ fn table(runs: &[Listing]) -> String {
 }
 
 /// Each run after its parent, with the lines that lead to it.
-fn tree(runs: &[Listing]) -> Vec<(String, &Listing)> {
+pub(super) fn tree(runs: &[Listing]) -> Vec<(String, &Listing)> {
     let ids: HashSet<_> = runs.iter().map(|run| &*run.id).collect();
     let mut children = HashMap::<_, Vec<_>>::new();
     for run in runs {

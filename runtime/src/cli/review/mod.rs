@@ -1,6 +1,7 @@
 //! The commands that work on stored runs.
 
 mod apply;
+mod apply_json;
 mod cleanup;
 mod diff;
 mod list;
@@ -83,7 +84,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
             let undone = launcher.undo(run.as_deref())?;
             output::note(&format!("subjail: {}", summary::undone(&undone)));
         }
-        Command::Discard(args) => cleanup::discard(&launcher, args)?,
+        Command::Discard(args) => cleanup::discard(&launcher, &args)?,
         Command::Wait { any, runs } => {
             let reports = launcher.wait(&Wait { runs, any, timeout: None })?;
             tell_ends(&reports)?;

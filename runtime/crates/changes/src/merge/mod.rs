@@ -1,21 +1,26 @@
 //! Fits the changes of one run or several to the files as they are now. Nothing is written.
 
+mod follow;
+mod lines;
+mod moves;
 mod placement;
 mod resolve;
 mod spelling;
 
-pub use resolve::has_markers;
-pub use resolve::{Reason, Side};
+pub use moves::Moves;
+pub use resolve::{Reason, Side, has_markers};
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::entry::Entry;
 use super::folder::at;
 use super::node::Node;
+use super::run_layers::Context;
 use super::view::MergedFs;
 use resolve::{Merged, merge};
 
@@ -34,24 +39,38 @@ impl Strategy {
     }
 }
 
-/// Where a file went.
-#[derive(Clone)]
-pub struct Move {
-    pub to: PathBuf,
-    pub is_sensitive: bool,
+/// Where a run came from, by which its changes follow what was renamed since.
+pub struct Origin<'a> {
+    pub context: &'a Context,
+    /// Its base is still as it found it.
+    pub has_base: bool,
+    /// Adds the renames of the applies since the run's start. It is called only if a file is missing.
+    pub add_applied: &'a dyn Fn(&mut Moves),
 }
 
-impl Move {
-    /// The renames among `entries`, by their old paths.
-    pub fn among(entries: &[Entry]) -> impl Iterator<Item = (PathBuf, Self)> {
-        entries.iter().filter_map(|it| {
-            Some((it.from.clone()?, Self { to: it.path.clone(), is_sensitive: it.sensitive }))
+/// The run that is being merged.
+struct RunChanges<'a> {
+    index: usize,
+    entries: &'a [Entry],
+    has_inherited: bool,
+    origin: Option<&'a Origin<'a>>,
+    /// Found when they are first needed, as that takes a walk of the workspace.
+    host_moves: OnceCell<Option<Moves>>,
+    /// Where the other side moved each folder that was asked about, if anywhere.
+    folders: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
+    /// Its entries that were merged under other paths than their own.
+    relocated: RefCell<Vec<Entry>>,
+}
+
+impl RunChanges<'_> {
+    /// What the run began with at the path of `entry`, if that is known. `ours` is there now.
+    fn base_of<'e>(&self, entry: &'e Entry, ours: &Node) -> io::Result<Option<&'e Node>> {
+        Ok(match &entry.inherited {
+            Some(inherited) if self.has_inherited || inherited.same(ours)? => Some(inherited),
+            _ => (!entry.base_unknown).then_some(&entry.before),
         })
     }
 }
-
-/// Looks an old path up among the renames of earlier applies.
-pub type Moves<'a> = Box<dyn Fn(&Path) -> Option<Move> + 'a>;
 
 /// Runs are named by their place in the order of merging.
 pub struct Conflict {
@@ -66,14 +85,14 @@ pub struct Merger<'a> {
     /// Without one, each path is taken to be as the first run that changed it found it.
     disk: Option<&'a MergedFs>,
     strategy: Strategy,
-    pub applied_moves: Option<Moves<'a>>,
     /// The renames of the runs that are merged so far.
-    merged_moves: HashMap<PathBuf, Move>,
+    merged_moves: Moves,
     /// The paths that a run added and that were there already.
     taken: Vec<(PathBuf, usize)>,
     steps: BTreeMap<PathBuf, (Entry, usize)>,
     conflicts: Vec<Conflict>,
     marked: Vec<PathBuf>,
+    has_followed: bool,
 }
 
 /// What to write.
@@ -86,102 +105,76 @@ pub struct Plan {
     pub conflicts: Vec<Conflict>,
     /// Files with conflict markers.
     pub marked: Vec<PathBuf>,
+    /// Some change followed a rename, which it may take the run's base to find again.
+    pub has_followed: bool,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(disk: Option<&'a MergedFs>, strategy: Strategy) -> Self {
-        let (applied_moves, merged_moves, taken, steps, conflicts, marked) = Default::default();
-        Self { disk, strategy, applied_moves, merged_moves, taken, steps, conflicts, marked }
+        let (merged_moves, taken, steps, conflicts, marked) = Default::default();
+        Self { disk, strategy, merged_moves, taken, steps, conflicts, marked, has_followed: false }
     }
 
     /// Merges one run's sorted `entries` in. `has_inherited` says that the runs which it started
     /// from are already applied.
     pub fn add(&mut self, run: usize, entries: &[Entry], has_inherited: bool) -> io::Result<()> {
+        self.add_from(None, run, entries, has_inherited)
+    }
+
+    /// As [`add`](Self::add), and with an `origin` it follows the host's renames too.
+    pub fn add_from(
+        &mut self,
+        origin: Option<&Origin>,
+        index: usize,
+        entries: &[Entry],
+        has_inherited: bool,
+    ) -> io::Result<()> {
+        let (host_moves, folders, relocated) = Default::default();
+        let run =
+            RunChanges { index, entries, has_inherited, origin, host_moves, folders, relocated };
         let mut done = HashSet::new();
         for (target, from) in entries.iter().filter_map(|it| Some((it, it.from.as_ref()?))) {
-            if let Ok(source) = entries.binary_search_by(|entry| entry.path.cmp(from))
-                && self.follow_rename(run, &entries[source], target)?
+            if let Ok(source) = moves::position(entries, from)
+                && self.merge_rename(&run, &entries[source], target).map_err(at(from))?
             {
                 done.extend([from, &target.path]);
             }
         }
         for entry in entries.iter().filter(|entry| !done.contains(&entry.path)) {
-            self.add_entry(run, entry, has_inherited).map_err(at(&entry.path))?;
+            self.add_entry(&run, entry).map_err(at(&entry.path))?;
         }
-        self.merged_moves.extend(Move::among(entries));
-        Ok(())
+        self.merged_moves.add(entries);
+        self.mark_relocated(&run)
     }
 
-    /// An edit to a file that is gone, as an edit to the name that other runs gave it.
-    fn redirect(&self, entry: &Entry) -> io::Result<Option<Entry>> {
-        let is_file = |node: &Node| matches!(node, Node::File(..));
-        if entry.base_unknown || !is_file(&entry.before) || !is_file(&entry.after) {
-            return Ok(None);
-        }
-        let (mut moved, mut seen) = (entry.clone(), HashSet::new());
-        let follow = |path: &Path| {
-            self.merged_moves.get(path).cloned().or_else(|| self.applied_moves.as_ref()?(path))
-        };
-        while seen.insert(moved.path.clone())
-            && let Some(next) = follow(&moved.path)
-        {
-            (moved.path, moved.sensitive) = (next.to, entry.sensitive || next.is_sensitive);
-            if is_file(&self.current(&moved)?) {
-                return Ok(Some(moved));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Carries edits made to a file's old name over to its new one.
-    fn follow_rename(&mut self, run: usize, source: &Entry, target: &Entry) -> io::Result<bool> {
-        let (old, new) = (self.current(source)?, self.current(target)?);
-        if self.strategy.is_strict || !source.has_plain_base() || !target.has_plain_base() {
-            return Ok(false);
-        }
-        if new.exists() || !matches!(old, Node::File(..)) {
-            return Ok(false);
-        }
-        let side = self.strategy.side_for_lines();
-        let moved = match merge(Some(&source.before), &old, &target.after, side)? {
-            Merged::Clean(moved) => moved,
-            Merged::Conflict(_, Some(marked)) if self.strategy.markers => {
-                self.marked.push(target.path.clone());
-                marked
-            }
-            Merged::Conflict(..) => return Ok(false),
-        };
-        self.set(run, source, old, Node::Absent);
-        self.set(run, target, new, moved);
-        Ok(true)
-    }
-
-    fn add_entry(&mut self, run: usize, entry: &Entry, has_inherited: bool) -> io::Result<()> {
+    fn add_entry(&mut self, run: &RunChanges, entry: &Entry) -> io::Result<()> {
         let ours = self.current(entry)?;
         if !ours.exists()
-            && let Some(moved) = self.redirect(entry)?
+            && !self.strategy.is_strict
+            && let Some(base) = run.base_of(entry, &ours)?
+            && self.follow(run, entry, base)?
         {
-            return self.add_entry(run, &moved, has_inherited);
+            return Ok(());
         }
+        self.merge_entry(run, entry, ours)
+    }
+
+    fn merge_entry(&mut self, run: &RunChanges, entry: &Entry, ours: Node) -> io::Result<()> {
         if entry.is_addition() && ours.exists() {
-            self.taken.push((entry.path.clone(), run));
+            self.taken.push((entry.path.clone(), run.index));
         }
         if self.is_untouched(entry, &ours)? {
             // The stored copy saves reading the file again, and copying it for `undo`.
-            self.set(run, entry, ours, entry.after.clone()).before = entry.before.clone();
+            self.set(run.index, entry, ours, entry.after.clone()).before = entry.before.clone();
             return Ok(());
         }
-        let base = match &entry.inherited {
-            Some(inherited) if has_inherited || inherited.same(&ours)? => Some(inherited),
-            _ => (!entry.base_unknown).then_some(&entry.before),
-        };
         let is_folder = ours.is_folder() && entry.before.is_folder();
         let merged = if self.strategy.is_strict
             && !(is_folder || ours.same(&entry.before)? || ours.same(&entry.after)?)
         {
             Merged::Conflict(Reason::EditedSince, None)
         } else {
-            merge(base, &ours, &entry.after, self.strategy.side_for_lines())?
+            merge(run.base_of(entry, &ours)?, &ours, &entry.after, self.strategy.side_for_lines())?
         };
         let merged = match merged {
             Merged::Clean(result) if entry.is_unresolved && self.disk.is_some() => {
@@ -189,23 +182,29 @@ impl<'a> Merger<'a> {
             }
             other => other,
         };
-        let result = match (merged, self.strategy.prefer) {
-            (Merged::Clean(result), _) => result,
+        if let Some(result) = self.settle(run, entry, merged) {
+            self.set(run.index, entry, ours, result);
+        }
+        Ok(())
+    }
+
+    /// What the strategy makes of `merged`. `None` leaves the path as it is, maybe as a conflict.
+    fn settle(&mut self, run: &RunChanges, entry: &Entry, merged: Merged) -> Option<Node> {
+        match (merged, self.strategy.prefer) {
+            (Merged::Clean(result), _) => Some(result),
             (Merged::Conflict(_, Some(marked)), _) if self.strategy.markers => {
                 self.marked.push(entry.path.clone());
-                marked
+                Some(marked)
             }
-            (Merged::Conflict(..), Some(Side::Ours)) => return Ok(()),
-            (Merged::Conflict(..), Some(Side::Theirs)) => entry.after.clone(),
+            (Merged::Conflict(..), Some(Side::Ours)) => None,
+            (Merged::Conflict(..), Some(Side::Theirs)) => Some(entry.after.clone()),
             (Merged::Conflict(reason, marked), None) => {
                 let (path, has_markers) = (entry.path.clone(), marked.is_some());
                 let other = self.steps.get(&path).map(|&(_, other)| other);
-                self.conflicts.push(Conflict { path, reason, run, other, has_markers });
-                return Ok(());
+                self.conflicts.push(Conflict { path, reason, run: run.index, other, has_markers });
+                None
             }
-        };
-        self.set(run, entry, ours, result);
-        Ok(())
+        }
     }
 
     /// Whether `ours` is a file on the disk, and still what the run found.
@@ -237,7 +236,8 @@ impl<'a> Merger<'a> {
         if let Some(disk) = self.disk {
             self.find_places(disk)?;
         }
-        let mut plan = Plan { conflicts: self.conflicts, marked: self.marked, ..Plan::default() };
+        let Self { conflicts, marked, has_followed, .. } = self;
+        let mut plan = Plan { conflicts, marked, has_followed, ..Plan::default() };
         for (step, run) in self.steps.into_values() {
             if !step.before.same(&step.after).map_err(at(&step.path))? {
                 plan.steps.push(step);

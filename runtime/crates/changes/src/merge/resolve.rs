@@ -2,10 +2,13 @@
 
 use std::io;
 
-use diffy::{ConflictStyle, IncompleteHunkStyle, MergeOptions};
 use serde::{Deserialize, Serialize};
 
+use super::lines;
 use crate::node::{Content, Node};
+
+/// Git takes a file for binary if it has a zero byte this near its start.
+const SNIFFED_BYTES: usize = 8000;
 
 /// Whose version to take where two conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +27,7 @@ pub enum Side {
 pub enum Reason {
     /// Both sides changed the same lines.
     SameLines,
-    /// The host changed the path while the run was going.
+    /// The host changed the path during the run, and the base holds no copy of it.
     BaseUnknown,
     /// One side deleted what the other changed.
     Deleted,
@@ -40,14 +43,19 @@ pub enum Reason {
     Unresolved,
     /// The file system takes it for an entry whose name differs in letter case.
     OtherSpelling,
+    /// One side renamed what the other deleted or gave another name.
+    Renamed,
 }
 
 impl std::fmt::Display for Reason {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
             Self::SameLines => "both sides changed the same lines",
-            Self::BaseUnknown => "it changed on the host during the run",
+            Self::BaseUnknown => {
+                "it changed on the host during the run, and no copy of it was kept to merge from"
+            }
             Self::Deleted => "one side deleted it and the other changed it",
+            Self::Renamed => "one side renamed it, and the other deleted it or chose another name",
             Self::Unmergeable => "both sides changed it, and it does not merge by lines",
             Self::NotAFolder => "a folder above it is now a file or a symlink",
             Self::NotEmpty => "the folder in its place holds files that the run did not delete",
@@ -94,7 +102,14 @@ pub(super) fn merge(
         // What a folder holds is merged path by path.
         (Node::Folder(_), Node::Folder(_), Node::Absent) => Merged::Clean(Node::Absent),
         (Node::Folder(_), Node::Absent, Node::Folder(_)) => Merged::Clean(Node::Absent),
-        (Node::Absent, Node::Folder(_), Node::Folder(_)) => Merged::Clean(ours.clone()),
+        (&Node::Folder(base), &Node::Folder(ours), &Node::Folder(theirs)) => {
+            Merged::Clean(Node::Folder(merge_modes(base, ours, theirs)))
+        }
+        (_, Node::Folder(_), Node::Folder(_)) => Merged::Clean(ours.clone()),
+        // Both sides removed it, and one put a folder in place of the file or a file in its place.
+        (_, Node::Absent, new) | (_, new, Node::Absent) if new.is_folder() != base.is_folder() => {
+            Merged::Clean(new.clone())
+        }
         (_, Node::Absent, _) | (_, _, Node::Absent) => Merged::Conflict(Reason::Deleted, None),
         _ => merge_files(base, ours, theirs, side)?,
     })
@@ -109,8 +124,7 @@ fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> i
         Node::File(mode, content) => (mode, content.clone()),
         _ => (our_mode, Content::Memory([].into())),
     };
-    // Each bit is taken from the side that changed it.
-    let mode = base_mode ^ ((base_mode ^ our_mode) | (base_mode ^ their_mode));
+    let mode = merge_modes(*base_mode, *our_mode, *their_mode);
     for (unchanged, other, taken) in
         [(ours, &base, theirs), (theirs, &base, ours), (ours, theirs, ours)]
     {
@@ -118,57 +132,31 @@ fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> i
             return Ok(Merged::Clean(Node::File(mode, taken.clone())));
         }
     }
-    let (Some(base), Some(ours), Some(theirs)) = (base.text()?, ours.text()?, theirs.text()?)
+    let (Some(base), Some(ours), Some(theirs)) = (base.bytes()?, ours.bytes()?, theirs.bytes()?)
     else {
         return unmergeable;
     };
-    let file = |text: Vec<u8>| Node::File(mode, Content::Memory(text.into()));
-    let mut options = MergeOptions::new();
-    options
-        .set_conflict_style(ConflictStyle::Merge)
-        .set_incomplete_hunk_style(IncompleteHunkStyle::Git);
-    if let Some(side) = side {
-        return Ok(Merged::Clean(file(settle(options, [&base, &ours, &theirs], side))));
+    let texts = [&*base, &ours, &theirs];
+    if texts.iter().any(|text| text.iter().take(SNIFFED_BYTES).any(|&byte| byte == 0)) {
+        return unmergeable;
     }
-    Ok(match options.merge_bytes(&base, &ours, &theirs) {
+    let file = |text: Vec<u8>| Node::File(mode, Content::Memory(text.into()));
+    Ok(match lines::merge(texts, side) {
         Ok(text) => Merged::Clean(file(text)),
         Err(marked) => Merged::Conflict(Reason::SameLines, Some(file(marked))),
     })
 }
 
-/// Merges with markers too long to be the texts' own, and keeps `side` of each conflict.
-fn settle(mut options: MergeOptions, texts: [&[u8]; 3], side: Side) -> Vec<u8> {
-    let [base, ours, theirs] = texts;
-    let signs = |line: &[u8]| line.iter().take_while(|byte| b"<=>".contains(byte)).count();
-    let lines = texts.iter().flat_map(|text| text.split(|&byte| byte == b'\n'));
-    let length = lines.map(signs).max().unwrap_or(0) + 1;
-    let marked = match options.set_conflict_marker_length(length).merge_bytes(base, ours, theirs) {
-        Ok(text) => return text,
-        Err(marked) => marked,
-    };
-    let (mut text, mut within, mut ends_in_conflict) = (Vec::new(), None, false);
-    for line in marked.split_inclusive(|&byte| byte == b'\n') {
-        ends_in_conflict = signs(line) >= length;
-        match line.first().filter(|_| ends_in_conflict) {
-            Some(b'<') => within = Some(Side::Ours),
-            Some(b'=') => within = Some(Side::Theirs),
-            Some(_) => within = None,
-            None if within.is_none_or(|it| it == side) => text.extend(line),
-            None => {}
-        }
-    }
-    // A marker starts a line even where the text ended without a newline.
-    let kept = if side == Side::Ours { ours } else { theirs };
-    if ends_in_conflict && !kept.ends_with(b"\n") {
-        text.pop_if(|byte| *byte == b'\n');
-    }
-    text
+/// Each bit is taken from the side that changed it.
+fn merge_modes(base: u32, ours: u32, theirs: u32) -> u32 {
+    base ^ ((base ^ ours) | (base ^ theirs))
 }
 
 /// Whether a line of the file opens or closes a conflict that [`merge`] marked.
 pub fn has_markers(node: &Node) -> io::Result<bool> {
     let Node::File(_, content) = node else { return Ok(false) };
-    let is_marker =
-        |it: &[u8]| it.starts_with(b"<<<<<<< ours") || it.starts_with(b">>>>>>> theirs");
+    let is_marker = |it: &[u8]| {
+        [lines::OPENING, lines::CLOSING].iter().any(|mark| it.starts_with(mark.as_bytes()))
+    };
     Ok(content.text()?.is_some_and(|text| text.split(|&byte| byte == b'\n').any(is_marker)))
 }

@@ -237,11 +237,11 @@ fn only_pending<'a>(catalog: &'a Catalog, cwd: &Path, ignored: bool) -> Result<&
         ref several => {
             let message = format!("{} runs have changes to apply here", several.len());
             let mut error = Error::new(ErrorKind::BadInput, message);
-            error.hints =
-                super::verdict::listed(several.iter().rev().map(|Run { listing, .. }| {
-                    let changes = count(listing.changed as u64, "change");
-                    format!("`{}` has {changes}: {}", listing.label(), listing.command)
-                }));
+            error.hints = super::verdict::listed(several.iter().rev().map(|run| {
+                let listing = selection::remainder::listing(catalog, run);
+                let changes = count(listing.changed as u64, "change");
+                format!("`{}` has {changes}: {}", listing.label(), listing.command)
+            }));
             Err(error.hint("name one or more: `subjail apply RUN...`"))
         }
     }

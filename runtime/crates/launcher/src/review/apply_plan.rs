@@ -237,6 +237,8 @@ impl<'a> ApplyPlan<'a> {
                     into: into.clone(),
                     branch: self.terms.apply.branch.clone(),
                 });
+                // Counted as output, its base stays for a while: after an `undo`, it is needed again.
+                run.output_bytes = run.output_bytes.max(self.plan.has_followed.into());
                 runs.push(run);
             }
         }

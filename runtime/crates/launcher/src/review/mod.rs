@@ -9,6 +9,7 @@ mod checks;
 mod delivery;
 mod diff;
 mod held_back;
+mod keep_going;
 mod print;
 mod undo;
 mod verdict;
@@ -16,6 +17,7 @@ mod verify;
 
 pub use apply::Apply;
 pub use diff::{CommitLine, Diff, Patches, Printed};
+pub use keep_going::PartlyApplied;
 pub use undo::Undone;
 pub use verdict::{Applied, Conflict, Flagged, HeldBack, Verdict};
 pub use verify::Verify;
@@ -34,5 +36,6 @@ pub const OPERATIONS: &[Served] = &[
     serve::<checks::SavedCheck>(),
     serve::<checks::RecordCheck>(),
     serve::<apply::ApplyRequest>(),
+    serve::<keep_going::Candidates>(),
     serve::<undo::Undo>(),
 ];

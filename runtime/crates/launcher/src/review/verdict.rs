@@ -1,5 +1,7 @@
 //! What came of an apply.
 
+use std::fmt::{self, Display, Formatter};
+
 use serde::{Deserialize, Serialize};
 use subjail_base::report::{Change, Check, NewCommits};
 use subjail_base::text::count;
@@ -94,52 +96,73 @@ impl Verdict {
     }
 }
 
+impl Display for HeldBack {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Conflicts(conflicts) => f.write_str(&count(conflicts.len() as u64, "conflict")),
+            Self::Sensitive(flagged) => {
+                let number = count(flagged.len() as u64, "sensitive change");
+                write!(f, "{number} could make the host run something unasked")
+            }
+            Self::Torn(run) => write!(f, "a crash may have left files of `{run}` half written"),
+            Self::Check { command, status, .. } => {
+                write!(f, "the check `{command}` failed with status {status}")
+            }
+            Self::Failed { run, check: Check { command, exit_code, together, .. } } => {
+                let others = if together.is_empty() { "" } else { " together with the others" };
+                write!(f, "`{run}` failed the check `{command}`{others}, with status {exit_code}")
+            }
+            Self::Moved => f.write_str("the files kept changing while the check ran"),
+        }
+    }
+}
+
+impl HeldBack {
+    /// A line for each of the first paths that stand in the way.
+    pub fn details(&self) -> Vec<String> {
+        match self {
+            Self::Conflicts(conflicts) => listed(conflicts.iter().map(|it| {
+                let other =
+                    it.other.as_ref().map_or("the workspace".into(), |it| format!("`{it}`"));
+                format!("`{}`: `{}` conflicts with {other}: {}", it.path, it.label, it.reason)
+            })),
+            Self::Sensitive(flagged) => {
+                listed(flagged.iter().map(|it| format!("`{}` is sensitive", it.path)))
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn next_steps(&self) -> Vec<String> {
+        match self {
+            Self::Conflicts(conflicts) => remedies(conflicts),
+            Self::Sensitive(flagged) => {
+                let runs = labels(flagged.iter().map(|it| &it.label));
+                vec![format!(
+                    "read `subjail diff {runs}`, then apply with `--allow-sensitive`, or name the other paths after `--`"
+                )]
+            }
+            Self::Torn(run) => {
+                vec![format!("read `subjail diff {run}`, then apply with `--allow-torn`")]
+            }
+            Self::Check { .. } => vec![
+                "the changes are kept; `subjail run -w --from RUN -- COMMAND` works on top of them"
+                    .into(),
+            ],
+            Self::Failed { run, .. } => vec![
+                format!("`subjail show {run}` has the end of its output"),
+                "check again with `--verify`, or apply all the same with `--allow-failed`".into(),
+            ],
+            Self::Moved => vec!["apply again".into()],
+        }
+    }
+}
+
 impl From<HeldBack> for Error {
     fn from(held: HeldBack) -> Self {
-        let error =
-            |cause: String| Self::new(ErrorKind::HeldBack, format!("nothing was applied: {cause}"));
-        match held {
-            HeldBack::Conflicts(conflicts) => {
-                let mut error = error(count(conflicts.len() as u64, "conflict"));
-                error.hints = listed(conflicts.iter().map(|it| {
-                    let other =
-                        it.other.as_ref().map_or("the workspace".into(), |it| format!("`{it}`"));
-                    format!("`{}`: `{}` conflicts with {other}: {}", it.path, it.label, it.reason)
-                }));
-                error.hints.extend(remedies(&conflicts));
-                error
-            }
-            HeldBack::Sensitive(flagged) => {
-                let runs = labels(flagged.iter().map(|it| &it.label));
-                let number = count(flagged.len() as u64, "sensitive change");
-                let mut error =
-                    error(format!("{number} could make the host run something unasked"));
-                error.hints =
-                    listed(flagged.iter().map(|it| format!("`{}` is sensitive", it.path)));
-                error.hint(format!("read `subjail diff {runs}`, then apply with `--allow-sensitive`, or name the other paths after `--`"))
-            }
-            HeldBack::Torn(run) => {
-                error(format!("a crash may have left files of `{run}` half written"))
-                    .hint(format!("read `subjail diff {run}`, then apply with `--allow-torn`"))
-            }
-            HeldBack::Check { command, status, .. } => error(format!(
-                "the check `{command}` failed with status {status}"
-            ))
-            .hint(
-                "the changes are kept; `subjail run -w --from RUN -- COMMAND` works on top of them",
-            ),
-            HeldBack::Failed { run, check: Check { command, exit_code, together, .. } } => {
-                let others = if together.is_empty() { "" } else { " together with the others" };
-                error(format!(
-                    "`{run}` failed the check `{command}`{others}, with status {exit_code}"
-                ))
-                .hint(format!("`subjail show {run}` has the end of its output"))
-                .hint("check again with `--verify`, or apply all the same with `--allow-failed`")
-            }
-            HeldBack::Moved => {
-                error("the files kept changing while the check ran".into()).hint("apply again")
-            }
-        }
+        let mut error = Self::new(ErrorKind::HeldBack, format!("nothing was applied: {held}"));
+        error.hints = [held.details(), held.next_steps()].concat();
+        error
     }
 }
 
@@ -152,13 +175,18 @@ fn remedies(conflicts: &[Conflict]) -> Vec<String> {
     let sides = "`--ours` or `--theirs` takes one side of the lines that conflict".to_owned();
     let whole = "`--ours` or `--theirs` takes one side's whole version of a path that does not merge by lines".to_owned();
     let ours = "`--ours` leaves out the paths that have no place".to_owned();
-    let snapshot = "next time, `--snapshot` keeps a run apart from edits made meanwhile".to_owned();
+    let snapshot = "next time, `--snapshot` keeps a copy of large and ignored files too".to_owned();
     let any = |test: fn(&Conflict) -> bool, hint| conflicts.iter().any(test).then_some(hint);
     let hints = [
         any(|it| it.is_text, markers),
         any(|it| it.reason == Reason::SameLines, sides),
         any(
-            |it| matches!(it.reason, Reason::BaseUnknown | Reason::Deleted | Reason::Unmergeable),
+            |it| {
+                matches!(
+                    it.reason,
+                    Reason::BaseUnknown | Reason::Deleted | Reason::Renamed | Reason::Unmergeable
+                )
+            },
             whole,
         ),
         any(|it| matches!(it.reason, Reason::NotAFolder | Reason::NotEmpty), ours),

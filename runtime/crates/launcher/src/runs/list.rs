@@ -14,6 +14,7 @@ use super::current_folder;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
+use crate::selection::remainder;
 use crate::store::{Catalog, Listing, Run, now_ms};
 
 /// Which runs are meant. The default is all of them.
@@ -88,6 +89,10 @@ impl Operation for Filter {
 
     fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
         let catalog = caller.catalog()?;
-        Ok(self.select(caller, &catalog).into_iter().map(|run| run.listing.clone()).collect())
+        Ok(self
+            .select(caller, &catalog)
+            .into_iter()
+            .map(|run| remainder::listing(&catalog, run))
+            .collect())
     }
 }

@@ -2,11 +2,13 @@
 //!
 //! A run is named by its name, its id, or the start of its id.
 
-mod cleanup;
+mod discard;
+mod gc;
 mod list;
 mod locks;
 mod watch;
 
+pub use discard::Discarded;
 pub use list::Filter;
 pub use watch::Wait;
 
@@ -22,20 +24,23 @@ use subjail_changes::name::Name;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::{Operation, Served, serve};
+use crate::selection::remainder;
 use crate::store::{Catalog, Run};
 
 pub const OPERATIONS: &[Served] = &[
     serve::<Filter>(),
     serve::<Show>(),
-    serve::<cleanup::Discard>(),
-    serve::<cleanup::Collect>(),
+    serve::<discard::Discard>(),
+    serve::<discard::DiscardPaths>(),
+    serve::<gc::Collect>(),
     serve::<Wait>(),
     serve::<watch::Logs>(),
     serve::<watch::Stop>(),
 ];
 
 impl Launcher {
-    /// A run's report. `None` is this folder's latest run with changes, or else its latest run.
+    /// A run's report. `None` is this folder's latest run with changes, or else its latest run. Of a
+    /// run that is applied in part, it has the changes that are left.
     pub fn show(&self, run: Option<&str>) -> Result<Report> {
         let show = Show { run: run.map(str::to_owned), cwd: Name::new(current_folder()?) };
         self.perform(show, &mut io::sink())
@@ -58,7 +63,7 @@ impl Operation for Show {
             Some(run) => catalog.find(run)?,
             None => latest(&catalog, self.cwd.as_path())?,
         };
-        catalog.report(run)
+        remainder::report(&catalog, run)
     }
 }
 

@@ -3,15 +3,16 @@
 mod hunks;
 pub mod inherit;
 mod moves;
+pub mod remainder;
 
 use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
-use subjail_base::Result;
 use subjail_base::error::Context;
+use subjail_base::{Error, Result};
 use subjail_changes::entry::Entry;
-use subjail_changes::merge::{Merger, Strategy, has_markers};
+use subjail_changes::merge::{Merger, Moves, Origin, Strategy, has_markers};
 use subjail_changes::name::Name;
 use subjail_changes::scope::Scope;
 use subjail_changes::set::{ChangeSet, Header};
@@ -40,13 +41,27 @@ impl<'a> SelectedRun<'a> {
         let folder = catalog.store.run_folder(&run.listing.id);
         let action = || format!("read the changes of `{}`", run.listing.label());
         let mut set = ChangeSet::load(&folder).cannot_with(action)?;
+        if run.is_output_freed {
+            if scope.ignored && !set.header.ignored.is_empty() {
+                return Err(Error::bad_input(
+                    format!(
+                        "the ignored folders of `{}` were freed to save room",
+                        run.listing.label()
+                    ),
+                    "leave `--ignored` out, and build them again",
+                ));
+            }
+            set.header.ignored.clear();
+        }
         let may_be_torn = scope.ignored && set.has_unfrozen_folders(&folder) && run.predates_boot();
         if scope.ignored {
             set.add_ignored_folders(&folder).cannot_with(action)?;
         }
-        let ChangeSet { header, mut entries } = set;
+        let ChangeSet { mut header, mut entries } = set;
+        header.ignored.retain(|folder| !run.has_dropped(folder.as_path()));
         let applies = run.counted_applies().filter(|_| unapplied).map(|it| &it.scope);
         hunks::skip_applied(&mut entries, applies).cannot_with(action)?;
+        remainder::revert_dropped(&mut entries, run);
         let mut is_whole = scope.narrow(&mut entries, |it| unapplied && run.has_applied(it));
         is_whole &= hunks::keep(&mut entries, &scope.hunks).cannot_with(action)?;
         for path in header.context.staging.marked.iter().map(Name::as_path) {
@@ -72,15 +87,21 @@ pub fn distinct<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<&'a Run> {
 /// Merges `chosen` into the files that `disk` holds now.
 pub fn merge_onto<'a>(
     disk: &'a MergedFs,
-    catalog: &'a Catalog,
+    catalog: &Catalog,
     chosen: &[SelectedRun],
     strategy: Strategy,
 ) -> io::Result<Merger<'a>> {
     let mut merger = Merger::new(Some(disk), strategy);
-    let first_start = chosen.iter().map(|part| part.run.listing.started_ms).min();
-    merger.applied_moves = first_start.map(|time| moves::applied_since(catalog, time));
     for (index, part) in chosen.iter().enumerate() {
-        merger.add(index, &part.entries, part.has_inherited)?;
+        let listing = &part.run.listing;
+        let origin = Origin {
+            context: &part.header.context,
+            has_base: catalog.store.has_base_of(&listing.id),
+            add_applied: &|moves: &mut Moves| {
+                moves::add_applied(moves, catalog, listing.started_ms)
+            },
+        };
+        merger.add_from(Some(&origin), index, &part.entries, part.has_inherited)?;
     }
     Ok(merger)
 }

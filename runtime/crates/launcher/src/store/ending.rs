@@ -8,8 +8,9 @@ use std::os::unix::fs::MetadataExt;
 use subjail_base::error::Context;
 use subjail_base::report::{Outcome, State};
 use subjail_base::{Report, Result};
-use subjail_changes::{Staging, base, set};
+use subjail_changes::{Staging, set};
 
+use super::budget::PINS;
 use super::live::{LOG, REPORT};
 use super::record::Record;
 use super::space::{entries, used_by};
@@ -67,12 +68,7 @@ impl Store {
         let mut run = Run::new(report, ancestors, &staging.includes);
         let keeps_folder = frozen.is_stored || folder.join(LOG).exists();
         if keeps_folder {
-            self.measure(&mut run, frozen.needs_layers);
-            let kept: u64 = report.work.ignored_paths.iter().map(|path| path.bytes).sum();
-            if frozen.needs_layers {
-                run.output_bytes += kept;
-                run.listing.bytes += kept;
-            }
+            self.measure(&mut run, report, frozen.needs_layers);
         }
         self.save(report, &run, keeps_folder, frozen.is_synced).cannot(&action)?;
         if let Some(Err(error)) = replaced.map(|replaced| self.retire(&replaced)) {
@@ -90,7 +86,7 @@ impl Store {
             } else if !frozen.needs_layers {
                 // The base stays pinned, for a merge to find what the host has renamed.
                 let layers = self.layers_of(&id).into_iter();
-                layers.filter(|it| !it.ends_with("pins")).for_each(|it| self.delete(&it));
+                layers.filter(|it| !it.ends_with(PINS)).for_each(|it| self.delete(&it));
             }
         } else {
             self.delete(&folder);
@@ -103,12 +99,14 @@ impl Store {
     }
 
     /// Fills in how much disk the run will keep.
-    fn measure(&self, run: &mut Run, keeps_layers: bool) {
+    fn measure(&self, run: &mut Run, report: &Report, keeps_layers: bool) {
         let layers = self.layers_of(&run.listing.id);
         let own = entries(&self.run_folder(&run.listing.id));
         let own: Vec<_> =
             own.filter(|it| !layers.contains(it) && !it.ends_with("private")).collect();
-        run.output_bytes = if keeps_layers { used_by(&layers) } else { 0 };
+        // Ignored folders have been moved to layers that later runs can share.
+        let moved: u64 = report.work.ignored_paths.iter().map(|path| path.bytes).sum();
+        run.output_bytes = if keeps_layers { used_by(&layers) + moved } else { 0 };
         run.listing.bytes = used_by(&own) + run.output_bytes;
     }
 
@@ -144,7 +142,9 @@ impl Store {
     /// Removes a run's files.
     pub fn erase(&self, id: &str) {
         let _ = fs::remove_file(self.live_file(id));
+        // The rest may be large enough to go in the background.
+        self.unpin(id);
         self.delete(&self.run_folder(id));
-        base::free_unpinned(&self.root, &|layer| self.delete(layer));
+        self.free_unpinned();
     }
 }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
+use subjail_base::report::State;
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_changes::entry::Entry;
 use subjail_changes::folder::{Folder, if_present};
@@ -224,6 +225,8 @@ impl Store {
         let has_bin = transaction.is_large() && fs::create_dir_all(&bin).is_ok();
         transaction.sweep(has_bin.then(|| Folder::open(&bin)).transpose()?.as_ref())?;
         self.record(&journal.runs)?;
+        let is_done = |run: &&Run| run.listing.state == State::Applied && run.output_bytes == 0;
+        journal.runs.iter().filter(is_done).for_each(|run| self.unpin(&run.listing.id));
         fs::remove_file(path)?;
         if has_bin && fs::remove_dir(&bin).is_err() {
             self.delete_in_background(&bin);

@@ -108,7 +108,7 @@ impl Mark<'_> {
             Activity::Sweeping => "cleaning up the store".into(),
         };
         let status = procfs::process::Process::new(pid).and_then(|process| process.stat());
-        match status.is_ok_and(|status| status.state == 'T') {
+        match status.is_ok_and(|status| matches!(status.state, 'T' | 't')) {
             true => format!(
                 "process {pid}, which was suspended while {doing}; `kill -CONT {pid}` resumes it"
             ),

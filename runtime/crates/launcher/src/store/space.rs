@@ -24,22 +24,28 @@ impl Store {
 
     /// For the commands that must work on a full disk: `work` may use the room that is set aside.
     pub fn with_reserve<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.is_full() && fs::remove_file(self.root.join(RESERVE)).is_ok() {
-            log::debug!("the store is full, so its reserve is used");
-        }
+        let is_used = self.is_full() && fs::remove_file(self.root.join(RESERVE)).is_ok();
         let result = work();
+        if is_used {
+            log::debug!("the store is full, so its reserve was used");
+            // Whatever is filling the disk would take this room too.
+            self.reserve(RESERVE_BYTES.min(self.free_bytes()));
+        }
         self.fill_reserve();
         result
     }
 
     /// Sets the room aside, unless it is already or that would leave too little.
     pub(super) fn fill_reserve(&self) {
-        let path = self.root.join(RESERVE);
-        let fill = |file| Ok(fallocate(file, FallocateFlags::empty(), 0, RESERVE_BYTES)?);
-        if !path.exists()
-            && self.free_bytes() > 2 * RESERVE_BYTES
-            && let Err::<(), io::Error>(error) = File::create(path).and_then(fill)
-        {
+        let size = self.root.join(RESERVE).metadata().map_or(0, |status| status.len());
+        if size < RESERVE_BYTES && self.free_bytes() > 2 * RESERVE_BYTES {
+            self.reserve(RESERVE_BYTES);
+        }
+    }
+
+    fn reserve(&self, bytes: u64) {
+        let fill = |file| Ok(fallocate(file, FallocateFlags::empty(), 0, bytes)?);
+        if let Err::<(), io::Error>(error) = File::create(self.root.join(RESERVE)).and_then(fill) {
             log::debug!("cannot set room aside in the store: {error}");
         }
     }

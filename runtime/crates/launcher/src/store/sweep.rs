@@ -1,5 +1,6 @@
 //! `gc`: frees what is discarded or old, and never unapplied work or its session.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::report::State;
+use subjail_changes::base;
 
-use super::budget::over_budget;
+use super::budget::{BASE_KEPT_FOR, PINS, over_budget};
 use super::index::INDEX;
 use super::space::{entries, freed_by};
 use super::{Catalog, Claim, DRAFT, Lock, Patience, Run, Store, is_older, now_ms};
@@ -59,22 +61,34 @@ impl Store {
         let claims = if is_dry_run { &[][..] } else { &[Claim::Sweep] };
         let lock = self.lock(claims, Patience::Endless)?;
         let mut garbage = self.find_garbage(&lock, age)?;
-        let layers = garbage.over_budget.iter().flat_map(|run| self.layers_of(&run.listing.id));
+        let layers = garbage.over_budget.iter().flat_map(|run| self.output_of(run));
         garbage.paths.extend(layers);
+        let idle = age.min(BASE_KEPT_FOR);
         if is_dry_run {
+            let pins =
+                |path: &PathBuf| if path.ends_with(PINS) { path.clone() } else { path.join(PINS) };
+            let pins: Vec<_> = garbage.paths.iter().map(pins).collect();
+            garbage.paths.extend(base::would_sweep(&self.root, idle, &pins));
             garbage.paths.extend(entries(&self.root.join("trash")));
             return Ok(Freed { bytes: freed_by(&garbage.paths), ..garbage.freed });
         }
         // Applies wait meanwhile, so the slow deleting comes last unless the records need its room.
         let mut bytes: u64 = garbage.paths.iter().map(|path| self.move_to_trash(path)).sum();
         if self.is_full() {
-            bytes += self.empty_trash();
+            bytes += self.empty_trash_and_free_bases(idle);
         }
         let recorded = self.forget(&garbage.runs).cannot("rewrite the store's history");
         let recorded = recorded.and_then(|()| self.free_output(garbage.over_budget.iter()));
         drop(lock);
-        bytes += self.empty_trash();
+        bytes += self.empty_trash_and_free_bases(idle);
         recorded.map(|()| Freed { bytes, ..garbage.freed })
+    }
+
+    /// In this order, as a pin in the trash still holds its layer. Returns the bytes freed.
+    fn empty_trash_and_free_bases(&self, idle: Duration) -> u64 {
+        let bytes = Cell::new(self.empty_trash());
+        base::sweep(&self.root, idle, &|path| bytes.set(bytes.get() + self.move_to_trash(path)));
+        bytes.get() + self.empty_trash()
     }
 
     fn find_garbage(&self, lock: &Lock, age: Duration) -> Result<Garbage> {
