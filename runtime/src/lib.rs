@@ -10,13 +10,14 @@ pub mod cli;
 mod fanout;
 mod launcher;
 mod mcp;
+mod scheduler;
 
 pub use launcher::Launcher;
 pub use subjail_base::report::*;
 pub use subjail_base::{Error, ErrorKind, Result};
 pub use subjail_launcher::{
-    AgentRequest, Control, Options, Progress, PublishedPort, Request, Running, Size, Span, Stdio,
-    Switch,
+    AgentRequest, Control, Delivery, Options, Progress, PublishedPort, Request, Running, Size,
+    Span, Stdio, Switch,
 };
 pub use subjail_policy as policy;
 pub use subjail_policy::Mode;

@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod review;
 mod run;
+mod table;
 
 use std::io::Write;
 

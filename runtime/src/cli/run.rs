@@ -132,16 +132,7 @@ pub(super) fn summarize(report: &Report) {
 }
 
 fn explain(report: &Report) {
-    let say = |line: &str| output::note(&format!("subjail: {line}"));
-    report.notices.iter().for_each(|notice| say(notice));
-    for denial in &report.denials {
-        let allow = denial
-            .flag
-            .as_ref()
-            .map(|flag| format!("; `{flag}` would allow it"))
-            .unwrap_or_default();
-        say(&format!("denied `{}`{allow}", denial.target));
-    }
+    remarks(report).for_each(|line| output::note(&line));
     if let Some(limit) = report.limit {
         let value = limit.describe(report.policy.limits.get(limit));
         output::warn(&format!("subjail: the run reached its limit, `{} {value}`", limit.flag()));
@@ -149,6 +140,15 @@ fn explain(report: &Report) {
     if report.outcome == Some(Outcome::Error) {
         output::warn(&format!("subjail: {}", report.error.as_deref().unwrap_or("the run failed")));
     }
+}
+
+/// A line for each of the run's notices and denials.
+pub(super) fn remarks(report: &Report) -> impl Iterator<Item = String> {
+    let denials = report.denials.iter().map(|denial| {
+        let allow = denial.flag.as_ref().map(|flag| format!("; `{flag}` would allow it"));
+        format!("denied `{}`{}", denial.target, allow.unwrap_or_default())
+    });
+    report.notices.iter().cloned().chain(denials).map(|line| format!("subjail: {line}"))
 }
 
 /// The kernel keeps no record of what a jail refused, so only a watched run can tell. The command

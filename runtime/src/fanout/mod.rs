@@ -2,12 +2,13 @@
 
 pub(crate) mod batch;
 mod capture;
+mod halt;
 mod merge;
-mod pool;
-mod tasks;
+mod plan;
+mod queue;
+pub(crate) mod task;
 
-pub(crate) use pool::Halt;
-pub(crate) use tasks::{Conclusion, FanOut, Member, News, explain};
-
-/// How many jails work at once, unless the user says otherwise.
-const DEFAULT_PARALLEL: usize = 6;
+pub(crate) use halt::Halt;
+pub(crate) use plan::{Conclusion, FanOut, Member};
+pub(crate) use queue::Queue;
+pub(crate) use task::{News, explain};

@@ -126,6 +126,7 @@ impl Server {
     async fn close(&self) {
         self.closing.cancel();
         let _no_call_is_left = self.calls.acquire_many(MAX_CALLS).await;
+        self.agents.stop_all();
         self.agents.until(|| self.agents.is_idle()).await;
         let _no_jail_is_open = self.open_jails.acquire_many(MAX_OPEN_JAILS).await;
         self.archive.flush();

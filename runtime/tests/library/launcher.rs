@@ -99,6 +99,28 @@ fn a_jail_that_was_made_ahead_has_the_home_as_it_is_at_the_launch() {
 }
 
 #[test]
+fn a_program_keeps_a_jail_open_for_as_long_as_it_holds_it() {
+    as_user(|host| {
+        let launcher = Launcher::new().unwrap();
+        let mut request = Request::open().unwrap();
+        (request.cwd, request.environment) = (host.workspace().into(), host.environment());
+        request.options.writable = true;
+        let jail = launcher.start(request, Stdio::default()).unwrap();
+        let id = jail.id().to_owned();
+        let status = |script: &str| {
+            let request = Request::exec(&id, ["sh", "-c", script]).unwrap();
+            launcher.run(request, Stdio::default()).unwrap().exit_code
+        };
+        assert_eq!(status("echo 3 > /tmp/status; touch a"), Some(0));
+        assert_eq!(status("exit $(cat /tmp/status)"), Some(3));
+        assert_eq!(launcher.show(Some(&id)).unwrap().work.changes[0].path, "a");
+        drop(jail);
+        host.subjail(["wait", &id]).run().stderr_has("cancelled");
+        assert_eq!(status("test -e a && ! test -e /tmp/status"), Some(0));
+    });
+}
+
+#[test]
 fn a_missing_binary_is_an_error_that_names_it() {
     let missing = format!("{}-missing", env!("CARGO_BIN_EXE_subjail"));
     let error = Launcher::with_binary(missing.as_ref()).err().unwrap();

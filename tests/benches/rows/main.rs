@@ -12,6 +12,7 @@ mod mcp;
 mod measure;
 mod nested;
 mod network;
+mod open;
 mod peers;
 mod scratch;
 mod secret;
@@ -31,6 +32,7 @@ type Row = (&'static str, fn(&Bench));
 
 const ROWS: &[Row] = &[
     ("launch", launch::run),
+    ("open", open::run),
     ("nested", nested::run),
     ("batch", batch::run),
     ("mcp", mcp::run),

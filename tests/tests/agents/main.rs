@@ -1,6 +1,7 @@
 //! Agents as children: their turns, the gateway, fan-outs and `wrap`.
 
 mod agent_examples;
+mod background;
 mod batch;
 mod batch_tables;
 mod codex_fanout;

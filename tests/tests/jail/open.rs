@@ -182,6 +182,43 @@ fn exec_on_an_ended_run_goes_on_under_its_name_and_policy() {
 }
 
 #[test]
+fn a_running_jail_can_be_read_and_forked_and_goes_on_undisturbed() {
+    as_user(|host| {
+        host.write(".gitignore", "/deps\n");
+        host.write("kept.txt", "old\n");
+        host.write("gone/a.txt", "old\n");
+        host.git_init();
+        open(host, &["-w"]);
+        host.subjail(["diff", "j"]).ok().stdout_is("");
+        let work =
+            "echo 1 > kept.txt; git commit -qam mine; rm -r gone; mkdir deps; echo 1 > deps/lib";
+        exec(host, work).ok();
+        let diff = host.subjail(["diff"]).ok();
+        diff.stdout_has("+1\n").stdout_has("deleted file").stdout_has("mine").lacks("deps/lib");
+        host.subjail(["diff", "--ignored", "j"]).ok().stdout_has("deps/lib");
+        host.subjail(["show", "j"]).ok().stdout_has("running").stdout_has("modified kept.txt");
+        host.subjail(["apply", "j"]).exits(125).stderr_has("subjail stop j");
+
+        host.subjail(["open", "-w", "--name", "fork", "--from", "j"]).ok();
+        exec(host, "echo 2 | tee -a kept.txt deps/lib").ok();
+        let look = "test ! -e gone && cat kept.txt deps/lib && git log -1 --format=%s";
+        let in_fork = |script: &str| host.subjail(["exec", "fork", "--", "sh", "-c", script]).ok();
+        in_fork(&format!("{look}; echo fork | tee new.txt >> deps/lib")).stdout_is("1\n1\nmine\n");
+        exec(host, look).ok().stdout_is("1\n2\n1\n2\nmine\n");
+        host.subjail(["diff", "--name-only", "j..fork"]).ok().stdout_is("kept.txt\nnew.txt\n");
+
+        host.subjail(["stop", "j"]).ok();
+        host.subjail(["discard", "j"]).ok();
+        host.subjail(["gc", "--older-than", "0s"]).ok();
+        in_fork(look).stdout_is("1\n1\nfork\nmine\n");
+        host.subjail(["stop", "fork"]).ok();
+        host.subjail(["apply", "fork"]).ok();
+        assert!(host.read("kept.txt") == "1\n" && host.exists("new.txt") && !host.exists("gone"));
+        assert_eq!(host.subjail(["list", "--json"]).ok().json().as_array().unwrap().len(), 1);
+    });
+}
+
+#[test]
 fn a_jail_enters_only_its_own_descendants() {
     as_user(|host| {
         let outer = open(host, &["-w"]);
@@ -190,6 +227,9 @@ fn a_jail_enters_only_its_own_descendants() {
         exec(host, "echo in | subjail exec inner -- tee a.txt; test ! -e a.txt")
             .ok()
             .stdout_is("in\n");
+        exec(host, "subjail diff inner; subjail run --from inner -- cat a.txt")
+            .ok()
+            .stdout_has("+in\nin\n");
         for other in [outer.as_str(), "j", sibling.trim()] {
             host.subjail(["exec", other, "--", "true"]).ok();
             exec(host, &format!("subjail exec {other} -- true")).exits(125).stderr_has("no run");

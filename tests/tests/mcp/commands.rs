@@ -155,6 +155,9 @@ fn an_open_jail_keeps_its_files_and_servers_until_it_is_closed() {
         let inside = |script: &str| json!({"jail": id, "command": ["sh", "-c", script]});
         client.call("run_command", inside("echo a > a.txt; echo t > /tmp/t; sleep 601 &"));
         assert_eq!(client.call("run_command", inside("cat a.txt /tmp/t"))["stdout"], "a\nt\n");
+        assert!(client.call("get_diff", json!({"ids": [id]}))["diff"].to_string().contains("+a"));
+        let fork = json!({"from": [id], "command": ["cat", "a.txt"]});
+        assert_eq!(client.call("run_command", fork)["stdout"], "a\n");
         let slow = json!({"jail": id, "command": ["sleep", "602"], "timeout": 1});
         assert_eq!(client.call("run_command", slow)["outcome"], "timeout");
         assert!(is_running(host, "sleep 601") && !is_running(host, "sleep 602"));

@@ -1,4 +1,5 @@
-//! Mixed runs, with processes killed at random and a store that fills, leak and lose nothing.
+//! Mixed runs, with processes killed at random, a store that fills and a user who goes on editing,
+//! leak and lose nothing.
 //!
 //! `SUBJAIL_SOAK_RUNS` sets the length. The seed fixes the faults, not the moments that they hit.
 
@@ -15,6 +16,8 @@ use serde_json::{Value, json};
 use subjail_tests::{Signal, TestHost, as_user_with, wait_for, wait_until};
 
 const DISK: &str = "~/small";
+/// The folder of the workspace that the user edits, and no run does.
+const EDITED: &str = "edited";
 /// Each run writes its token, `$0`, to a file of that name.
 const WORK: &str = r#"echo "$0" > "$0""#;
 
@@ -104,6 +107,33 @@ fn nested(host: &TestHost, tokens: &[String]) -> Vec<String> {
     output.lacks("panicked").stdout.lines().map(String::from).collect()
 }
 
+/// A command's work counts from its own end, whatever then becomes of the jail or its keeper.
+fn in_an_open_jail(host: &TestHost, tokens: &[String]) -> Vec<String> {
+    let name = &tokens[0];
+    let succeeds = |arguments: &[&str]| host.subjail(arguments).run().lacks("panicked").code() == 0;
+    succeeds(&["open", "-w", "--name", name]);
+    let works = |token: &&String| succeeds(&["exec", name, "--", "sh", "-c", WORK, token]);
+    let finished = tokens.iter().filter(works).cloned().collect();
+    succeeds(&["diff", name]);
+    // `stop` may be killed too, and then the jail would stay for an hour.
+    wait_until("the jail is closed", || {
+        let stopped = host.subjail(["stop", name]).run();
+        stopped.code() == 0 || stopped.lacks("panicked").stderr.contains("there is no run")
+    });
+    finished
+}
+
+/// Saves, adds, renames and deletes files of the workspace, as its user would.
+fn edit_on_the_host(host: &TestHost, random: &mut Rng) {
+    let [one, other] =
+        [(); 2].map(|()| host.path(format!("{EDITED}/{}/{}", random.u8(..3), random.u8(..4))));
+    match random.u8(..4) {
+        0 => drop(fs::rename(one, other)),
+        1 => drop(fs::remove_dir_all(one.parent().unwrap())),
+        _ => drop(host.write(one, random.u64(..).to_string())),
+    }
+}
+
 fn batch(host: &TestHost, tokens: &[String]) -> Vec<String> {
     let rows = host.write("~/rows.csv", format!("token\n{}\n", tokens.join("\n")));
     let results = host.write("~/results.csv", "");
@@ -159,13 +189,15 @@ fn round(host: &TestHost, server: &mut Server, fault: Fault, tally: &mut Tally) 
             scope.spawn(|| one_by_one(host, &tokens[..6])),
             scope.spawn(|| nested(host, &tokens[6..14])),
             scope.spawn(|| through_a_new_server(host, &tokens[14..24])),
-            scope.spawn(|| batch(host, &tokens[24..62])),
+            scope.spawn(|| in_an_open_jail(host, &tokens[24..34])),
+            scope.spawn(|| batch(host, &tokens[34..62])),
             scope.spawn(|| server.run(&tokens[62..])),
         ];
         let kills = matches!(fault, Fault::Kills | Fault::Both);
-        while kills && !callers.iter().all(|caller| caller.is_finished()) {
+        while !callers.iter().all(|caller| caller.is_finished()) {
             thread::sleep(Duration::from_millis(random.u64(..60)));
-            tally.kills += usize::from(kill_one(host, spared, &mut random));
+            edit_on_the_host(host, &mut random);
+            tally.kills += usize::from(kills && kill_one(host, spared, &mut random));
         }
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
@@ -193,6 +225,7 @@ fn review_and_discard(host: &TestHost, finished: &[String]) {
         return;
     }
     let patch = host.subjail(["diff"]).args(&ids).ok();
+    patch.lacks(EDITED);
     for token in finished {
         patch.stdout_has(&format!("\n+{token}\n"));
     }
@@ -233,6 +266,7 @@ fn kills_and_a_full_store_leak_nothing_and_lose_no_finished_run() {
             let leftovers = "cd $SUBJAIL_HOME && find live -type f -exec touch -d '1 hour ago' {} + \
                 && subjail gc --older-than 1ms >/dev/null && find live runs trash -mindepth 1";
             host.sh(leftovers).ok().stdout_is("");
+            fs::remove_dir_all(host.path(EDITED)).unwrap();
             host.sh("find . /tmp /var/tmp /dev/shm -mindepth 1").ok().stdout_is("");
         },
     );

@@ -56,16 +56,16 @@ pub(crate) fn continue_edits(
     earlier: &Record,
     request: &mut Request,
 ) -> Result<Option<String>> {
-    // The latest turn may have failed to start.
-    for run in earlier.runs.iter().rev() {
-        if caller.host.store.is_pending(&run.id)? {
-            request.from.insert(0, run.id.clone());
-            request.name.take_if(|name| earlier.has_run(name));
-            return Ok(Some(run.id.clone()));
-        }
+    let catalog = caller.catalog()?;
+    // The latest turn may have failed to start, and `exec` may have gone on from one.
+    let turns = earlier.runs.iter().rev().filter_map(|run| catalog.get(&run.id));
+    let mut newest_first = turns.flat_map(|run| catalog.line_from(run).into_iter().rev());
+    if let Some(run) = newest_first.find(|run| run.listing.state == State::Pending) {
+        request.from.insert(0, run.listing.id.clone());
+        request.name.take_if(|name| earlier.has_run(name));
+        return Ok(Some(run.listing.id.clone()));
     }
     // A turn that changed only ignored files, such as by installing packages, is not pending.
-    let catalog = caller.catalog()?;
     let mut runs = earlier.runs.iter().rev().filter_map(|run| catalog.get(&run.id));
     if let Some(run) = runs.find(|run| run.listing.mode.is_writable())
         && run.listing.state == State::Clean

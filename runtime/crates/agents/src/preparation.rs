@@ -142,6 +142,9 @@ impl PreparedAgent for Preparation {
         if let Some(earlier) = &self.replaced {
             run.replaces(earlier);
         }
+        if let Some(earlier) = claim.stored.record.runs.last() {
+            run.follows(&earlier.id)?;
+        }
         claim.begin_turn(run.id(), request, policy)?;
         extras.held = Some(Box::new(claim));
         let arguments = request.command.iter().map(|word| word.to_string_lossy().into_owned());

@@ -64,8 +64,9 @@ impl Task {
         Child::start(launcher, request, backend, &opening).map_err(|it| self.explain(backend, it))
     }
 
-    /// The request that starts the agent's own terminal interface. The prompt may be empty.
-    pub fn chat(&self, launcher: &Launcher) -> Result<Request> {
+    /// The request that starts the agent's own terminal interface, and what that would get. The
+    /// prompt may be empty.
+    pub fn chat(&self, launcher: &Launcher) -> Result<(Request, Outline)> {
         if !self.images.is_empty() || self.output_schema.is_some() {
             return Err(Error::bad_input(
                 "a chat takes no image and no output schema",
@@ -77,7 +78,13 @@ impl Task {
         agent.headline.get_or_insert("chat".into());
         let request = self.request_for(&agent, backend.chat_arguments(&self.opening(&agent)))?;
         let checked = backends::check(backend.kind(), launcher, request.clone());
-        checked.map(|_| request).map_err(|error| self.explain(backend, error))
+        checked.map(|outline| (request, outline)).map_err(|error| self.explain(backend, error))
+    }
+
+    /// The start of the prompt, by which a list of runs shows the task.
+    pub fn headline(&self) -> Option<String> {
+        let first_line = self.prompt.trim().lines().next()?;
+        Some(first_line.chars().take(MAX_HEADLINE_CHARACTERS).collect())
     }
 
     /// The agent with its kind, its project's role file and the id of its session.
@@ -95,8 +102,7 @@ impl Task {
             agent.project_role = catalog.find(name)?.cloned();
         }
         agent.session = session.map(|session| session.id);
-        let first_line = self.prompt.trim().lines().next();
-        agent.headline = first_line.map(|it| it.chars().take(MAX_HEADLINE_CHARACTERS).collect());
+        agent.headline = self.headline();
         Ok((backend, agent))
     }
 

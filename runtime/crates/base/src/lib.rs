@@ -10,6 +10,7 @@ pub mod paths;
 pub mod report;
 pub mod secrets;
 pub mod tail;
+mod task;
 pub mod text;
 pub mod threads;
 mod work;

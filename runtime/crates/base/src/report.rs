@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use subjail_policy::{Limit, Policy};
 
+pub use crate::task::*;
 pub use crate::work::*;
 
 /// The record of one run.
@@ -42,6 +43,9 @@ pub struct Report {
     /// Whether its output is kept for `subjail logs`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_log: bool,
+    /// For the run of an agent's task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskRecord>,
     #[serde(flatten)]
     pub work: Work,
 }

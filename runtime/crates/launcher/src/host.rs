@@ -1,10 +1,13 @@
 //! What a launcher knows of the machine and the user, read once.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
+use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 
-use crate::store::Store;
+use crate::store::{LiveRun, Store};
 
 /// The user's side of every jail that one launcher starts. No child has a say in any of it.
 pub struct Host {
@@ -13,6 +16,14 @@ pub struct Host {
     pub store: Store,
     /// The soft limit, before the network raises it.
     pub max_open_files: Option<u64>,
+    /// The groups of tasks that this launcher keeps, by their ids.
+    pub(crate) groups: Mutex<HashMap<String, OpenGroup>>,
+}
+
+pub(crate) struct OpenGroup {
+    /// The jail that opened it. `None` is the user.
+    pub owner: Option<String>,
+    pub queued: HashMap<String, LiveRun>,
 }
 
 impl Host {
@@ -32,7 +43,14 @@ impl Host {
                 .join("subjail")
         });
         let max_open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-        Ok(Self { max_open_files, store: Store::open(&store)?, home })
+        Ok(Self { groups: Mutex::default(), max_open_files, store: Store::open(&store)?, home })
+    }
+
+    /// Takes the run `id` out of the queue of one of `owner`'s groups.
+    pub(crate) fn take_queued(&self, owner: Option<&str>, id: &str) -> Option<LiveRun> {
+        let mut groups = lock(&self.groups);
+        let mut own = groups.values_mut().filter(|group| group.owner.as_deref() == owner);
+        own.find_map(|group| group.queued.remove(id))
     }
 
     pub fn config_home(&self) -> PathBuf {

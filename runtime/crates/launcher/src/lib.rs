@@ -8,6 +8,7 @@ pub mod admission;
 pub mod caller;
 mod credentials;
 mod delegation;
+mod group;
 pub mod host;
 mod launcher;
 pub mod operation;
@@ -30,6 +31,7 @@ mod view;
 
 pub use adapter::Adapter;
 pub use credentials::Credentials;
+pub use group::{Delivery, Group, GroupIds, GroupOrder, QueuedTask};
 pub use launcher::{EntryError, Launcher, Registry};
 pub use options::{Options, PublishedPort, Size, Span, Switch};
 pub use request::{AgentRequest, DEFAULT_IDLE, Request, Stdio, Trace};

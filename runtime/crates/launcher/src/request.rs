@@ -45,6 +45,9 @@ pub struct Request {
     /// The id and label of the ended run that this one goes on from, and replaces.
     #[serde(skip)]
     pub(crate) follows: Option<(String, String)>,
+    /// The id of the queued run that this launch is for, from a [`Group`](crate::Group).
+    #[doc(hidden)]
+    pub queued_as: Option<String>,
     /// Leave nothing in the store when the run ends.
     pub throwaway: bool,
     /// Run the command under the tracer of `subjail why`, whose events take the place of its stdout.
@@ -95,6 +98,7 @@ impl Request {
             idle: None,
             enter: None,
             follows: None,
+            queued_as: None,
             throwaway: false,
             trace: None,
             ceilings: Vec::new(),

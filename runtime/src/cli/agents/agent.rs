@@ -1,23 +1,22 @@
-//! `subjail agent run` and `subjail agent resume`.
+//! `subjail agent`, and its `run` and `resume`.
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
 use subjail_agents::{Kind, Task, TaskResult};
-use subjail_base::text::inert;
-use subjail_base::threads::lock;
+use subjail_base::text::count;
 use subjail_base::{Error, Result};
 
 use super::flags::Shared;
 use super::json::{EventLine, Results};
 use super::task_list::TaskList;
 use super::view::View;
+use super::{chat, results};
 use crate::Launcher;
 use crate::cli::{detach, output};
-use crate::fanout::{Conclusion, FanOut, Halt, Member, News, explain};
+use crate::fanout::{Conclusion, FanOut, Member, Queue, explain};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,6 +24,7 @@ Examples:
   subjail agent run -w --verify 'cargo test' --apply -t 'fix the parser' -t 'fix the printer'
   subjail agent run -t 'review src' -T read-only -t 'fix the docs' -T workspace-write
   subjail agent run -w --with claude -t 'write the code' --with codex -t 'write the tests'
+  subjail agent run -w --tasks tasks.toml --verify 'cargo test' --detach
   subjail agent resume -w -s SESSION -t 'now add a test'";
 
 #[derive(clap::Args)]
@@ -36,10 +36,12 @@ pub(in crate::cli) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Give each task to a new agent, and print the results as JSON
+    /// Give each task to a new agent, and print the results
     Run(Flags),
     /// Give each task to the agent of an earlier session, on top of its unapplied edits
     Resume(Flags),
+    #[command(about = chat::ABOUT)]
+    Chat(chat::Args),
 }
 
 #[derive(clap::Args)]
@@ -56,8 +58,8 @@ struct Flags {
     /// Merge the work that succeeded into the workspace, after the last task
     #[arg(long)]
     apply: bool,
-    /// Print the runs' ids and return, while the agents go on
-    #[arg(long, conflicts_with_all = ["verify", "apply", "events"])]
+    /// Print the runs' ids and go on in the background; see `wait`, `show`, `send` and `stop`
+    #[arg(long, conflicts_with = "events")]
     detach: bool,
     /// Seconds between progress lines on stderr; 0 for none
     #[arg(long, value_name = "N", default_value_t = 30, help_heading = "Output")]
@@ -65,7 +67,10 @@ struct Flags {
     /// Print a JSON line for each event, and the results as the last line
     #[arg(long, help_heading = "Output")]
     events: bool,
-    /// Print each agent's final message in place of the JSON
+    /// Print the results as JSON on a terminal too, in place of the table
+    #[arg(long, conflicts_with_all = ["events", "text", "detach"], help_heading = "Output")]
+    json: bool,
+    /// Print each agent's final message in place of the results
     #[arg(long, conflicts_with = "events", help_heading = "Output")]
     text: bool,
     #[command(flatten)]
@@ -74,8 +79,14 @@ struct Flags {
 
 /// `only` is the agent that the subcommand is named after.
 pub(super) fn run(args: Args, only: Option<Kind>) -> Result<u8> {
-    let (Command::Run(flags) | Command::Resume(flags)) = &args.command;
-    let resumes = matches!(args.command, Command::Resume(_));
+    match &args.command {
+        Command::Run(flags) => fan_out(flags, false, only),
+        Command::Resume(flags) => fan_out(flags, true, only),
+        Command::Chat(args) => chat::run(args, only),
+    }
+}
+
+fn fan_out(flags: &Flags, resumes: bool, only: Option<Kind>) -> Result<u8> {
     if flags.detach
         && let Some(status) = detach::start()
     {
@@ -86,69 +97,60 @@ pub(super) fn run(args: Args, only: Option<Kind>) -> Result<u8> {
     let halt = super::halt_on_signals()?;
     let members = Member::check_all(&launcher, &tasks)
         .or_else(|(index, error)| flags.refuse(&tasks, Some(index), error))?;
-    members.iter().for_each(note_lower_mode);
+    members.iter().filter_map(|it| it.lower_mode_note("-T")).for_each(|note| output::note(&note));
 
-    let fan_out = FanOut {
-        members,
-        parallel: flags.parallel,
-        verify: flags.verify.clone(),
-        apply: flags.apply,
-    };
+    let view = Arc::new(View::new(&members, flags.events));
+    let (parallel, verify, apply) = (flags.parallel, flags.verify.clone(), flags.apply);
+    let queue = Queue::new(&launcher, FanOut { members, parallel, verify, apply })
+        .or_else(|error| flags.refuse(&tasks, None, error))?;
     if flags.detach {
-        return Ok(run_detached(&fan_out, &launcher, &halt));
+        release_caller(&queue);
+        return queue.run(&launcher, &halt, |_, _| {}).map(|_| 0);
     }
-    let view = View::new(&fan_out.members, flags.events);
-    let heartbeat = Duration::from_secs(flags.heartbeat_secs);
-    let results = view.during(heartbeat, || {
-        fan_out.run(&launcher, &halt, &|index, news| view.tell(index, &news))
-    });
-    results.iter().for_each(summarize);
+    let (heartbeat, told) = (Duration::from_secs(flags.heartbeat_secs), view.clone());
+    let tell = move |index, news| told.tell(index, &news);
+    let results = view.during(heartbeat, || queue.run(&launcher, &halt, tell))?;
     let success = results.iter().all(|conclusion| conclusion.result.success);
-    flags.print(&Results { success, error: None, results })?;
+    if flags.shows_table() {
+        output::print(&results::table(&results))?;
+        results::summarize_table(&results);
+    } else {
+        results.iter().for_each(results::summarize);
+        flags.print(&Results { success, error: None, results })?;
+    }
     Ok(u8::from(!success))
 }
 
-/// Lets the caller go, with the runs' ids in task order, once the last task has started.
-fn run_detached(fan_out: &FanOut, launcher: &Launcher, halt: &Halt) -> u8 {
-    let total = fan_out.members.len();
-    if fan_out.width() < total {
-        output::note(&format!(
-            "waiting for the last task to start; `-p {total}` starts all at once"
-        ));
-    }
-    let lines = Mutex::new(BTreeMap::new());
-    let results = fan_out.run(launcher, halt, &|index, news| {
-        let mut lines = lock(&lines);
-        let line = match news {
-            News::Started { run } => run + "\n",
-            News::Ended { error: Some(error), .. } if !lines.contains_key(&index) => {
-                output::note(&format!("{} failed: {error}", fan_out.members[index].label));
-                String::new()
-            }
-            _ => return,
-        };
-        lines.insert(index, line);
-        let text: String = lines.values().map(String::as_str).collect();
-        if lines.len() == total && !text.is_empty() {
-            detach::release(&text);
-        }
-    });
-    u8::from(results.iter().any(|conclusion| !conclusion.result.success))
+/// Gives the caller of `--detach` the runs' ids, in task order.
+fn release_caller(queue: &Queue) {
+    let (group, runs) = (&queue.ids().group, &queue.ids().runs);
+    let tasks = count(runs.len() as u64, "task");
+    output::note(&format!(
+        "subjail: {tasks} in the background; `subjail wait {group}` waits, and `subjail stop {group}` ends all"
+    ));
+    detach::release(&(runs.join("\n") + "\n"));
 }
 
 impl Flags {
     fn tasks(&self, resumes: bool, only: Option<Kind>) -> Result<Vec<Task>> {
-        match (resumes, self.list.session.first()) {
-            (true, None) => Err(Error::bad_input(
+        let tasks = self.list.tasks(&self.shared.task()?, only)?;
+        let misfit =
+            tasks.iter().map(|task| &task.agent.session).find(|it| it.is_some() != resumes);
+        match misfit {
+            None => Ok(tasks),
+            Some(None) => Err(Error::bad_input(
                 "`resume` needs a session",
-                "give `-s SESSION_ID` for each task",
+                "give `-s SESSION_ID` for each task, or a `session` in the list of tasks",
             )),
-            (false, Some(session)) => Err(Error::bad_input(
+            Some(Some(session)) => Err(Error::bad_input(
                 format!("`-s {session}` names a session here, and `run` starts new ones"),
                 "use `-T MODE` for the mode, or `subjail agent resume` for a session",
             )),
-            _ => self.list.tasks(&self.shared.task()?, only),
         }
+    }
+
+    fn shows_table(&self) -> bool {
+        !(self.json || self.events || self.text) && std::io::stdout().is_terminal()
     }
 
     /// Reports that nothing starts because of `error`, which may concern the task at `index`.
@@ -170,7 +172,7 @@ impl Flags {
             error.message = format!("task {}: {}", index + 1, error.message);
         }
         // At a terminal, the message on stderr says it all.
-        if !self.text && !self.detach && !std::io::stdout().is_terminal() {
+        if !self.text && !self.detach && (self.json || !std::io::stdout().is_terminal()) {
             self.print(&Results { success: false, error: Some(explain(&error)), results })?;
         }
         Err(error)
@@ -184,42 +186,8 @@ impl Flags {
             return output::print_json(results);
         }
         let answered = results.results.iter().filter(|it| !it.result.final_message.is_empty());
-        let messages: Vec<_> = answered.map(|it| as_plain_text(&it.result.final_message)).collect();
+        let messages: Vec<_> =
+            answered.map(|it| results::as_plain_text(&it.result.final_message)).collect();
         output::print(&messages.join("\n"))
-    }
-}
-
-/// `message` with its lines and tabs, and nothing that could drive a terminal.
-fn as_plain_text(message: &str) -> String {
-    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t") + "\n";
-    message.lines().map(line).collect()
-}
-
-/// A follow-up gets only the mode that it asks for, which may come as a surprise.
-fn note_lower_mode(member: &Member) {
-    let mode = member.outline.policy.mode;
-    let earlier = member.outline.session.as_ref().map(|session| session.mode);
-    if let Some(earlier) =
-        earlier.filter(|&it| it > mode && member.task.request.options.mode().is_none())
-    {
-        output::note(&format!(
-            "{}: this turn is {mode}; add `-T {earlier}` for the mode of its last one",
-            member.label
-        ));
-    }
-}
-
-/// What a person needs from one result, on stderr.
-fn summarize(conclusion: &Conclusion) {
-    let label = conclusion.name.as_deref().unwrap_or_default();
-    if let Some(error) = &conclusion.result.error {
-        output::note(&format!("{label} failed: {error}"));
-    }
-    match (&conclusion.result.run, conclusion.applied) {
-        (Some(run), Some(true)) => {
-            output::note(&format!("{label}: applied; `subjail undo {}` takes it back", run.label()))
-        }
-        (Some(run), _) => crate::cli::run::summarize(run),
-        (None, _) => {}
     }
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use subjail_agents::{Image, Schema, Task};
-use subjail_base::Result;
+use subjail_agents::{Image, Kind, Schema, Task};
+use subjail_base::{Error, Result};
 use subjail_launcher::{Options, Request};
 
 // The flags that `agent` and `batch` share, which hold for every task or row.
@@ -64,5 +64,16 @@ impl Shared {
             ("--image", !self.image.is_empty()),
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+}
+
+/// The agent that `--with` names, which must be the `only` one of a subcommand that is named after it.
+pub(super) fn choose_agent(with: Option<Kind>, only: Option<Kind>) -> Result<Option<Kind>> {
+    match with.zip(only) {
+        Some((other, only)) if other != only => Err(Error::bad_input(
+            format!("`subjail {only}` runs only {}, and `--with` names `{other}`", only.title()),
+            "use `subjail agent`",
+        )),
+        _ => Ok(with.or(only)),
     }
 }

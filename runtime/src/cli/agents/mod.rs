@@ -2,9 +2,13 @@
 
 mod agent;
 mod batch;
+mod chat;
 mod flags;
 mod json;
+mod results;
+mod send;
 mod stand_in;
+mod task_file;
 mod task_list;
 mod view;
 mod wrap;
@@ -28,6 +32,8 @@ pub(super) enum Command {
     Agent(Box<agent::Args>),
     /// The same as `agent`, with Codex
     Codex(Box<agent::Args>),
+    /// Steer a task's running turn, or give its agent a follow-up
+    Send(send::Args),
     #[command(about = batch::ABOUT)]
     Batch(Box<batch::Args>),
     #[command(about = wrap::ABOUT)]
@@ -38,6 +44,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
     match command {
         Command::Agent(args) => agent::run(*args, None),
         Command::Codex(args) => agent::run(*args, Some(Kind::Codex)),
+        Command::Send(args) => send::run(&args),
         Command::Batch(args) => batch::run(*args),
         Command::Wrap(args) => wrap::run(*args),
     }

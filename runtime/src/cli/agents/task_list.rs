@@ -7,10 +7,18 @@ use subjail_agents::{Kind, Task};
 use subjail_base::{Error, Result, text};
 use subjail_policy::Mode;
 
+use super::flags::choose_agent;
+use super::task_file::{self, TaskSpec};
+
 #[derive(clap::Args)]
 pub(super) struct TaskList {
     #[command(flatten)]
     prompts: Prompts,
+    /// A TOML or JSON list of tasks. Each has a `task`, and may have a `name`, `role`, `mode`, `cd`,
+    /// `session`, `with`, `model` and `effort`. `-` reads stdin
+    #[arg(long, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["task", "task-file", "task_sandbox_mode", "task_cd", "session", "agent", "name"])]
+    tasks: Option<PathBuf>,
     /// The nth task's agent, codex or claude; given once, that of all [default: codex]
     #[arg(long, value_name = "AGENT")]
     with: Vec<Kind>,
@@ -22,7 +30,7 @@ pub(super) struct TaskList {
     task_cd: Vec<PathBuf>,
     /// The session that the nth task resumes: its id, or the name of its run
     #[arg(short, long, value_name = "SESSION")]
-    pub session: Vec<String>,
+    session: Vec<String>,
     /// The nth task's role: default, worker, explorer, or one from a role file
     #[arg(long, value_name = "NAME")]
     agent: Vec<String>,
@@ -32,39 +40,52 @@ pub(super) struct TaskList {
 }
 
 impl TaskList {
-    /// One copy of `common` for each task, with that task's own flags.
+    /// One copy of `common` for each task, with what that task has of its own.
     pub fn tasks(&self, common: &Task, only: Option<Kind>) -> Result<Vec<Task>> {
-        self.check()?;
-        if let Some((only, other)) = only.zip(self.with.iter().find(|&&it| Some(it) != only)) {
-            return Err(Error::bad_input(
-                format!(
-                    "`subjail {only}` runs only {}, and `--with` names `{other}`",
-                    only.title()
-                ),
-                "use `subjail agent`",
-            ));
-        }
-        let build = |(index, prompt): (usize, &Prompt)| {
+        let specs = self.tasks.as_deref().map_or_else(|| self.given_as_flags(), task_file::read)?;
+        self.check(specs.len())?;
+        let build = |(index, spec): (usize, TaskSpec)| {
             let mut task = common.clone();
-            task.prompt = prompt.read()?;
-            task.agent.kind = self.with.get(index).or(self.with.first()).copied().or(only);
-            task.agent.session = self.session.get(index).cloned();
-            task.agent.role = self.agent.get(index).cloned();
-            task.request.name = self.name.get(index).cloned();
-            let options = &mut task.request.options;
-            options.sandbox = self.task_sandbox_mode.get(index).copied().or(options.sandbox);
-            options.cd = self.task_cd.get(index).cloned().or(options.cd.take());
+            let with = self.with.get(index).or(self.with.first()).copied();
+            let (agent, options) = (&mut task.agent, &mut task.request.options);
+            agent.kind = choose_agent(spec.with.or(with), only)?;
+            (agent.session, agent.role) = (spec.session, spec.role);
+            agent.model = spec.model.or(agent.model.take());
+            agent.effort = spec.effort.or(agent.effort.take());
+            options.sandbox = spec.mode.or(options.sandbox);
+            options.cd = spec.cd.or(options.cd.take());
+            (task.prompt, task.request.name) = (spec.task, spec.name);
             Ok(task)
         };
-        self.prompts.0.iter().enumerate().map(build).collect()
+        specs.into_iter().enumerate().map(build).collect()
     }
 
-    fn check(&self) -> Result<()> {
-        let tasks = self.prompts.0.len();
+    fn given_as_flags(&self) -> Result<Vec<TaskSpec>> {
+        if self.prompts.0.iter().filter(|prompt| matches!(prompt, Prompt::Stdin)).count() > 1 {
+            return Err(Error::bad_input(
+                "two tasks are to come from stdin",
+                "use `--task-file FILE` for the others",
+            ));
+        }
+        let spec = |(index, prompt): (usize, &Prompt)| {
+            Ok(TaskSpec {
+                task: prompt.read()?,
+                name: self.name.get(index).cloned(),
+                role: self.agent.get(index).cloned(),
+                mode: self.task_sandbox_mode.get(index).copied(),
+                cd: self.task_cd.get(index).cloned(),
+                session: self.session.get(index).cloned(),
+                ..TaskSpec::default()
+            })
+        };
+        self.prompts.0.iter().enumerate().map(spec).collect()
+    }
+
+    fn check(&self, tasks: usize) -> Result<()> {
         if tasks == 0 {
             return Err(Error::bad_input(
                 "there is no task",
-                "give one with `-t TEXT`, `-t -` or `--task-file FILE`",
+                "give one with `-t TEXT`, `-t -` or `--task-file FILE`, or a list with `--tasks FILE`",
             ));
         }
         let lists = [
@@ -91,12 +112,6 @@ impl TaskList {
             return Err(Error::bad_input(
                 format!("`-d {}` is not an absolute path", folder.display()),
                 format!("write `-d {}`", absolute.display()),
-            ));
-        }
-        if self.prompts.0.iter().filter(|prompt| matches!(prompt, Prompt::Stdin)).count() > 1 {
-            return Err(Error::bad_input(
-                "two tasks are to come from stdin",
-                "use `--task-file FILE` for the others",
             ));
         }
         Ok(())

@@ -1,23 +1,26 @@
 //! `subjail list`: which runs it shows, and their table.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Write;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use subjail_base::Result;
 use subjail_base::report::State;
-use subjail_base::text::inert;
 use subjail_launcher::Span;
 use subjail_launcher::runs::Filter;
 use subjail_launcher::store::Listing;
 
-use super::words::{age, ending};
+use super::words::{age, ending, state};
 use crate::Launcher;
-use crate::cli::output;
+use crate::cli::{output, table};
 
-const HEADINGS: [&str; 9] =
-    ["RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "SIZE", "STARTED", "FOLDER", "COMMAND"];
+const HEADINGS: [&str; 13] = [
+    "RUN", "NAME", "STATE", "OUTCOME", "CHANGES", "ROLE", "TOKENS", "CHECK", "ANSWER", "SIZE",
+    "STARTED", "FOLDER", "COMMAND",
+];
+/// The columns that are shown only if a run is an agent's task.
+const FOR_TASKS: std::ops::Range<usize> = 5..9;
+const ANSWER_WIDTH: usize = 40;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Args {
@@ -88,31 +91,34 @@ pub(super) fn table(runs: &[Listing]) -> String {
     if runs.is_empty() {
         return String::new();
     }
-    let mut rows = vec![HEADINGS.map(String::from)];
-    rows.extend(tree(runs).into_iter().map(|(branch, run)| {
-        [
-            branch + &run.id,
-            run.name.clone().unwrap_or_else(|| "-".into()),
-            run.state.to_string(),
-            ending(run.outcome, run.exit_code),
-            run.changed.to_string(),
-            if run.bytes == 0 { "-".into() } else { bytesize::ByteSize(run.bytes).to_string() },
-            age(run.started_ms),
-            inert(&run.workspace.to_string_lossy()).into(),
-            inert(&run.command).into(),
-        ]
-    }));
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: [usize; 8] = std::array::from_fn(width);
-    let mut text = String::new();
-    for [cells @ .., command] in &rows {
-        for (cell, width) in cells.iter().zip(widths) {
-            let _ = write!(text, "{cell:width$}  ");
-        }
-        let _ = writeln!(text, "{command}");
+    let has_tasks = runs.iter().any(|run| run.task.is_some());
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    rows.extend(tree(runs).into_iter().map(|(branch, run)| row(branch, run)));
+    if !has_tasks {
+        rows.iter_mut().for_each(|row| drop(row.drain(FOR_TASKS)));
     }
-    text
+    table::render(&rows).join("\n") + "\n"
+}
+
+fn row(branch: String, run: &Listing) -> Vec<String> {
+    let (task, or_dash) = (run.task.as_ref(), |cell: Option<String>| cell.unwrap_or("-".into()));
+    let check = run.check.as_ref().map(|check| if check.passed { "passed" } else { "failed" });
+    let answer = task.map(|task| table::shorten(&task.answer, ANSWER_WIDTH));
+    vec![
+        branch + &run.id,
+        or_dash(run.name.clone()),
+        state(run.state, task),
+        or_dash(run.outcome.map(|_| ending(run.outcome, run.exit_code))),
+        run.changed.to_string(),
+        or_dash(task.and_then(|task| task.role.clone())),
+        or_dash(task.filter(|task| task.tokens > 0).map(|task| task.tokens.to_string())),
+        or_dash(check.map(String::from)),
+        or_dash(answer.filter(|answer| !answer.is_empty())),
+        or_dash((run.bytes > 0).then(|| bytesize::ByteSize(run.bytes).to_string())),
+        age(run.started_ms),
+        run.workspace.to_string_lossy().into(),
+        run.command.clone(),
+    ]
 }
 
 /// Each run after its parent, with the lines that lead to it.

@@ -15,9 +15,12 @@ pub(super) use summary::summary;
 use subjail_base::{Report, Result};
 use subjail_launcher::runs::Wait;
 
-use super::output;
+use super::{output, table};
 use crate::Launcher;
 use pager::PagedOutput;
+
+/// How much of an answer `wait` prints.
+const MAX_ANSWER_CHARS: usize = 200;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -48,11 +51,11 @@ pub(super) enum Command {
         /// Return when one has ended
         #[arg(long)]
         any: bool,
-        /// Names, ids or the starts of ids
+        /// Names, ids or the starts of ids; a group's id stands for all its tasks
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
-    /// Print the output of a detached run, or what an agent did
+    /// Print the output of a detached run, or what an agent did in each of its turns
     Logs {
         /// Go on until the run ends
         #[arg(short, long)]
@@ -62,7 +65,7 @@ pub(super) enum Command {
     },
     /// End runs now, keeping their changes
     Stop {
-        /// Names, ids or the starts of ids
+        /// Names, ids or the starts of ids; a group's id stands for all its tasks
         #[arg(required = true, value_name = "RUN")]
         runs: Vec<String>,
     },
@@ -89,7 +92,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
             let reports = launcher.wait(&Wait { runs, any, timeout: None })?;
             tell_ends(&reports)?;
             let status = |it: &Report| match it.exit_status() {
-                0 => u8::from(it.work.has_failed_check()),
+                0 => u8::from(it.work.has_failed_check() || task_error(it).is_some()),
                 status => status,
             };
             return Ok(reports.iter().map(status).find(|&it| it != 0).unwrap_or(0));
@@ -103,12 +106,20 @@ pub(super) fn run(command: Command) -> Result<u8> {
     Ok(0)
 }
 
+fn task_error(report: &Report) -> Option<&String> {
+    report.task.as_ref()?.error.as_ref()
+}
+
 /// Each run's name on stdout, for scripts, and how it ended on stderr.
 fn tell_ends(reports: &[Report]) -> Result<()> {
     reports.iter().try_for_each(|report| {
         let ending = words::ending(report.outcome, report.exit_code);
         output::note(&format!("subjail: {} ended: {ending}", report.label()));
-        report.error.iter().for_each(|error| output::note(&format!("subjail: {error}")));
+        let error = task_error(report).or(report.error.as_ref());
+        error.iter().for_each(|error| output::note(&format!("subjail: {error}")));
+        if let Some(task) = report.task.as_ref().filter(|task| !task.answer.is_empty()) {
+            output::note(&format!("answer: {}", table::shorten(&task.answer, MAX_ANSWER_CHARS)));
+        }
         summary(report).iter().for_each(|line| output::note(line));
         output::print(&format!("{}\n", report.label()))
     })

@@ -2,10 +2,10 @@
 
 use subjail_base::Report;
 use subjail_base::report::{Change, Check, GitItemKind, NewCommits, State, Work};
-use subjail_base::text::{count, inert};
+use subjail_base::text::{count, inert, readable};
 use subjail_launcher::review::{Applied, Undone};
 
-use super::words::{age, ending};
+use super::words::{age, ending, state};
 
 /// How many changes the lines after a run list.
 const MAX_LISTED: usize = 10;
@@ -38,26 +38,31 @@ pub(super) fn page(report: &Report) -> String {
     let Report { work, usage, policy, .. } = report;
     let words = report.command.iter().map(|it| shlex::try_quote(it).unwrap_or(it.into()));
     let memory = bytesize::ByteSize(usage.peak_memory_bytes);
+    let task = report.task.clone().unwrap_or_default();
+    let tokens = usage.tokens.total().max(task.tokens);
     let fields = [
         ("run", Some(report.id.clone())),
         ("name", report.name.clone()),
         ("parent", report.parent.clone()),
         ("command", Some(words.collect::<Vec<_>>().join(" "))),
+        ("role", task.role),
+        ("group", task.group),
+        ("session", task.session),
         ("folder", Some(policy.workspace.display().to_string())),
         ("mode", Some(policy.mode.to_string())),
         ("writes", report.direct_writes.then(|| "outside the workspace, direct".into())),
         ("started", Some(age(report.started_ms))),
-        ("outcome", Some(ending(report.outcome, report.exit_code))),
-        ("error", report.error.clone()),
+        ("outcome", report.outcome.map(|_| ending(report.outcome, report.exit_code))),
+        ("error", task.error.or(report.error.clone())),
         (
             "usage",
             report
                 .outcome
                 .map(|_| format!("{} ms, {} ms of CPU, {memory}", usage.wall_ms, usage.cpu_ms)),
         ),
-        ("tokens", (usage.model_requests > 0).then(|| usage.tokens.total().to_string())),
+        ("tokens", (usage.model_requests > 0).then(|| tokens.to_string())),
         ("check", work.check.as_ref().map(check_line)),
-        ("state", Some(work.state.to_string())),
+        ("state", Some(state(work.state, report.task.as_ref()))),
         ("changes", work.has_changes().then(|| totals(&work.changes, &work.commits))),
     ];
     let fields = fields.into_iter().filter_map(|(name, value)| Some(format!("{name:9}{}", value?)));
@@ -67,7 +72,9 @@ pub(super) fn page(report: &Report) -> String {
         .chain(report.denials.iter().map(|denial| format!("denied   {}", denial.target)))
         .chain(omissions(work))
         .chain(check_output(work));
-    lines.map(|line| format!("{}\n", inert(&line))).collect()
+    let answer = task.answer.lines().map(|line| format!("  {}\n", readable(line.as_bytes())));
+    let heading = (!task.answer.is_empty()).then(|| "answer\n".to_owned());
+    lines.map(|line| format!("{}\n", inert(&line))).chain(heading).chain(answer).collect()
 }
 
 pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {

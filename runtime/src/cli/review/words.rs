@@ -1,6 +1,12 @@
 //! Short phrases that the table of runs, the summary and the terminal view share.
 
-use subjail_base::report::Outcome;
+use subjail_base::report::{Outcome, Phase, State, TaskRecord};
+
+/// Where a run stands or, until its task is done, how far that has come.
+pub(super) fn state(state: State, task: Option<&TaskRecord>) -> String {
+    let phase = task.map(|task| task.phase).filter(|&phase| phase != Phase::Done);
+    phase.map_or(state.to_string(), |phase| phase.to_string())
+}
 
 /// How a run ended, such as "exit 0" or "timeout".
 pub(super) fn ending(outcome: Option<Outcome>, exit_code: Option<i32>) -> String {

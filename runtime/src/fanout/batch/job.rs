@@ -14,8 +14,7 @@ use super::table::{Row, Table};
 use super::template::{self, Template};
 use crate::Launcher;
 use crate::fanout::capture::{self, last_lines};
-use crate::fanout::tasks::run_task;
-use crate::fanout::{Halt, explain};
+use crate::fanout::{Halt, explain, task};
 
 /// The agent in the fingerprint of a command. Saved results are found by it, so it must not change.
 const NO_AGENT: &str = "\n";
@@ -144,7 +143,7 @@ impl Prepared {
     }
 
     fn ask(launcher: &Launcher, task: Task, halt: &Halt) -> Result<Ended> {
-        let result = run_task(launcher, task, halt, &|_| ())?;
+        let result = task::run(launcher, task, None, halt, |_, _| Ok(()), |_| ())?;
         Ok(Ended {
             result: as_json(&result.final_message),
             error: result.error,

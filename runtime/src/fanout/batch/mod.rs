@@ -9,22 +9,21 @@ mod template;
 
 pub(crate) use job::{CommandJob, Job};
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Mutex;
 
 use sha1::{Digest, Sha1};
-use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 
 use self::job::Prepared;
 use self::results::{Key, Results};
 use self::table::{Row, Table};
-use super::pool;
-use super::{DEFAULT_PARALLEL, Halt};
+use super::Halt;
 use crate::Launcher;
+use crate::scheduler::{self, DEFAULT_WIDTH};
 
 /// The launcher holds some bytes for each.
 const MAX_ROWS: usize = 2_000_000;
@@ -112,38 +111,36 @@ impl Batch {
     }
 
     /// Runs the rows that have no result yet, saves each as it ends, and then puts them in order.
-    pub fn run(
-        self,
-        launcher: &Launcher,
-        halt: &Halt,
-        tell: &(dyn Fn(Tally) + Sync),
-    ) -> Result<Tally> {
+    pub fn run(self, launcher: &Launcher, halt: &Halt, tell: &dyn Fn(Tally)) -> Result<Tally> {
         let Self { settings, table, job, keys, results, .. } = self;
-        let left = results.tally().rows - results.tally().ended();
-        let width = settings.parallel.or(job.max_threads).map_or(DEFAULT_PARALLEL, usize::from);
-        let (results, fault) = (Mutex::new(results), Mutex::new(None));
+        let width = settings.parallel.or(job.max_threads).map_or(DEFAULT_WIDTH, usize::from);
+        let (results, mut fault) = (RefCell::new(results), None);
 
         let keyed = table.rows().zip(&keys).filter_map(|(row, key)| Some((row, (*key)?)));
         let due = keyed
-            .filter(|(_, key)| !lock(&results).has(*key))
+            .filter(|(_, key)| !results.borrow().has(*key))
             .take_while(|_| halt.reason().is_none());
-        let run_row = |row: Row, key| {
-            let Some(ended) = job.run(launcher, &row, settings.retries, halt)? else {
-                return Ok(());
-            };
-            let mut results = lock(&results);
-            results.save(key, &row, &ended).map(|()| tell(results.tally()))
+        let (launcher, its_halt) = (launcher.clone(), halt.clone());
+        let run_row = move |(row, key): (Result<Row>, Key)| -> Result<_> {
+            let row = row?;
+            Ok(job
+                .run(&launcher, &row, settings.retries, &its_halt)?
+                .map(|ended| (key, row, ended)))
         };
-        pool::for_each(width.min(left), due, |(row, key)| {
-            if let Err(error) = row.and_then(|row| run_row(row, key)) {
-                halt.close(&error.message);
-                lock(&fault).get_or_insert(error);
+        scheduler::for_each(width, due, run_row, |ran| {
+            let save = |(key, row, ended)| results.borrow_mut().save(key, &row, &ended);
+            match ran.and_then(|ran| ran.map_or(Ok(()), save)) {
+                Ok(()) => tell(results.borrow().tally()),
+                Err(error) => {
+                    halt.close(&error.message);
+                    fault.get_or_insert(error);
+                }
             }
-        });
+        })?;
 
-        let mut results = lock(&results);
+        let mut results = results.into_inner();
         results.put_in_order(&keys)?;
-        lock(&fault).take().map_or(Ok(results.tally()), Err)
+        fault.map_or(Ok(results.tally()), Err)
     }
 }
 

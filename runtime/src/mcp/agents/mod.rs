@@ -6,21 +6,18 @@ mod turns;
 pub(super) use record::{AgentRecord, AgentSpec, Status};
 pub(super) use turns::Turn;
 
-use std::collections::{HashMap, VecDeque};
-use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use subjail_agents::Handle;
 use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Server;
 use super::records::{Archive, Owner};
+use crate::scheduler::{DEFAULT_WIDTH, Ending, Scheduler};
 
-/// How many agents run at once, unless `--max-children` or the user's Codex settings say otherwise.
-const AT_ONCE: usize = 6;
 /// Turns that are running or queued, of all agents together.
 pub(super) const MAX_TURNS: usize = 256;
 
@@ -29,38 +26,25 @@ type Places = OwnedSemaphorePermit;
 
 pub(super) struct Agents {
     busy: Mutex<HashMap<String, Busy>>,
-    changed: watch::Sender<()>,
+    scheduler: Scheduler,
     places: Arc<Semaphore>,
-    seats: OnceLock<Arc<Semaphore>>,
 }
 
 struct Busy {
     owner: Owner,
     record: AgentRecord,
-    queue: VecDeque<(Turn, Places)>,
-    handle: Option<Handle>,
-    /// Ends the turn that is under way or waits for a seat.
-    interruption: CancellationToken,
-}
-
-/// What happens to the work that an agent has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Halt {
-    Interrupt,
-    Close,
+    /// How many of its turns are running or queued.
+    turns: usize,
+    /// What it is retired with after its last turn.
+    status: Status,
 }
 
 impl Agents {
-    pub fn new(seats: Option<Arc<Semaphore>>) -> Self {
-        let seats = seats.map(OnceLock::from).unwrap_or_default();
-        let places = Arc::new(Semaphore::new(MAX_TURNS));
-        Self { busy: Mutex::default(), changed: watch::Sender::new(()), places, seats }
-    }
-
-    /// The first call decides.
-    fn seats(&self, wanted: Option<NonZeroUsize>) -> &Semaphore {
-        let count = wanted.map_or(AT_ONCE, usize::from).min(MAX_TURNS);
-        self.seats.get_or_init(|| Arc::new(Semaphore::new(count)))
+    /// Without `slots`, the settings of the first agent decide how many run at once.
+    pub fn new(slots: Option<Arc<Semaphore>>) -> Self {
+        let scheduler = Scheduler::default();
+        slots.into_iter().for_each(|slots| scheduler.use_slots(|| slots));
+        Self { busy: Mutex::default(), scheduler, places: Arc::new(Semaphore::new(MAX_TURNS)) }
     }
 
     pub fn find(&self, archive: &Archive, owner: &Owner, id: &str) -> Option<AgentRecord> {
@@ -85,13 +69,12 @@ impl Agents {
     }
 
     pub fn handle(&self, id: &str) -> Option<Handle> {
-        lock(&self.busy).get(id)?.handle.clone()
+        self.scheduler.handle(id)
     }
 
     /// Waits until `condition` holds, trying it whenever an agent changes.
-    pub async fn until(&self, mut condition: impl FnMut() -> bool) {
-        let mut changed = self.changed.subscribe();
-        while !condition() && changed.changed().await.is_ok() {}
+    pub async fn until(&self, condition: impl FnMut() -> bool) {
+        self.scheduler.until(condition).await;
     }
 
     /// Places in the queue for `turns` more, if there are so many.
@@ -124,19 +107,32 @@ impl Agents {
     }
 
     /// Ends the agent's turn and drops its queue. Returns how many turns never started.
-    pub fn halt(&self, id: &str, how: Halt) -> usize {
-        let halt = |agent: &mut Busy| {
-            agent.interruption.cancel();
-            agent.handle.iter().filter(|_| how == Halt::Close).for_each(Handle::stop);
-            agent.queue.drain(..).count()
-        };
-        self.update(id, halt).unwrap_or(0)
+    pub fn halt(&self, id: &str, how: Ending) -> usize {
+        self.scheduler.halt(id, how)
+    }
+
+    pub fn stop_all(&self) {
+        self.scheduler.stop_all();
     }
 
     fn update<T>(&self, id: &str, change: impl FnOnce(&mut Busy) -> T) -> Option<T> {
         let result = lock(&self.busy).get_mut(id).map(change);
-        self.changed.send_replace(());
+        self.scheduler.notify();
         result
+    }
+
+    /// After its last turn the agent is retired to the archive, under the lock that adds turns.
+    fn end_turn(&self, archive: &Archive, id: &str) {
+        let mut busy = lock(&self.busy);
+        let Some(agent) = busy.get_mut(id) else { return };
+        agent.turns -= 1;
+        if agent.turns == 0 {
+            agent.record.status = agent.status;
+            // If this fails, the record of the turn's start stays, and leads to the run.
+            let _ = archive.save(&agent.owner, id, &agent.record);
+            busy.remove(id);
+        }
+        self.scheduler.notify();
     }
 }
 
@@ -146,33 +142,32 @@ pub(super) fn give(
     server: &Arc<Server>,
     owner: &Owner,
     agent: AgentRecord,
-    turn: (Turn, Places),
+    (turn, place): (Turn, Places),
     interrupts: bool,
 ) -> Result<&'static str> {
-    let mut busy = lock(&server.agents.busy);
-    if let Some(agent) = busy.get_mut(&agent.id) {
-        // A turn that has not begun is kept: the message may make no sense without it.
-        if interrupts && agent.handle.is_some() {
-            agent.interruption.cancel();
-            agent.queue.push_front(turn);
-            return Ok("interrupted");
+    let Agents { busy, scheduler, .. } = &server.agents;
+    let (mut busy, id) = (lock(busy), agent.id.clone());
+    let was_busy = busy.get_mut(&id).map(|agent| agent.turns += 1).is_some();
+    if !was_busy {
+        // It may have been busy when the caller looked it up.
+        let mut record = load_idle(&server.archive, owner, &id).unwrap_or(agent);
+        if std::mem::take(&mut record.is_reported) {
+            record.answers.clear();
         }
-        agent.queue.push_back(turn);
-        return Ok("queued");
+        (record.status, record.is_closed) = (Status::Queued, false);
+        record.note("queued");
+        server.archive.save(owner, &id, &record)?;
+        let (owner, status) = (owner.clone(), Status::Interrupted);
+        busy.insert(id.clone(), Busy { owner, record, turns: 1, status });
     }
-    // It may have been busy when the caller looked it up.
-    let mut record = load_idle(&server.archive, owner, &agent.id).unwrap_or(agent);
-    if std::mem::take(&mut record.is_reported) {
-        record.answers.clear();
-    }
-    (record.status, record.is_closed) = (Status::Queued, false);
-    record.note("queued");
-    server.archive.save(owner, &record.id, &record)?;
-    let (id, seats) = (record.id.clone(), turn.0.max_at_once);
-    let (owner, queue, interruption) = (owner.clone(), [turn].into(), CancellationToken::new());
-    busy.insert(id.clone(), Busy { owner, record, queue, handle: None, interruption });
-    tokio::spawn(turns::drive(server.clone(), id, seats));
-    Ok("started")
+    let width = turn.max_at_once.map_or(DEFAULT_WIDTH, usize::from).min(MAX_TURNS);
+    scheduler.use_slots(|| Arc::new(Semaphore::new(width)));
+    let turn = turns::Scheduled { server: server.clone(), id: id.clone(), turn, _place: place };
+    Ok(match (scheduler.submit(&id, Box::new(turn), interrupts && was_busy), was_busy) {
+        (true, _) => "interrupted",
+        (false, true) => "queued",
+        (false, false) => "started",
+    })
 }
 
 /// A record that says "busy" was left by a server that was killed.

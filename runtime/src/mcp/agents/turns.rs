@@ -2,22 +2,17 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
-use subjail_agents::{Child, Handle, Kind, Outline, Schema, Session, Task, TaskResult};
-use subjail_base::threads::lock;
+use subjail_agents::{Handle, Kind, Outline, Schema, Session, Task, TaskResult};
 use subjail_base::{Error, Result};
 use subjail_policy::Policy;
-use tokio_util::sync::CancellationToken;
 
 use super::{AgentRecord, AgentSpec, Places, Status};
-use crate::fanout;
+use crate::fanout::{self, Halt};
+use crate::mcp::Server;
 use crate::mcp::ceiling::Ceiling;
 use crate::mcp::records::RunRecord;
-use crate::mcp::{Server, blocking};
-
-/// How long an agent has to end its turn by itself before its jail is stopped.
-const INTERRUPT_PATIENCE: Duration = Duration::from_secs(5);
+use crate::scheduler;
 
 /// A message for an agent, with the ceiling of the call that sent it.
 pub(crate) struct Turn {
@@ -52,8 +47,9 @@ impl Turn {
         ))
     }
 
-    fn start(self, server: &Server, agent: &AgentRecord) -> Result<Child> {
-        let Self { mut task, .. } = self;
+    /// Its task, as the next in the conversation of `agent`.
+    fn task_for(&self, server: &Server, agent: &AgentRecord) -> Result<Task> {
+        let mut task = self.task.clone();
         match agent.run.as_ref().map(|run| Session::find(&server.launcher, run)) {
             Some(Ok(session)) => task.agent.session = Some(session.id),
             Some(Err(_)) if agent.has_spent_tokens() => {
@@ -72,105 +68,64 @@ impl Turn {
                 task.request.from.clone_from(&agent.brief.from);
             }
         }
-        task.start(&server.launcher)
+        Ok(task)
     }
 }
 
-/// Runs the agent's queue until it is empty, and then retires the agent to the archive.
-pub(super) async fn drive(server: Arc<Server>, id: String, max_at_once: Option<NonZeroUsize>) {
-    let mut status = Status::Interrupted;
-    while let Some((turn, _place, interruption)) = next_turn(&server, &id, status) {
-        let seat = tokio::select! {
-            biased;
-            () = server.closing.cancelled() => None,
-            () = interruption.cancelled() => None,
-            seat = server.agents.seats(max_at_once).acquire() => seat.ok(),
+/// A turn in the scheduler's hands. Its agent is busy until the last of these is dropped.
+pub(super) struct Scheduled {
+    pub server: Arc<Server>,
+    pub id: String,
+    pub turn: Turn,
+    pub _place: Places,
+}
+
+impl Scheduled {
+    fn take(&self, started: &dyn Fn(Handle)) -> Result<TaskResult> {
+        let Self { server, id, turn, .. } = self;
+        let agents = &server.agents;
+        let known = agents.update(id, |agent| (agent.owner.clone(), agent.record.clone()));
+        let (owner, record) =
+            known.ok_or_else(|| Error::bad_input("the agent is gone", "spawn one"))?;
+        let on_start = |run: &str, handle| {
+            started(handle);
+            server.archive.save(&owner, run, &RunRecord { policy: turn.policy.clone() })?;
+            agents.edit(&server.archive, &owner, id, |record| {
+                (record.status, record.error) = (Status::Running, None);
+                (record.run, record.policy) = (Some(run.to_owned()), turn.policy.clone());
+                record.note("started");
+            })
         };
-        let result = match &seat {
-            Some(_) => take(&server, &id, turn, &interruption)
-                .await
-                .unwrap_or_else(|error| TaskResult::not_started("", fanout::explain(&error))),
-            None => {
-                let mut result =
-                    TaskResult::not_started("", "it was interrupted before its turn began");
-                result.interrupted = true;
-                result
-            }
+        let on_event = |event| {
+            agents.update(id, |agent| agent.record.observe(&event, &server.redactor));
         };
-        let concluded = server.agents.update(&id, |agent| {
-            agent.handle = None;
-            agent.record.conclude(result)
+        let task = turn.task_for(server, &record)?;
+        fanout::task::run(&server.launcher, task, None, &Halt::default(), on_start, on_event)
+    }
+
+    fn conclude(&self, result: TaskResult) {
+        self.server.agents.update(&self.id, |agent| {
+            agent.status = agent.record.conclude(result);
+            agent.record.status = Status::Queued;
         });
-        status = concluded.unwrap_or(Status::Failed);
     }
-    server.agents.changed.send_replace(());
 }
 
-/// With no turn left, the agent is retired with `status`, under the lock that adds turns.
-fn next_turn(
-    server: &Server,
-    id: &str,
-    status: Status,
-) -> Option<(Turn, Places, CancellationToken)> {
-    let mut busy = lock(&server.agents.busy);
-    let agent = busy.get_mut(id)?;
-    if let Some((turn, place)) = agent.queue.pop_front() {
-        agent.record.status = Status::Queued;
-        agent.interruption = CancellationToken::new();
-        return Some((turn, place, agent.interruption.clone()));
+impl scheduler::Turn for Scheduled {
+    fn run(self: Box<Self>, started: &dyn Fn(Handle)) {
+        let not_started = |error| TaskResult::not_started("", fanout::explain(&error));
+        self.conclude(self.take(started).unwrap_or_else(not_started));
     }
-    agent.record.status = status;
-    // If this fails, the record of the turn's start stays, and leads to the run.
-    let _ = server.archive.save(&agent.owner, id, &agent.record);
-    busy.remove(id);
-    None
-}
 
-async fn take(
-    server: &Arc<Server>,
-    id: &str,
-    turn: Turn,
-    interruption: &CancellationToken,
-) -> Result<TaskResult> {
-    let (shared, agent_id) = (server.clone(), id.to_owned());
-    let child = blocking(move || begin(&shared, &agent_id, turn)).await?;
-    let handle = child.handle();
-    let (shared, id) = (server.clone(), id.to_owned());
-    let ended = blocking(move || {
-        Ok(child.wait(|event| {
-            shared.agents.update(&id, |agent| agent.record.observe(&event, &shared.redactor));
-        }))
-    });
-    tokio::pin!(ended);
-    tokio::select! {
-        result = &mut ended => return result,
-        () = server.closing.cancelled() => {}
-        () = interrupt(&handle, interruption) => {}
+    fn skip(self: Box<Self>) {
+        let mut result = TaskResult::not_started("", "it was interrupted before its turn began");
+        result.interrupted = true;
+        self.conclude(result);
     }
-    handle.stop();
-    ended.await
 }
 
-fn begin(server: &Server, id: &str, turn: Turn) -> Result<Child> {
-    let agents = &server.agents;
-    let known = agents.update(id, |agent| (agent.owner.clone(), agent.record.clone()));
-    let (owner, record) =
-        known.ok_or_else(|| Error::bad_input("the agent is gone", "spawn one"))?;
-    let policy = turn.policy.clone();
-    let child = turn.start(server, &record)?;
-    agents.update(id, |agent| agent.handle = Some(child.handle()));
-    server.archive.save(&owner, child.id(), &RunRecord { policy: policy.clone() })?;
-    agents.edit(&server.archive, &owner, id, |record| {
-        (record.status, record.error) = (Status::Running, None);
-        (record.run, record.policy) = (Some(child.id().to_owned()), policy);
-        record.note("started");
-    })?;
-    Ok(child)
-}
-
-/// Ends once the agent has been asked to interrupt its turn, and has had its time.
-async fn interrupt(handle: &Handle, interruption: &CancellationToken) {
-    interruption.cancelled().await;
-    handle.interrupt();
-    tokio::time::sleep(INTERRUPT_PATIENCE).await;
+impl Drop for Scheduled {
+    fn drop(&mut self) {
+        self.server.agents.end_turn(&self.server.archive, &self.id);
+    }
 }

@@ -12,11 +12,12 @@ use subjail_policy::Mode;
 use super::arguments::mode_schema;
 use super::results::describe_result;
 use super::{Effect, Tool};
-use crate::mcp::agents::{self, AgentRecord, Halt, Turn};
+use crate::mcp::agents::{self, AgentRecord, Turn};
 use crate::mcp::blocking;
 use crate::mcp::call::Call;
 use crate::mcp::ceiling::Ceiling;
 use crate::mcp::output::PAGE_BYTES;
+use crate::scheduler::Ending;
 
 /// How long a message for the running turn waits for one to start, before it is queued.
 const START_PATIENCE: Duration = Duration::from_secs(2);
@@ -64,7 +65,7 @@ impl Tool for SendInput {
                     "say what the agent should do",
                 ));
             }
-            return halt(&call, agent.id, Halt::Interrupt).await;
+            return halt(&call, agent.id, Ending::Interrupt).await;
         };
         if mode != Delivery::Queue {
             let (agents, id) = (&call.server.agents, &agent.id);
@@ -113,7 +114,7 @@ fn delivered(call: &Call, id: &str, delivery: &str) -> Result<Value> {
     Ok(result)
 }
 
-async fn halt(call: &Arc<Call>, id: String, how: Halt) -> Result<Value> {
+async fn halt(call: &Arc<Call>, id: String, how: Ending) -> Result<Value> {
     let agents = &call.server.agents;
     let dropped = agents.halt(&id, how);
     call.wait(agents.until(|| agents.activity(&id).is_none())).await?;
@@ -144,7 +145,7 @@ impl Tool for CloseAgent {
     async fn call(self, call: Arc<Call>) -> Result<Value> {
         let id = self.id.clone();
         call.blocking(move |call| call.edit_agent(&id, |agent| agent.is_closed = true)).await?;
-        halt(&call, self.id, Halt::Close).await
+        halt(&call, self.id, Ending::Stop).await
     }
 }
 

@@ -39,6 +39,7 @@ impl Claim {
             began: SystemTime::now(),
             workspace: PathBuf::new(),
             mode: Mode::default(),
+            earlier_mode: Mode::default(),
             agent: Agent::default(),
             hide: BTreeSet::new(),
             protect: PathSet::default(),
@@ -53,7 +54,7 @@ impl Claim {
         let _ = fs::remove_file(self.stored.kept().join(LAST_MESSAGE));
         let Stored { folder, record } = &mut self.stored;
         record.workspace.clone_from(&policy.workspace);
-        record.mode = policy.mode;
+        (record.earlier_mode, record.mode) = (record.earlier_mode.max(record.mode), policy.mode);
         record.agent = Agent::of(request)?.unwrap_or_default();
         record.agent.drop_attachments();
         let is_stand_ins = record.agent.is_stand_ins;

@@ -28,6 +28,8 @@ pub struct Session {
     pub workspace: PathBuf,
     /// The mode of its latest turn.
     pub mode: Mode,
+    /// The highest mode of all its turns.
+    pub highest_mode: Mode,
     pub role: Option<String>,
     /// The id of its latest run.
     pub run: String,
@@ -54,12 +56,14 @@ impl Operation for Find {
     fn perform(self, caller: &Caller, _out: &mut dyn Write) -> Result<Session> {
         let (id, Stored { record, .. }) = self.find(caller)?;
         let run = record.runs.last().map(|run| run.id.clone()).unwrap_or_default();
+        let highest_mode = record.mode.max(record.earlier_mode);
         let Record { workspace, mode, agent, .. } = record;
         Ok(Session {
             id,
             kind: agent.kind.unwrap_or_default(),
             workspace,
             mode,
+            highest_mode,
             role: agent.role,
             run,
         })

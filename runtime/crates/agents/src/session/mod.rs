@@ -41,6 +41,9 @@ pub(crate) struct Record {
     began: SystemTime,
     pub workspace: PathBuf,
     mode: Mode,
+    /// The highest mode of any turn before the latest.
+    #[serde(default)]
+    earlier_mode: Mode,
     pub agent: Agent,
     pub hide: BTreeSet<String>,
     pub protect: PathSet,

@@ -1,5 +1,6 @@
 //! Chooses and makes the layers of each user folder that a jail sees.
 
+mod checkpoint;
 mod nested;
 mod on_base;
 mod snapshot;

@@ -17,6 +17,7 @@ use crate::list::stamp::stamp;
 use crate::list::walk::{ALWAYS_COPIED, is_worth_a_copy};
 use crate::name::Name;
 use crate::node::Node;
+use crate::repository::Repository;
 use crate::root::{Purpose, Root};
 use crate::screen::Screen;
 use crate::view::{Layer, LayerStack, MergedFs};
@@ -50,7 +51,7 @@ impl Builder<'_> {
         let written = LayerStack::partial(&root.path, &[Layer::new(scratch, false)]);
         let mut left = match is_snapshot || parent.purpose == Purpose::Git {
             true => BTreeMap::new(),
-            false => self.ignored_in(parent, &written)?,
+            false => ignored_in(&self.parents, self.params.repository, parent, &written)?,
         };
         let copy = self.own_layer("copy");
         self.copy(&written, &copy, true, &|path| !left.contains_key(path))?;
@@ -73,48 +74,50 @@ impl Builder<'_> {
         }
         Ok(root)
     }
+}
 
-    /// The ignored paths in `written`, the scratch of `parent`, that can stay there, and their stamps.
-    fn ignored_in(
-        &self,
-        parent: &Root,
-        written: &LayerStack,
-    ) -> io::Result<BTreeMap<PathBuf, u64>> {
-        let views = self.parents.iter().map(|root| root.open_all());
-        let mut disk = MergedFs(views.collect::<io::Result<_>>()?);
-        let rules = Rules::of_root(&mut disk, parent, self.params.repository)?;
-        let fixed = LayerStack::partial(&parent.path, &parent.open(0..parent.fixed())?);
-        let (mut left, mut pending) = (BTreeMap::new(), vec![(parent.path.clone(), rules)]);
-        while let Some((folder, rules)) = pending.pop() {
-            // The parent is at work, so anything may be gone by now. It is then left to the copy.
-            let Ok(place) = written.place(&folder) else { continue };
-            let mut files = Vec::new();
-            for name in place.names()?.iter().filter(|name| !place.is_sealed && *name != ".git") {
-                let (path, found) = (folder.join(name), place.find(name).unwrap_or_default());
-                let Some((_, status)) = found.source else { continue };
-                let is_ignored = |path: &Path| {
-                    rules.matches(path, found.node.is_folder())
-                        && rules.tracks(&disk, path) != Some(true)
-                };
-                if !is_ignored(&path) {
-                    if found.node.is_folder() && path.as_os_str().len() <= crate::MAX_PATH_BYTES {
-                        let inner = rules.enter(&disk, &path).unwrap_or_else(|_| rules.clone());
-                        pending.push((path, inner));
-                    }
-                } else if name != ALWAYS_COPIED && !blocks(&fixed, &path) {
-                    match found.node {
-                        Node::Folder(_) => drop(left.insert(path, stamp(&status))),
-                        Node::File(..) => files.push((path, status)),
-                        _ => {}
-                    }
+/// The ignored paths in `written`, the scratch of `parent`, that can stay there, and their stamps.
+/// `roots` are all those of its jail.
+pub(super) fn ignored_in(
+    roots: &[&Root],
+    repository: Option<&Repository>,
+    parent: &Root,
+    written: &LayerStack,
+) -> io::Result<BTreeMap<PathBuf, u64>> {
+    let views = roots.iter().map(|root| root.open_all());
+    let mut disk = MergedFs(views.collect::<io::Result<_>>()?);
+    let rules = Rules::of_root(&mut disk, parent, repository)?;
+    let fixed = LayerStack::partial(&parent.path, &parent.open(0..parent.fixed())?);
+    let (mut left, mut pending) = (BTreeMap::new(), vec![(parent.path.clone(), rules)]);
+    while let Some((folder, rules)) = pending.pop() {
+        // The parent is at work, so anything may be gone by now. It is then left to the copy.
+        let Ok(place) = written.place(&folder) else { continue };
+        let mut files = Vec::new();
+        for name in place.names()?.iter().filter(|name| !place.is_sealed && *name != ".git") {
+            let (path, found) = (folder.join(name), place.find(name).unwrap_or_default());
+            let Some((_, status)) = found.source else { continue };
+            let is_ignored = |path: &Path| {
+                rules.matches(path, found.node.is_folder())
+                    && rules.tracks(&disk, path) != Some(true)
+            };
+            if !is_ignored(&path) {
+                if found.node.is_folder() && path.as_os_str().len() <= crate::MAX_PATH_BYTES {
+                    let inner = rules.enter(&disk, &path).unwrap_or_else(|_| rules.clone());
+                    pending.push((path, inner));
+                }
+            } else if name != ALWAYS_COPIED && !blocks(&fixed, &path) {
+                match found.node {
+                    Node::Folder(_) => drop(left.insert(path, stamp(&status))),
+                    Node::File(..) => files.push((path, status)),
+                    _ => {}
                 }
             }
-            let count = files.len();
-            files.retain(|(_, status)| !is_worth_a_copy(status.size, count));
-            left.extend(files.into_iter().map(|(path, status)| (path, stamp(&status))));
         }
-        Ok(left)
+        let count = files.len();
+        files.retain(|(_, status)| !is_worth_a_copy(status.size, count));
+        left.extend(files.into_iter().map(|(path, status)| (path, stamp(&status))));
     }
+    Ok(left)
 }
 
 impl Root {

@@ -13,7 +13,7 @@ use subjail_base::{Error, ErrorKind, Result};
 use subjail_shim::Channel;
 
 use super::{Answer, Ask, receive, send};
-use crate::{Control, Request, Running, Stdio};
+use crate::{Control, Group, QueuedTask, Request, Running, Stdio};
 
 pub fn start(request: Request, stdio: Stdio) -> Result<Running> {
     start_at(own_launcher()?, request, stdio)
@@ -64,11 +64,19 @@ pub fn perform<R: DeserializeOwned>(
             }
             Answer::Output => {
                 let (bytes, _) =
-                    channel.receive_bytes(usize::MAX, 0).cannot("next_answer from the launcher")?;
+                    channel.receive_bytes(usize::MAX, 0).cannot("hear from the launcher")?;
                 out.write_all(&bytes).and_then(|()| out.flush()).cannot("write the output")?;
             }
             _ => return Err(unexpected_answer()),
         }
+    }
+}
+
+pub fn open_group(tasks: Vec<QueuedTask>) -> Result<Group> {
+    let channel = ask(own_launcher()?, &Ask::Queue(tasks), &[])?;
+    match next_answer(&channel)?.0 {
+        Answer::Queued(ids) => Ok(Group { ids, channel }),
+        _ => Err(unexpected_answer()),
     }
 }
 
@@ -86,7 +94,7 @@ fn ask(socket: UnixStream, ask: &Ask, descriptors: &[BorrowedFd]) -> Result<Chan
 
 fn next_answer(channel: &Channel) -> Result<(Answer, Vec<OwnedFd>)> {
     let (answer, descriptors): (Result<Answer>, _) =
-        receive(channel, usize::MAX).cannot("next_answer from the launcher")?;
+        receive(channel, usize::MAX).cannot("hear from the launcher")?;
     Ok((answer?, descriptors))
 }
 

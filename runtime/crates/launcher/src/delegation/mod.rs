@@ -8,7 +8,7 @@ mod client;
 mod operations;
 mod server;
 
-pub use client::{perform, start, start_at};
+pub use client::{open_group, perform, start, start_at};
 pub(crate) use server::Server;
 
 use std::io;
@@ -18,10 +18,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use subjail_base::Result;
+use subjail_base::{Error, Result};
 use subjail_shim::Channel;
 
-use crate::{Progress, Request, Running, Stdio};
+use crate::{GroupIds, Progress, QueuedTask, Request, Running, Stdio};
 
 /// The launcher, as it answers one jail.
 pub(crate) trait Handler: Send + Sync {
@@ -33,6 +33,16 @@ pub(crate) trait Handler: Send + Sync {
         is_wanted: &dyn Fn() -> bool,
     ) -> Result<Running>;
     fn perform(&self, name: &str, arguments: &str, out: &mut dyn io::Write) -> Result<Value>;
+
+    /// Queues `tasks`, calls `on_open`, and serves the group's `holder` until that hangs up.
+    fn keep_group(
+        &self,
+        _tasks: Vec<QueuedTask>,
+        _holder: &Channel,
+        _on_open: &dyn Fn(&GroupIds),
+    ) -> Result<()> {
+        Err(Error::bad_input("no task can be queued here", "use `subjail agent run`"))
+    }
 }
 
 /// For one message: the three standard streams.
@@ -50,6 +60,8 @@ enum Ask {
         operation: String,
         arguments: Box<RawValue>,
     },
+    /// After the answer, the connection carries the group's orders.
+    Queue(Vec<QueuedTask>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,6 +74,7 @@ enum Answer {
     /// The next message is raw output of the operation.
     Output,
     Reply(Value),
+    Queued(GroupIds),
 }
 
 fn send(channel: &Channel, message: &impl Serialize, descriptors: &[BorrowedFd]) -> io::Result<()> {

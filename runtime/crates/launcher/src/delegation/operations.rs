@@ -13,8 +13,8 @@ use subjail_shim::Channel;
 use super::{Answer, Handler, answer};
 
 const AT_ONCE: usize = 4;
-/// These sleep until a run ends, which may take another operation.
-const WAITING: [&str; 3] = ["wait", "stop", "logs"];
+/// These sleep until a run ends or a task answers, which may take another operation.
+const WAITING: [&str; 4] = ["wait", "stop", "logs", "send"];
 
 /// Counts one jail's operations that are at work.
 #[derive(Default)]

@@ -17,7 +17,7 @@ use subjail_shim::Channel;
 
 use super::operations::OperationSlots;
 use super::{Answer, Ask, Handler, answer, receive, send};
-use crate::{Progress, Request, Running, Stdio};
+use crate::{GroupIds, Progress, Request, Running, Stdio};
 
 /// Room for a command line and an environment of the kernel's largest size, in JSON.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -152,6 +152,11 @@ fn serve(
                 slots.perform(handler, channel, &operation, arguments.get()).map(Answer::Reply),
             );
             Ok(())
+        }
+        Ask::Queue(tasks) => {
+            drop(descriptors);
+            let on_open = |ids: &GroupIds| drop(answer(channel, Ok(Answer::Queued(ids.clone()))));
+            handler.keep_group(tasks, channel, &on_open)
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use subjail_base::error::{Cause, Context};
-use subjail_base::report::State;
+use subjail_base::report::{Phase, State};
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_policy::{Policy, Refusal};
 
@@ -26,10 +26,12 @@ const RETRY: Duration = Duration::from_millis(3);
 pub enum EntryError {
     #[error("`{run}` has ended, and has no changes to go on from")]
     Ended { run: String },
-    #[error("`{run}` has ended, and is busy: another command is going on from its changes")]
+    #[error("`{run}` has ended, and is busy: a command, a check or a merge is using its changes")]
     Busy { run: String },
     #[error("`{run}` is busy: it has not started yet, or its launcher is suspended")]
     Silent { run: String },
+    #[error("`{run}` is queued, and has no jail yet")]
+    Queued { run: String },
     #[error("`{run}` has ended, and its changes belong to the jail that started it")]
     Nested { run: String },
 }
@@ -50,6 +52,7 @@ impl Cause for EntryError {
             Self::Silent { run } => {
                 format!("`subjail show {run}` tells which; `fg` continues a suspended launcher")
             }
+            Self::Queued { .. } => "try again once `subjail list` shows it as running".into(),
             Self::Nested { run } => format!("`subjail run -w --from {run}` starts on top of them"),
         }]
     }
@@ -81,10 +84,17 @@ impl Caller {
         }
         let catalog = self.catalog()?;
         let named = catalog.find(name)?;
-        let run = catalog.latest(named);
+        let line = catalog.line_from(named);
+        // A read-only turn leaves the changes with the run before it.
+        let is_open = |run: &&&Run| matches!(run.listing.state, State::Running | State::Pending);
+        let run = *line.iter().rfind(is_open).or(line.last()).unwrap_or(&named);
         if run.listing.state != State::Running {
+            if self.host.store.is_busy(&run.listing.id) {
+                return Err(EntryError::Busy { run: name.to_owned() }.into());
+            }
             return self.go_on_from(&catalog, run, request).map(|()| Entry::Ended);
         }
+        self.check_not_queued(&run.listing.id, name)?;
         if run.listing.id != named.listing.id && catalog.report(run)?.policy.agents.is_empty() {
             // It would be killed as soon as that other command ends.
             return Err(EntryError::Busy { run: name.to_owned() }.into());
@@ -93,6 +103,13 @@ impl Caller {
         match self.connect(&run.listing.id, name)? {
             Some(socket) => Ok(Entry::Running(socket)),
             None => self.enter(name, request),
+        }
+    }
+
+    fn check_not_queued(&self, id: &str, name: &str) -> Result<()> {
+        match self.host.store.task(id).map(|task| task.phase) {
+            Some(Phase::Queued) => Err(EntryError::Queued { run: name.to_owned() }.into()),
+            _ => Ok(()),
         }
     }
 
@@ -111,6 +128,7 @@ impl Caller {
             if !store.is_running(id) {
                 return Ok(None);
             }
+            self.check_not_queued(id, name)?;
             std::thread::sleep(RETRY);
         }
         Err(EntryError::Silent { run: name.to_owned() }.into())

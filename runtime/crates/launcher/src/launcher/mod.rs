@@ -2,6 +2,7 @@
 
 mod engine;
 mod enter;
+mod queue;
 mod repeat;
 mod secrets;
 mod sequel;
@@ -12,8 +13,9 @@ pub use engine::Registry;
 pub use enter::EntryError;
 
 use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use subjail_base::error::Context;
 use subjail_base::{Report, Result};
@@ -24,7 +26,7 @@ use crate::host::Host;
 use crate::operation::Operation;
 use crate::pool::JailPool;
 use crate::running::StopOnDrop;
-use crate::{Request, Running, Stdio, delegation, own_folder, plan};
+use crate::{Group, GroupIds, QueuedTask, Request, Running, Stdio, delegation, own_folder, plan};
 use engine::Engine;
 
 /// Set by the command line, which is the `subjail` binary itself.
@@ -112,6 +114,21 @@ impl Launcher {
             Some(engine) => engine.preview(request.clone()),
             None => delegation::perform(engine::PREVIEW, request, &mut std::io::sink()),
         }
+    }
+
+    /// Gives each of `tasks` a run that waits for its launch.
+    #[doc(hidden)]
+    pub fn open_group(&self, tasks: Vec<QueuedTask>) -> Result<Group> {
+        let Some(engine) = self.engine.clone() else { return delegation::open_group(tasks) };
+        let (own_end, its_end) = UnixStream::pair().cannot("create a socket")?;
+        let (opened, heard) = mpsc::channel();
+        subjail_base::threads::spawn(move || {
+            let on_open = |ids: &GroupIds| drop(opened.send(Ok(ids.clone())));
+            if let Err(error) = engine.keep_group(tasks, &its_end.into(), &on_open) {
+                let _ = opened.send(Err(error));
+            }
+        })?;
+        Ok(Group { ids: heard.recv().cannot("queue the tasks")??, channel: own_end.into() })
     }
 
     /// Whether this process is itself in a jail.

@@ -12,7 +12,7 @@ use subjail_changes::Staging;
 use subjail_net::SecretProxy;
 use subjail_policy::Mode;
 use subjail_shim::exec::Spawner;
-use subjail_shim::{EmptyJail, Network, Plan, Stage};
+use subjail_shim::{Channel, EmptyJail, Network, Plan, Stage};
 
 use super::engine::Engine;
 use super::enter::{Entry, EntryError};
@@ -24,7 +24,7 @@ use crate::pool::{explain, explain_exec};
 use crate::store::{LiveRun, now_ms};
 use crate::supervise::{Inbox, Node, Probes, RunResources, Slot, Streams};
 use crate::view::Layout;
-use crate::{Request, Running, Stdio, admission, delegation};
+use crate::{GroupIds, QueuedTask, Request, Running, Stdio, admission, delegation};
 
 /// A run that is admitted, staged and planned. Dropping it leaves nothing behind.
 pub(super) struct Prepared {
@@ -111,7 +111,12 @@ impl Engine {
         let is_confined = policy.mode < Mode::Full;
         let spare = self.pool.take(if is_confined { Network::Own } else { Network::Hosts })?;
 
-        let mut run = caller.host.store.create(request.name.as_deref(), &slot.ancestors())?;
+        let mut run = match &request.queued_as {
+            None => caller.host.store.create(request.name.as_deref(), &slot.ancestors())?,
+            Some(id) => caller.host.take_queued(caller.viewer(), id).ok_or_else(|| {
+                Error::bad_input(format!("`{id}` is no longer queued"), "start the task again")
+            })?,
+        };
         slot.begin(run.id(), run.folder());
         if let Some((earlier, label)) = &request.follows {
             if !run.follows(earlier)? {
@@ -166,7 +171,7 @@ impl Engine {
         )?;
         let report = Report {
             id: run.id().to_owned(),
-            name: request.name,
+            name: run.name().map(str::to_owned),
             profile: request.options.profile,
             parent: caller.viewer().map(str::to_owned),
             command: extras
@@ -218,6 +223,15 @@ impl delegation::Handler for Engine {
 
     fn perform(&self, name: &str, arguments: &str, out: &mut dyn Write) -> Result<Value> {
         self.perform_named(name, arguments, out)
+    }
+
+    fn keep_group(
+        &self,
+        tasks: Vec<QueuedTask>,
+        holder: &Channel,
+        on_open: &dyn Fn(&GroupIds),
+    ) -> Result<()> {
+        Engine::keep_group(self, tasks, holder, on_open)
     }
 }
 

@@ -139,7 +139,9 @@ impl Print {
                 fix,
             ));
         }
-        let load = |name| SelectedRun::load(catalog, catalog.find(name)?, &self.scope, false);
+        let load = |name| {
+            SelectedRun::load_so_far(catalog, catalog.find(name)?, &self.scope, false, false)
+        };
         let both = [load(old)?, load(new)?];
         let entries = between(&both[0].entries, &both[1].entries).cannot("compare the runs")?;
         print::print(out, &both, &self.diff, |page| page.changes(&entries))?;
@@ -150,7 +152,7 @@ impl Print {
 /// What is left of a pending run, and the whole of any other.
 fn load_for_reader<'a>(catalog: &Catalog, run: &'a Run, scope: &Scope) -> Result<SelectedRun<'a>> {
     let is_pending = run.listing.state == State::Pending;
-    let mut part = SelectedRun::load(catalog, run, scope, is_pending)?;
+    let mut part = SelectedRun::load_so_far(catalog, run, scope, is_pending, false)?;
     if is_pending && run.has_applied_commits() {
         part.header.commits.clear();
     }

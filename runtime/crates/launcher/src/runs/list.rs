@@ -89,10 +89,9 @@ impl Operation for Filter {
 
     fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
         let catalog = caller.catalog()?;
-        Ok(self
-            .select(caller, &catalog)
-            .into_iter()
-            .map(|run| remainder::listing(&catalog, run))
-            .collect())
+        let selected = self.select(caller, &catalog).into_iter();
+        let mut runs: Vec<_> = selected.map(|run| remainder::listing(&catalog, run)).collect();
+        caller.host.store.add_tasks(&mut runs);
+        Ok(runs)
     }
 }

@@ -6,6 +6,7 @@ mod discard;
 mod gc;
 mod list;
 mod locks;
+mod tasks;
 mod watch;
 
 pub use discard::Discarded;
@@ -36,11 +37,14 @@ pub const OPERATIONS: &[Served] = &[
     serve::<Wait>(),
     serve::<watch::Logs>(),
     serve::<watch::Stop>(),
+    serve::<tasks::Record>(),
+    serve::<tasks::Send>(),
 ];
 
 impl Launcher {
     /// A run's report. `None` is this folder's latest run with changes, or else its latest run. Of a
-    /// run that is applied in part, it has the changes that are left.
+    /// run that is applied in part, it has the changes that are left, and of one that is still
+    /// going, those so far.
     pub fn show(&self, run: Option<&str>) -> Result<Report> {
         let show = Show { run: run.map(str::to_owned), cwd: Name::new(current_folder()?) };
         self.perform(show, &mut io::sink())
@@ -63,7 +67,15 @@ impl Operation for Show {
             Some(run) => catalog.find(run)?,
             None => latest(&catalog, self.cwd.as_path())?,
         };
-        remainder::report(&catalog, run)
+        let mut report = remainder::report(&catalog, run)?;
+        if report.work.state == State::Running {
+            match catalog.store.checkpoint(&report.id, false) {
+                Ok(Some(checkpoint)) => report.work = checkpoint.work,
+                Ok(None) => {}
+                Err(error) => log::debug!("the report lacks the changes so far: {error}"),
+            }
+        }
+        Ok(report)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Runs in the background: waiting for them, reading their output and stopping them.
 
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -10,14 +11,18 @@ use subjail_base::report::State;
 use subjail_base::{Error, Report, Result};
 use subjail_changes::folder::if_present;
 
+use super::tasks;
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
+use crate::selection::remainder;
 use crate::store::tell_of_wait;
 use crate::supervise::SocketFile;
 
 /// A run ends sooner than this, unless its launcher is suspended or has much to store.
 const STOP_WAIT: Duration = Duration::from_secs(3);
+/// How long `stop` waits for a task's check or merge to end, since a jail may be the one to say so.
+const TASK_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(10);
 
 /// Which runs to wait for.
@@ -31,7 +36,8 @@ pub struct Wait {
 }
 
 impl Launcher {
-    /// Waits, and returns the reports of those runs that have ended, in the order given.
+    /// Waits, and returns the reports of those runs that have ended, in the order given. A task has
+    /// ended after its follow-ups, its check and its merge, and has the report of its last turn.
     pub fn wait(&self, wait: &Wait) -> Result<Vec<Report>> {
         self.perform(wait.clone(), &mut io::sink())
     }
@@ -47,34 +53,31 @@ impl Launcher {
     }
 }
 
-fn ids(caller: &Caller, runs: &[String]) -> Result<Vec<String>> {
-    let catalog = caller.catalog()?;
-    Ok(catalog.find_all(runs)?.iter().map(|run| catalog.latest(run).listing.id.clone()).collect())
-}
-
 impl Operation for Wait {
     const NAME: &'static str = "wait";
     type Reply = Vec<Report>;
 
     fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
-        let (ids, began) = (ids(caller, &self.runs)?, Instant::now());
-        let is_running = |id: &String| caller.host.store.is_running(id);
+        let (ids, began) = (tasks::expand(&caller.catalog()?, &self.runs)?, Instant::now());
+        let is_busy = |id: &String| caller.host.store.is_busy(id);
         loop {
-            let goes_on =
-                if self.any { ids.iter().all(is_running) } else { ids.iter().any(is_running) };
+            let goes_on = if self.any { ids.iter().all(is_busy) } else { ids.iter().any(is_busy) };
             let is_late = self.timeout.is_some_and(|timeout| began.elapsed() >= timeout);
             if !goes_on || is_late || ids.is_empty() {
                 break;
             }
             std::thread::sleep(POLL);
         }
-        let catalog = caller.catalog()?;
-        let ended = ids
-            .iter()
-            .filter_map(|id| catalog.get(id))
-            .filter(|it| it.listing.state != State::Running);
-        ended.map(|run| catalog.report(run)).collect()
+        ended_reports(caller, ids.into_iter().filter(|id| !is_busy(id)).collect())
     }
+}
+
+/// The report of the last run in the line of each of `ids`, if that has ended and is not discarded.
+fn ended_reports(caller: &Caller, ids: Vec<String>) -> Result<Vec<Report>> {
+    let (catalog, mut seen) = (caller.catalog()?, HashSet::new());
+    let runs = ids.iter().filter_map(|id| catalog.get(id)).map(|run| catalog.latest(run));
+    let ended = runs.filter(|it| it.listing.state != State::Running && seen.insert(&it.listing.id));
+    ended.map(|run| remainder::report(&catalog, run)).collect()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,26 +89,31 @@ impl Operation for Stop {
     const NAME: &'static str = "stop";
     type Reply = Vec<Report>;
 
-    fn perform(self, caller: &Caller, out: &mut dyn Write) -> Result<Self::Reply> {
-        let (store, runs) = (&caller.host.store, ids(caller, &self.runs)?);
+    fn perform(self, caller: &Caller, _: &mut dyn Write) -> Result<Self::Reply> {
+        let (store, catalog) = (&caller.host.store, caller.catalog()?);
+        let ids = tasks::expand(&catalog, &self.runs)?;
+        let lines =
+            ids.iter().filter_map(|id| catalog.get(id)).flat_map(|it| catalog.line_from(it));
+        let runs: Vec<_> = lines.map(|run| run.listing.id.clone()).collect();
+        tasks::withdraw(store, &runs);
         for id in runs.iter().filter(|id| store.is_running(id)) {
             if_present(store.ask_to_stop(id)).cannot("stop the run")?;
             // The supervisor of an open jail may be asleep.
             drop(SocketFile::connect(&store.entrance(id)));
         }
-        // A run that was discarded as it ended is no longer there to be found.
-        let mut speaks_at = Some(Instant::now() + STOP_WAIT).filter(|_| caller.viewer().is_none());
-        while let Some(id) = runs.iter().find(|id| store.is_running(id)) {
-            if speaks_at.take_if(|time| *time < Instant::now()).is_some() {
+        let began = Instant::now();
+        let mut may_speak = caller.viewer().is_none();
+        let goes_on =
+            |id: &&String| store.is_running(id) || began.elapsed() < TASK_WAIT && store.is_busy(id);
+        while let Some(id) = runs.iter().find(goes_on) {
+            if began.elapsed() > STOP_WAIT && std::mem::take(&mut may_speak) {
                 tell_of_wait(&format!(
                     "the launcher of `{id}` to end it; if that is suspended, resume it"
                 ));
             }
             std::thread::sleep(POLL);
         }
-        let catalog = caller.catalog()?;
-        let runs = runs.into_iter().filter(|id| catalog.get(id).is_some()).collect();
-        Wait { runs, ..Wait::default() }.perform(caller, out)
+        ended_reports(caller, ids)
     }
 }
 
@@ -123,21 +131,27 @@ impl Operation for Logs {
         let catalog = caller.catalog()?;
         let run = catalog.find(&self.run)?;
         let (store, id) = (&caller.host.store, &run.listing.id);
-        if !store.log_path(id).exists() && !catalog.report(run)?.has_log {
+        // A sequel's log starts with a copy of the earlier one.
+        let with_log = |id: &String| store.log_path(id).exists();
+        let latest = || store.line_from(id).into_iter().rfind(with_log);
+        if latest().is_none() && !catalog.report(run)?.has_log {
             return Err(Error::bad_input(
                 format!("`{}` has no log: its output went to its caller", self.run),
                 "a run started with `--detach` keeps its output",
             ));
         }
-        let mut log = None;
+        let mut printed = 0;
         loop {
-            let goes_on = self.follow && store.is_running(id);
+            let goes_on = self.follow && store.is_busy(id);
             // The file is made at the first output.
-            if log.is_none() {
-                log = if_present(File::open(store.log_path(id))).cannot("open the log")?;
-            }
-            let copied = log.as_mut().map(|log| io::copy(log, out)).transpose();
-            match copied.and_then(|_| out.flush()) {
+            let copy = |id: String| {
+                let Some(mut log) = if_present(File::open(store.log_path(&id)))? else {
+                    return Ok(0);
+                };
+                log.seek(SeekFrom::Start(printed)).and_then(|_| io::copy(&mut log, out))
+            };
+            let copied = latest().map_or(Ok(0), copy).map(|bytes| printed += bytes);
+            match copied.and_then(|()| out.flush()) {
                 Ok(()) if goes_on => std::thread::sleep(POLL),
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
                 copied => return copied.cannot("print the log"),

@@ -46,7 +46,7 @@ impl Inheritance<'_> {
             strategy: Strategy { markers: self.is_resumed, ..Strategy::default() },
         });
         let runs = super::distinct(self.catalog.find_all(self.runs)?);
-        let load = |run| SelectedRun::load(self.catalog, run, &scope, true);
+        let load = |run| SelectedRun::load_so_far(self.catalog, run, &scope, true, true);
         let mut chosen = runs.into_iter().map(load).collect::<Result<Vec<_>>>()?;
         let disk = staging.open_lower().cannot("open the workspace")?;
         staging.includes = self.keep_what_shows(&mut chosen, &disk)?;

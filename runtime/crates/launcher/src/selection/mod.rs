@@ -10,6 +10,7 @@ use std::io;
 use std::path::PathBuf;
 
 use subjail_base::error::Context;
+use subjail_base::report::State;
 use subjail_base::{Error, Result};
 use subjail_changes::entry::Entry;
 use subjail_changes::merge::{Merger, Moves, Origin, Strategy, has_markers};
@@ -18,7 +19,7 @@ use subjail_changes::scope::Scope;
 use subjail_changes::set::{ChangeSet, Header};
 use subjail_changes::view::MergedFs;
 
-use crate::store::{Catalog, Run};
+use crate::store::{Catalog, Checkpoint, Run};
 
 /// One run's part.
 pub struct SelectedRun<'a> {
@@ -32,13 +33,42 @@ pub struct SelectedRun<'a> {
     pub may_be_torn: bool,
     /// The runs that it started from are applied.
     pub has_inherited: bool,
+    /// For a run that is still going, it holds `folder`.
+    _checkpoint: Option<Checkpoint>,
 }
 
 impl<'a> SelectedRun<'a> {
     /// The changes of `run` in `scope`: all of them, or only those that are `unapplied`.
     pub fn load(catalog: &Catalog, run: &'a Run, scope: &Scope, unapplied: bool) -> Result<Self> {
         run.check_readable()?;
-        let folder = catalog.store.run_folder(&run.listing.id);
+        Self::read(catalog, run, None, scope, unapplied)
+    }
+
+    /// As [`load`](Self::load), but a run that is still going gives its changes so far. Those include
+    /// its ignored folders if they are in `scope`, or if a new run is to start on them.
+    pub fn load_so_far(
+        catalog: &Catalog,
+        run: &'a Run,
+        scope: &Scope,
+        unapplied: bool,
+        is_for_fork: bool,
+    ) -> Result<Self> {
+        if run.listing.state != State::Running {
+            return Self::load(catalog, run, scope, unapplied);
+        }
+        let checkpoint = catalog.store.checkpoint(&run.listing.id, scope.ignored || is_for_fork)?;
+        Self::read(catalog, run, checkpoint, scope, unapplied)
+    }
+
+    fn read(
+        catalog: &Catalog,
+        run: &'a Run,
+        checkpoint: Option<Checkpoint>,
+        scope: &Scope,
+        unapplied: bool,
+    ) -> Result<Self> {
+        let stored = || catalog.store.run_folder(&run.listing.id);
+        let folder = checkpoint.as_ref().map_or_else(stored, |it| it.folder().to_owned());
         let action = || format!("read the changes of `{}`", run.listing.label());
         let mut set = ChangeSet::load(&folder).cannot_with(action)?;
         if run.is_output_freed {
@@ -72,7 +102,16 @@ impl<'a> SelectedRun<'a> {
         }
         let is_applied = |id: &String| catalog.get(id).is_some_and(Run::is_in_workspace);
         let has_inherited = !run.includes.is_empty() && run.includes.iter().all(is_applied);
-        Ok(Self { run, folder, header, entries, is_whole, may_be_torn, has_inherited })
+        Ok(Self {
+            run,
+            folder,
+            header,
+            entries,
+            is_whole,
+            may_be_torn,
+            has_inherited,
+            _checkpoint: checkpoint,
+        })
     }
 }
 

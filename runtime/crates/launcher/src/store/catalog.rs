@@ -266,6 +266,7 @@ impl<'a> Catalog<'a> {
         };
         report.work.state = run.listing.state;
         report.work.check.clone_from(&run.listing.check);
+        report.task = self.store.task(id);
         Ok(report)
     }
 }

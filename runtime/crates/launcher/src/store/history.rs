@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use subjail_base::report::{Check, Outcome, Report, State};
+use subjail_base::report::{Check, Outcome, Report, State, TaskRecord};
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_changes::entry::Entry;
 use subjail_changes::name::Name;
@@ -41,6 +41,9 @@ pub struct Listing {
     /// The latest `--verify` of this run's changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
+    /// For the run of an agent's task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskRecord>,
 }
 
 impl Listing {
@@ -115,6 +118,7 @@ impl Run {
                 changed: report.work.changes.len(),
                 bytes: 0,
                 check: None,
+                task: None,
             },
             touched_ms: super::now_ms(),
             ancestors: ancestors.to_vec(),

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 use subjail_base::error::Context;
-use subjail_base::{Report, Result};
+use subjail_base::{Outcome, Report, Result};
 use subjail_changes::Staging;
 use subjail_changes::folder::Status;
 
@@ -25,7 +25,8 @@ pub(super) const LOG: &str = "log";
 /// The mode of the file in `live/` once the run is asked to stop. No new file has it.
 const STOP_MODE: u32 = 0o700;
 
-/// A run that this process is responsible for. Dropped before `finish`, it leaves nothing behind.
+/// A run that this process is responsible for. Dropped before `finish`, it leaves nothing behind,
+/// unless it was queued.
 pub struct LiveRun {
     store: Store,
     id: String,
@@ -34,6 +35,8 @@ pub struct LiveRun {
     ancestors: Vec<String>,
     replaces: OnceLock<String>,
     file: File,
+    /// Its id has been given out, so it is stored with this report if it never starts.
+    queued: Option<Box<Report>>,
     is_finished: bool,
 }
 
@@ -52,6 +55,7 @@ impl Store {
             ancestors: ancestors.to_vec(),
             replaces: OnceLock::new(),
             file,
+            queued: None,
             is_finished: false,
         };
         run.file.lock().cannot_with(action)?;
@@ -81,6 +85,10 @@ impl Store {
 impl LiveRun {
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     pub fn store(&self) -> &Store {
@@ -129,6 +137,13 @@ impl LiveRun {
         })
     }
 
+    /// Lists the run, which has no jail yet.
+    pub fn record_queued(&mut self, report: Report) -> Result<()> {
+        self.record_start(&report, &Staging::default())?;
+        self.queued = Some(report.into());
+        Ok(())
+    }
+
     /// The file that `subjail logs` reads, opened for appending.
     pub fn open_log(&self) -> Result<File> {
         let open = |()| File::options().create(true).append(true).open(self.folder.join(LOG));
@@ -161,6 +176,13 @@ impl Drop for LiveRun {
     fn drop(&mut self) {
         if self.is_finished {
             return;
+        }
+        if let Some(mut report) = self.queued.take() {
+            report.outcome = Some(Outcome::Cancelled);
+            let stored =
+                self.store.conclude(&mut report, &Staging::default(), &self.ancestors, None);
+            return stored
+                .unwrap_or_else(|error| log::debug!("the next command stores it: {error}"));
         }
         if let Some(name) = &self.name {
             self.store.release_name(self.ancestors.last().map(|id| &**id), name, &self.id);

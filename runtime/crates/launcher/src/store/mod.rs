@@ -2,6 +2,7 @@
 
 mod budget;
 mod catalog;
+mod checkpoint;
 mod ending;
 mod history;
 mod index;
@@ -13,9 +14,11 @@ mod place;
 mod record;
 mod space;
 mod sweep;
+mod tasks;
 mod trash;
 
 pub use catalog::Catalog;
+pub use checkpoint::Checkpoint;
 pub use history::{Applied, Listing, Run};
 pub use journal::{Journal, NewRef, Undo};
 pub use live::LiveRun;

@@ -81,6 +81,8 @@ impl Record<'_> {
 impl Store {
     /// `None` if the run has ended meanwhile, or has not got as far as its start.
     pub(super) fn read_record(&self, id: &str) -> Option<Record<'static>> {
-        Record::parse(&fs::read(self.live_file(id)).ok()?)
+        // A queued run's record is written anew at its start, and a reader may catch that half done.
+        let readings = std::iter::repeat_with(|| fs::read(self.live_file(id)).unwrap_or_default());
+        readings.take(3).take_while(|text| !text.is_empty()).find_map(|text| Record::parse(&text))
     }
 }

@@ -107,6 +107,13 @@ impl Node {
         self.identity.get().map_or("", |(id, _)| id)
     }
 
+    /// The ids of the enclosing jails, outermost first, and then this one's.
+    pub(crate) fn ids_from_the_top(&self) -> Vec<String> {
+        let mut ids: Vec<_> = self.lineage().map(|node| node.id().to_owned()).collect();
+        ids.reverse();
+        ids
+    }
+
     fn children(&self) -> Vec<Arc<Node>> {
         lock(&self.state).children.clone()
     }
@@ -199,7 +206,7 @@ impl Node {
     }
 
     /// Counts what `folders` hold towards this jail's disk.
-    pub(super) fn charge_folders<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
+    pub(crate) fn charge_folders<'a>(&self, folders: impl IntoIterator<Item = &'a Path>) {
         lock(&self.state).charged_folders.extend(folders);
     }
 
@@ -288,9 +295,7 @@ impl Slot {
 
     /// The ids of the enclosing jails, outermost first.
     pub fn ancestors(&self) -> Vec<String> {
-        let mut ids: Vec<_> = self.0.lineage().skip(1).map(|node| node.id().to_owned()).collect();
-        ids.reverse();
-        ids
+        self.0.parent.as_ref().map(|parent| parent.ids_from_the_top()).unwrap_or_default()
     }
 
     /// Ends the run with the outcome `error`.

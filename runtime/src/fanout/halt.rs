@@ -1,15 +1,14 @@
-//! A bounded number of workers, and one switch that ends them.
+//! The switch that ends a fan-out, or one of its tasks.
 
 use std::collections::HashMap;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-pub(super) use subjail_base::threads::for_each;
 use subjail_base::threads::lock;
 use subjail_launcher::Control;
 
-/// Ends a fan-out early. Clones share one switch.
+/// Ends work early. Clones share one switch.
 #[derive(Clone, Default)]
 pub(crate) struct Halt(Arc<Mutex<State>>);
 
@@ -19,20 +18,33 @@ struct State {
     is_cancelled: bool,
     watched: u64,
     running: HashMap<u64, Control>,
+    parts: Vec<Halt>,
 }
 
 impl Halt {
+    /// A switch for a part of the work, which this one throws too.
+    pub(super) fn for_part(&self) -> Self {
+        let mut state = lock(&self.0);
+        let (reason, is_cancelled) = (state.reason.clone(), state.is_cancelled);
+        let part = Self(Arc::new(Mutex::new(State { reason, is_cancelled, ..State::default() })));
+        state.parts.push(part.clone());
+        part
+    }
+
     /// Starts nothing more, and stops what is running.
     pub fn cancel(&self) {
         self.close("the command was interrupted");
         let mut state = lock(&self.0);
         state.is_cancelled = true;
         state.running.values().for_each(Control::stop);
+        state.parts.iter().for_each(Self::cancel);
     }
 
     /// Starts nothing more, and lets what is running finish.
     pub(super) fn close(&self, reason: &str) {
-        lock(&self.0).reason.get_or_insert_with(|| reason.to_owned());
+        let mut state = lock(&self.0);
+        state.reason.get_or_insert_with(|| reason.to_owned());
+        state.parts.iter().for_each(|part| part.close(reason));
     }
 
     /// Why nothing more starts.
@@ -77,5 +89,3 @@ impl Halt {
         })
     }
 }
-
-pub(super) const OUT_OF_QUOTA: &str = "the model provider's quota is spent";
