@@ -90,6 +90,11 @@ fn git_stays_as_it_was_and_the_childs_commits_survive_an_amend_and_a_prune() {
             git reflog expire --expire=now --all; git gc -q --prune=now")
             .ok();
         run.finish().stdout_is("main\nchild\nsecond\nStart\nv1\nsrc/b\n");
+        host.sh("subjail apply --branch kept && git log --format=%s kept")
+            .ok()
+            .stdout_is("child\nsecond\nStart\n");
+        host.sh("subjail undo && git reflog expire --expire=now --all && git gc -q --prune=now")
+            .ok();
         host.subjail(["apply"]).ok();
         let check =
             "git fsck --no-dangling && git log --format=%s refs/subjail/job && tail -qn1 a src/b";

@@ -5,6 +5,7 @@ mod contents;
 mod dropped;
 mod files;
 mod packer;
+mod pruned;
 mod quarantine;
 mod tips;
 

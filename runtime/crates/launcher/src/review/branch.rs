@@ -61,6 +61,11 @@ impl PlannedBranch {
         let mut parts = Vec::new();
         for (part, committed) in chosen.iter().zip(&committed) {
             if !part.entries.is_empty() || commits_of(part).is_some() {
+                if caller.viewer().is_none()
+                    && let Err(error) = part.header.context.restore_base_commit(&part.folder)
+                {
+                    log::debug!("the run's base commit is gone for good: {error}");
+                }
                 parts.push(Part {
                     label: part.run.listing.label(),
                     folder: &part.folder,

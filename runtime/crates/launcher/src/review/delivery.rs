@@ -10,6 +10,7 @@ use subjail_base::report::NewCommits;
 use subjail_changes::commits::{CommitFiles, Commits};
 use subjail_changes::git::Git;
 use subjail_changes::merge::Merger;
+use subjail_changes::set::ChangeSet;
 use subjail_changes::view::MergedFs;
 
 use crate::selection::SelectedRun;
@@ -71,7 +72,14 @@ impl Delivery {
 
     /// Gives the host's repositories the objects, which harm nothing while no ref names them.
     pub fn index_packs(&self) -> Result<()> {
-        let indexed = self.objects.iter().try_for_each(|(it, folder)| it.deliver_objects(folder));
+        let indexed = self.objects.iter().try_for_each(|(commits, folder)| {
+            commits.deliver_objects(folder).or_else(|error| {
+                log::debug!("the host may have pruned what the commits build on: {error}");
+                let restore = |set: ChangeSet| set.header.context.restore_for(commits, folder);
+                ChangeSet::load(folder).and_then(restore).map_err(|_| error)?;
+                commits.deliver_objects(folder)
+            })
+        });
         indexed.cannot("take the run's commits, so nothing was written").map_err(|error| {
             error.hint("`subjail apply RUN -- .` applies the files without the commits")
         })
