@@ -254,6 +254,68 @@ fn a_workspace_of_another_group_is_copied() {
 }
 
 #[test]
+fn a_diff_shows_what_only_a_commit_holds() {
+    as_user(|host| {
+        repository(host);
+        let script = format!("echo made-up-key > debug.cfg; {COMMIT}; rm debug.cfg");
+        host.jailed(&["-w"], script).ok().stderr_has("the final files do not: debug.cfg");
+        let diff = host.subjail(["diff"]).ok();
+        diff.stdout_has("#     modified f\n").stdout_has("# !     +made-up-key\n");
+        host.sh("subjail diff | git apply").ok();
+    });
+}
+
+#[test]
+fn what_an_apply_does_not_repeat_in_git_is_named() {
+    as_user(|host| {
+        repository(host);
+        let script = "git tag v1; git config remote.fork.url /x; echo x > .git/hooks/pre-push
+            echo draft > staged; git add staged; rm staged; echo new > f";
+        let run = host.jailed(&["-w"], script).ok();
+        for told in [run, host.subjail(["diff"]).ok(), host.subjail(["apply"]).ok()] {
+            for name in ["refs/tags/v1", "remote.fork.url", "hooks/pre-push", "only staged, in `staged`"] {
+                told.stderr_has(name);
+            }
+        }
+    });
+}
+
+#[test]
+fn lfs_objects_arrive_and_git_applies_a_patch_of_converted_files() {
+    as_user(|host| {
+        host.write(".gitattributes", "*.bin filter=lfs -text\n*.bat eol=crlf\n");
+        host.sh("git init -q -b main; git lfs install; echo old > a.bin; printf 'old\\r\\n' > a.bat").ok();
+        host.sh("git config --global user.name T; git config --global user.email t@example.test").ok();
+        repository(host);
+        host.jailed(&["-w", "--name", "edit"], "echo new > a.bin; printf 'new\\r\\n' > a.bat").ok();
+        let script = "echo first > b.bin; git add b.bin; git commit -qm first; echo second > b.bin";
+        host.jailed(&["-w", "--name", "art", "--apply"], script).ok();
+        host.sh("git cat-file --filters refs/subjail/art:b.bin").ok().stdout_is("first\n");
+        host.sh("subjail diff edit | git apply --index && cat a.bat").ok().stdout_is("new\r\n");
+    });
+}
+
+#[test]
+fn a_repositorys_own_settings_do_not_break_a_childs_commit() {
+    as_user(|host| {
+        repository(host);
+        host.sh("git clone -q . ../signed; git -C ../signed config commit.gpgsign true").ok();
+        commit_arrives(&host.with_workspace("~/signed"), ".", "signed");
+        let sparse = "git config uploadpack.allowFilter true
+            git clone -q --filter=blob:none --no-checkout file://$PWD ../partial && cd ../partial
+            git sparse-checkout set --no-cone /f && git checkout -q main";
+        host.sh(sparse).ok();
+        let partial = host.with_workspace("~/partial");
+        commit_arrives(&partial, ".", "partial");
+        partial.sh("subjail apply partial --branch b && git show b:f").ok().stdout_is("old\nchild\n");
+        host.sh("git clone -q --separate-git-dir ../store.git . ../separate").ok();
+        commit_arrives(&host.with_workspace("~/separate"), ".", "separate");
+        host.sh("git clone -q . ../linked; mv ../linked/.git ../real.git; ln -s ../real.git ../linked/.git").ok();
+        commit_arrives(&host.with_workspace("~/linked"), ".", "linked");
+    });
+}
+
+#[test]
 fn a_branch_that_moved_with_no_new_commit_is_named_and_left_out() {
     as_user(|host| {
         host.write("f", "one\n");

@@ -19,6 +19,21 @@ fn a_diff_has_renames_filters_and_a_stat() {
 }
 
 #[test]
+fn a_diff_serves_scripts_and_compares_two_runs() {
+    as_user(|host| {
+        host.sh("{ echo 'fn main() {'; seq 9 | sed 's/^/  /'; } > f").ok();
+        host.jailed(&["-w", "--name", "a"], "sed -i s/8/a/ f; echo x | tee same > 'only a'").ok();
+        host.jailed(&["-w", "--name", "b"], "sed -i s/8/b/ f; echo x > same").ok();
+        host.subjail(["diff", "b"]).ok().stdout_has("@@ -6,5 +6,5 @@ fn main() {\n");
+        host.subjail(["diff", "a", "--name-only"]).ok().stdout_is("f\nonly a\nsame\n");
+        let between = host.subjail(["diff", "a..b", "--exit-code"]).exits(1);
+        between.stdout_has("-  a\n+  b\n").stdout_has("deleted file").lacks("same");
+        host.subjail(["diff", "a..b", "--exit-code", "--", "same"]).ok().stdout_is("");
+        host.subjail(["diff", "a.."]).exits(125).stderr_has("name two runs");
+    });
+}
+
+#[test]
 fn several_runs_make_one_patch_that_git_applies() {
     as_user(|host| {
         host.sh("seq 5 > f").ok();
