@@ -273,7 +273,9 @@ fn what_an_apply_does_not_repeat_in_git_is_named() {
             echo draft > staged; git add staged; rm staged; echo new > f";
         let run = host.jailed(&["-w"], script).ok();
         for told in [run, host.subjail(["diff"]).ok(), host.subjail(["apply"]).ok()] {
-            for name in ["refs/tags/v1", "remote.fork.url", "hooks/pre-push", "only staged, in `staged`"] {
+            for name in
+                ["refs/tags/v1", "remote.fork.url", "hooks/pre-push", "only staged, in `staged`"]
+            {
                 told.stderr_has(name);
             }
         }
@@ -284,8 +286,12 @@ fn what_an_apply_does_not_repeat_in_git_is_named() {
 fn lfs_objects_arrive_and_git_applies_a_patch_of_converted_files() {
     as_user(|host| {
         host.write(".gitattributes", "*.bin filter=lfs -text\n*.bat eol=crlf\n");
-        host.sh("git init -q -b main; git lfs install; echo old > a.bin; printf 'old\\r\\n' > a.bat").ok();
-        host.sh("git config --global user.name T; git config --global user.email t@example.test").ok();
+        host.sh(
+            "git init -q -b main; git lfs install; echo old > a.bin; printf 'old\\r\\n' > a.bat",
+        )
+        .ok();
+        host.sh("git config --global user.name T; git config --global user.email t@example.test")
+            .ok();
         repository(host);
         host.jailed(&["-w", "--name", "edit"], "echo new > a.bin; printf 'new\\r\\n' > a.bat").ok();
         let script = "echo first > b.bin; git add b.bin; git commit -qm first; echo second > b.bin";
@@ -307,7 +313,10 @@ fn a_repositorys_own_settings_do_not_break_a_childs_commit() {
         host.sh(sparse).ok();
         let partial = host.with_workspace("~/partial");
         commit_arrives(&partial, ".", "partial");
-        partial.sh("subjail apply partial --branch b && git show b:f").ok().stdout_is("old\nchild\n");
+        partial
+            .sh("subjail apply partial --branch b && git show b:f")
+            .ok()
+            .stdout_is("old\nchild\n");
         host.sh("git clone -q --separate-git-dir ../store.git . ../separate").ok();
         commit_arrives(&host.with_workspace("~/separate"), ".", "separate");
         host.sh("git clone -q . ../linked; mv ../linked/.git ../real.git; ln -s ../real.git ../linked/.git").ok();

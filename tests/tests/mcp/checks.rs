@@ -42,3 +42,26 @@ fn a_branch_is_made_only_for_a_caller_that_may_write_to_git() {
         host.sh("git log -1 --format=%s b; git show b:new; ls").ok().stdout_is("Add it\nx\n");
     });
 }
+
+#[test]
+fn a_snapshot_is_taken_if_a_call_or_a_saved_setting_asks() {
+    as_user(|host| {
+        host.write(".gitignore", "deps/\n");
+        host.git_init();
+        let mut client = Client::start(host, &["-w"]);
+        // An ignored file shows through from the host, unless the jail has a snapshot.
+        let mut sees_an_edit = |snapshot: bool| {
+            host.write("deps/library", "old");
+            let jail = client.call("open_jail", json!({"sandbox": WRITE, "snapshot": snapshot}));
+            host.write("deps/library", "new");
+            let look = json!({"jail": jail["id"], "command": ["cat", "deps/library"]});
+            client.call("run_command", look)["stdout"] == "new"
+        };
+        assert!(sees_an_edit(false) && !sees_an_edit(true));
+        host.write(".subjail.toml", "snapshot = true");
+        assert!(!sees_an_edit(false));
+        host.write(".subjail.toml", "");
+        host.write("~/.config/subjail/config.toml", "[defaults]\nsnapshot = true");
+        assert!(!sees_an_edit(false));
+    });
+}

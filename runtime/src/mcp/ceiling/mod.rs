@@ -35,6 +35,8 @@ pub(super) struct JailArgs {
     pub sandbox: Mode,
     #[serde(default)]
     pub scratch: bool,
+    #[serde(default)]
+    pub snapshot: bool,
     pub cwd: Option<PathBuf>,
     pub network: Option<bool>,
     pub timeout: Option<Span>,
@@ -82,6 +84,7 @@ impl Ceiling {
         let mut request = self.flags.request(self.resolve_cwd(args)?, args.sandbox);
         self.grant_paths(&mut request.options, args.sandbox);
         request.options = self.grant_network(request.options, args)?;
+        request.snapshot = args.snapshot;
         request.options.scratch |= args.scratch;
         request.options.timeout = args.timeout.or(request.options.timeout);
         request.ceilings = self.policies(launcher, args.sandbox)?;

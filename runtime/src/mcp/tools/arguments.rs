@@ -23,6 +23,9 @@ pub(super) struct Jail {
     /// `true` lets a `read-only` jail write anywhere in the project, as some tests must. All that it
     /// writes is thrown away.
     scratch: Option<bool>,
+    /// `true` gives the jail a private copy of ignored folders too, such as `node_modules`, so that
+    /// later changes to them do not show in it. The copy takes time.
+    snapshot: Option<bool>,
     /// The folder to work in; yours by default. For `workspace-write`, yours or one below it.
     cwd: Option<PathBuf>,
     /// `true` asks for the network, if you have it yourself; `false` turns it off. By default the
@@ -41,13 +44,14 @@ impl Jail {
     pub fn wish(&self) -> JailArgs {
         let Self { sandbox, scratch, cwd, network, timeout, .. } = self.clone();
         let (sandbox, scratch) = (sandbox.unwrap_or_default(), scratch.unwrap_or_default());
-        JailArgs { sandbox, scratch, cwd, network, timeout }
+        JailArgs { sandbox, scratch, snapshot: self.snapshot == Some(true), cwd, network, timeout }
     }
 
     /// Whether an argument is given that only a new jail can take.
     pub fn shapes_a_jail(&self) -> bool {
         self.sandbox.is_some()
             || self.scratch.is_some()
+            || self.snapshot.is_some()
             || self.network.is_some()
             || !self.from.0.is_empty()
     }
@@ -59,6 +63,7 @@ impl Jail {
             scratch: self
                 .scratch
                 .or(common.scratch.filter(|_| self.sandbox.is_none_or(|it| !it.is_writable()))),
+            snapshot: self.snapshot.or(common.snapshot),
             cwd: self.cwd.or(common.cwd),
             network: self.network.or(common.network),
             timeout: self.timeout.or(common.timeout),

@@ -98,7 +98,7 @@ impl RunCommand {
     fn request_in(&self, call: &Call, id: &str) -> Result<Request> {
         if self.jail.shapes_a_jail() {
             return Err(Error::bad_input(
-                "`sandbox`, `scratch`, `network` and `from` cannot change a jail that is open",
+                "`sandbox`, `scratch`, `snapshot`, `network` and `from` cannot change a jail that is open",
                 "leave them out, or give them to `open_jail`",
             ));
         }

@@ -54,6 +54,8 @@ pub struct Admitted {
     /// What `--env` adds.
     pub variables: Vec<(OsString, OsString)>,
     pub notices: Vec<String>,
+    /// Whether the request or a saved setting asks for a private copy.
+    pub snapshot: bool,
 }
 
 pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
@@ -101,7 +103,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     let scope = Scope { resolver: &resolver, starts, folders: folders.iter().collect() };
     let mut idle = restrictions::add(&scope, &options, false, &mut asked)?;
     idle.retain(|idle| !saved.is_for_any_project(&idle.entry));
-    let project_limits =
+    let project =
         project::narrow(caller, request, repository.as_ref(), &mut asked, &mut notices, &mut idle)?;
 
     let mut ceilings = caller.parent.iter().map(|jail| jail.ceiling()).collect::<Vec<_>>();
@@ -121,7 +123,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     let default_limits = saved.limits.or(default_limits(caller, request));
     let (mut policy, repository) =
         admit_with_repository(lattice::Request { asked, default_limits }, repository, &ceilings)?;
-    policy.limits = policy.limits.min(project_limits);
+    policy.limits = policy.limits.min(project.limits);
 
     let spelt = options.read.iter().chain(&options.write).chain(&options.cd);
     let spellings = spelt.map(|path| resolver.absolute(path)).collect();
@@ -131,6 +133,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         writable.extend(git.filter(|git| may_commit_to(caller, request, git)));
     }
     let mut admitted = Admitted {
+        snapshot: request.snapshot || options.snapshot || project.snapshot,
         policy,
         writable,
         read_only: PathSet::default(),

@@ -16,7 +16,14 @@ use crate::caller::Caller;
 use crate::settings::{PROJECT_FILE, load_project};
 use crate::{Options, Request, Switch};
 
-/// Returns the files' limits. Those lower the admitted ones, so that they never raise a default.
+/// What the files ask for that is not in the policy yet.
+#[derive(Default)]
+pub(super) struct Project {
+    /// They lower the admitted ones, so that they never raise a default.
+    pub limits: Limits,
+    pub snapshot: bool,
+}
+
 pub(super) fn narrow(
     caller: &Caller,
     request: &Request,
@@ -24,10 +31,10 @@ pub(super) fn narrow(
     policy: &mut Policy,
     notices: &mut Vec<String>,
     idle: &mut Vec<Idle>,
-) -> Result<Limits> {
+) -> Result<Project> {
     let workspace = policy.workspace.clone();
     let top = repository.map_or(&workspace, |repository| &repository.top);
-    let mut limits = Limits::default();
+    let mut asked = Project::default();
     for folder in workspace.ancestors().take_while(|folder| folder.starts_with(top)) {
         let path = folder.join(PROJECT_FILE);
         if let Some(project) = load_project(&path, open(caller, request, &path))? {
@@ -44,10 +51,11 @@ pub(super) fn narrow(
             // A jail cannot see what the file hid from it, and its own launch gave the notices.
             let found = found.into_iter().filter(|_| caller.parent.is_none());
             idle.extend(found.map(|it| Idle { notice: in_file(&it.notice), ..it }));
-            limits = limits.min(project.limits());
+            asked.limits = asked.limits.min(project.limits());
+            asked.snapshot |= project.snapshot;
         }
     }
-    Ok(limits)
+    Ok(asked)
 }
 
 /// An error quotes the file, so a symlink must not lead to one that the caller may not read.

@@ -46,8 +46,8 @@ pub(super) fn with_saved_settings(
     // Under a ceiling, a grant that nobody asked for could only get the request refused.
     let is_confined =
         caller.parent.is_some() || !request.ceilings.is_empty() || !options.parent.is_empty();
-    let Options { hide, protect, only, parent, .. } = defaults.clone();
-    let restrictions = Options { hide, protect, only, parent, ..Options::default() };
+    let Options { hide, protect, only, parent, snapshot, .. } = defaults.clone();
+    let restrictions = Options { hide, protect, only, parent, snapshot, ..Options::default() };
     let defaults = match (caller.parent.is_some(), is_confined) {
         (true, _) => Options::default(),
         (_, true) => restrictions,
@@ -85,6 +85,19 @@ fn within_checked(mut saved: Options, request: &Request) -> Options {
     saved.net.take_if(|net| {
         *net == Switch::On && !all_reached(Network { on: true, ..Network::default() })
     });
-    let Options { env, allow_host, host_port, secret, net, hide, protect, parent, .. } = saved;
-    Options { env, allow_host, host_port, secret, net, hide, protect, parent, ..Options::default() }
+    let Options {
+        env, allow_host, host_port, secret, net, hide, protect, parent, snapshot, ..
+    } = saved;
+    Options {
+        env,
+        allow_host,
+        host_port,
+        secret,
+        net,
+        hide,
+        protect,
+        parent,
+        snapshot,
+        ..Options::default()
+    }
 }

@@ -28,7 +28,7 @@ impl Caller {
             repository: admitted.repository.as_ref(),
             files: admitted.files.as_deref(),
             is_fixed: is_writable || request.agent.is_some() || request.wrap,
-            snapshot: request.snapshot,
+            snapshot: admitted.snapshot,
             delete: &|path| self.host.store.delete(path),
         };
         let mut staging = Staging::new(params, wanted)?;
