@@ -8,6 +8,7 @@ mod network;
 mod paths;
 mod patterns;
 mod secrets;
+mod sensitive;
 mod sockets;
 mod throwaway;
 mod toolchains;

@@ -3,11 +3,15 @@
 use serde::{Deserialize, Serialize};
 use subjail_base::ErrorKind;
 use subjail_base::error::Cause;
+use subjail_policy::Mode;
 
 use crate::kind::Kind;
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-pub(crate) enum AgentError {
+pub enum AgentError {
+    #[error("role `{role}` needs the mode `{needed}`, and its task is `{given}`")]
+    ModeTooLow { role: String, needed: Mode, given: Mode },
+
     #[error("there is no role `{name}`")]
     UnknownRole { name: String, built_in: String, folder: String },
 
@@ -42,6 +46,10 @@ impl Cause for AgentError {
 
     fn hints(&self) -> Vec<String> {
         vec![match self {
+            Self::ModeTooLow { needed, .. } => {
+                let short = if *needed == Mode::WorkspaceWrite { "`-w` or " } else { "" };
+                format!("give the task {short}`-T {needed}`, or choose another role")
+            }
             Self::UnknownRole { built_in, folder, .. } => {
                 format!("use one of {built_in}, or add a role file to `{folder}`")
             }

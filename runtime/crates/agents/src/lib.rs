@@ -37,6 +37,7 @@ pub use agent::Agent;
 pub use backends::{ADAPTERS, Diagnosis, diagnose, stand_in};
 pub use child::{Child, Handle};
 pub use codex::hint_at_outer_sandbox;
+pub use error::AgentError;
 pub use event::Event;
 pub use inputs::{Image, Schema};
 pub use kind::Kind;

@@ -3,6 +3,53 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
+/// The kernel gives up on a path after this many symlinks.
+const MAX_LINKS: usize = 40;
+
+/// The folder that the environment's `variable` names, if it is set.
+pub fn folder_from(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(variable)?).ok()
+}
+
+/// The user's home, with its symlinks resolved.
+pub fn home() -> Option<PathBuf> {
+    let named =
+        std::env::home_dir().filter(|home| home.is_absolute() && home.parent().is_some())?;
+    Some(named.canonicalize().unwrap_or(named))
+}
+
+pub fn config_home(home: &Path) -> PathBuf {
+    folder_from("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"))
+}
+
+/// Where the absolute `path` leads, name by name, whether or not it exists. `read_link` is asked of
+/// each step, and gives the target if that is a symlink. `None` if the links form a loop.
+pub fn follow_links(
+    path: &Path,
+    mut read_link: impl FnMut(&Path) -> Option<PathBuf>,
+) -> Option<PathBuf> {
+    let (mut reached, mut rest) = (PathBuf::new(), path.to_owned());
+    'links: for _ in 0..=MAX_LINKS {
+        let mut parts = rest.components();
+        while let Some(part) = parts.next() {
+            match part {
+                Component::CurDir => {}
+                Component::ParentDir => drop(reached.pop()),
+                _ => reached.push(part),
+            }
+            if let Some(target) =
+                matches!(part, Component::Normal(_)).then(|| read_link(&reached)).flatten()
+            {
+                reached.pop();
+                rest = target.join(parts.as_path());
+                continue 'links;
+            }
+        }
+        return Some(reached);
+    }
+    None
+}
+
 /// `path` with `home` in place of a leading `~`.
 pub fn expand_home(path: &Path, home: &Path) -> PathBuf {
     path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| home.join(rest))

@@ -89,6 +89,9 @@ pub struct Change {
     pub from: Option<String>,
     /// The host might run it unasked.
     pub sensitive: bool,
+    /// What kind of file it is, if it deserves a second look. That does not hold it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub category: Option<Category>,
     /// The host changed this path during the run too, so it will be a conflict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub base_unknown: bool,
@@ -101,6 +104,25 @@ pub enum ChangeKind {
     Modified,
     Deleted,
     Renamed,
+}
+
+/// A kind of file that is run or obeyed once somebody starts a build, CI or an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Category {
+    Build,
+    Ci,
+    Instructions,
+}
+
+impl std::fmt::Display for Category {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Build => "build file",
+            Self::Ci => "CI workflow",
+            Self::Instructions => "agent instructions",
+        })
+    }
 }
 
 /// Commits made in the jail, in one repository.

@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use subjail_base::{Change, ChangeKind};
+use subjail_base::{Category, Change, ChangeKind};
 
 use super::folder::Status;
+use super::host_names::category;
 use super::node::Node;
 
 #[derive(Clone, Default)]
@@ -85,6 +86,13 @@ impl<'a> Shown<'a> {
         self.entry.sensitive || self.old().sensitive
     }
 
+    /// A sensitive change has none, since it is marked already.
+    pub fn category(&self) -> Option<Category> {
+        let is_file = self.entry.before.is_leaf() || self.entry.after.is_leaf();
+        let paths = [&self.entry.path, &self.old().path].into_iter();
+        paths.filter(|_| is_file && !self.is_sensitive()).find_map(|path| category(path))
+    }
+
     pub fn is_base_unknown(&self) -> bool {
         self.entry.base_unknown || self.old().base_unknown
     }
@@ -105,6 +113,7 @@ pub fn describe(entries: &[Entry], workspace: &Path) -> Vec<Change> {
         kind: change.kind(),
         from: change.source.map(|source| name_in(workspace, &source.path)),
         sensitive: change.is_sensitive(),
+        category: change.category(),
         base_unknown: change.is_base_unknown(),
     };
     shown(entries).into_iter().map(describe).collect()

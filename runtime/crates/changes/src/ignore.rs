@@ -13,12 +13,13 @@ use std::sync::{Arc, OnceLock};
 use gix_config::file::{Metadata, includes, init};
 use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
+use subjail_base::paths;
 
 use super::folder::{Folder, normalize};
 use super::node::{Content, Node};
 use super::root::Root;
 use super::view::{LayerStack, MergedFs};
-use crate::repository::{Config, Repository, index};
+use crate::repository::{Config, Repository, index, shared_config_files};
 
 /// The rules that hold in one folder.
 #[derive(Clone, Default)]
@@ -37,7 +38,6 @@ struct PatternFile {
 pub(crate) struct Checkout {
     pub repository: Repository,
     pub hash_bytes: usize,
-    hooks: Option<PathBuf>,
     case: Case,
     tracked: OnceLock<Vec<Vec<u8>>>,
 }
@@ -109,9 +109,8 @@ impl Rules {
             rules.add(&repository.top, &text);
         }
         rules.add(&repository.top, &disk.read(&repository.common_dir.join("info/exclude")));
-        let hooks = config.get("core.hookspath").map(|path| join(&repository.top, &path));
         let hash_bytes = config.hash_bytes();
-        let checkout = Checkout { repository, hash_bytes, hooks, case, tracked: OnceLock::new() };
+        let checkout = Checkout { repository, hash_bytes, case, tracked: OnceLock::new() };
         Self { checkout: Some(Arc::new(checkout)), ..rules }
     }
 
@@ -173,11 +172,6 @@ impl Rules {
 }
 
 impl Checkout {
-    /// The folder that `core.hooksPath` names.
-    pub fn hooks(&self) -> Option<PathBuf> {
-        self.hooks.clone()
-    }
-
     fn read_index(&self, disk: &MergedFs) -> Vec<Vec<u8>> {
         let open = |name: &str| match disk.node(&self.repository.git_dir.join(name)) {
             Ok(Node::File(_, Content::Loose(file))) => file.root.file(&file.path).ok(),
@@ -196,23 +190,14 @@ pub(crate) const VARIABLES: [&str; 4] =
 /// They come from the host's own files. A configuration that a child wrote could name any file of
 /// the host, and the child would learn its lines from what is then ignored.
 fn host_settings(repository: &Repository) -> (Option<PathBuf>, Case) {
-    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let home = variable("HOME");
-    let in_home = |name| home.as_ref().map(|home| home.join(name));
-    let own = variable("XDG_CONFIG_HOME").or(in_home(".config")).map(|it| it.join("git"));
-    let mut files = vec![variable("GIT_CONFIG_SYSTEM").or(Some("/etc/gitconfig".into()))];
-    match variable("GIT_CONFIG_GLOBAL") {
-        Some(file) => files.push(Some(file)),
-        None => files.extend([own.as_ref().map(|it| it.join("config")), in_home(".gitconfig")]),
-    }
-    files.push(Some(repository.common_dir.join("config")));
-    files.push(Some(repository.git_dir.join("config.worktree")));
-
+    let home = paths::home();
+    let own = home.as_deref().map(|home| paths::config_home(home).join("git"));
+    let files = shared_config_files().into_iter().chain(repository.config_files());
     let mut includes = includes::Options::follow_without_conditional(home.as_deref());
     includes.conditional.git_dir = Some(&repository.git_dir);
     let options = init::Options { includes, lossy: true, ignore_io_errors: true };
     let (mut excludes, mut case) = (own.map(|it| it.join("ignore")), Case::Sensitive);
-    for path in files.into_iter().flatten().filter(|path| path.is_file()) {
+    for path in files.filter(|path| path.is_file()) {
         let read = gix_config::File::from_paths_metadata([Metadata::api().at(&path)], options);
         let Ok(Some(file)) = read else {
             log::debug!("`{}` does not parse, so its ignore settings are unused", path.display());
@@ -220,8 +205,7 @@ fn host_settings(repository: &Repository) -> (Option<PathBuf>, Case) {
         };
         if let Some(value) = file.string("core.excludesFile") {
             let value = Path::new(OsStr::from_bytes(&value));
-            let expanded = value.strip_prefix("~").ok().zip(home.as_ref());
-            excludes = Some(expanded.map_or(value.into(), |(rest, home)| home.join(rest)));
+            excludes = Some(paths::expand_home(value, home.as_deref().unwrap_or("/".as_ref())));
         }
         if let Ok(Some(folds)) = file.boolean("core.ignoreCase") {
             case = if folds { Case::Fold } else { Case::Sensitive };

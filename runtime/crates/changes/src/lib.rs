@@ -15,6 +15,7 @@ pub mod folder;
 pub mod git;
 mod half_moved;
 pub mod head;
+mod host_names;
 mod ignore;
 mod ignored_paths;
 mod kept;

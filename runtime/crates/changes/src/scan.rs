@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use subjail_base::LeftOut;
-use subjail_policy::{PathSet, Policy};
+use subjail_policy::PathSet;
 
 use super::entry::Entry;
 use super::folder::at;
@@ -26,7 +26,8 @@ pub(super) struct Findings {
     pub locked: Vec<PathBuf>,
     /// `.git` folders that were written to.
     pub git_dirs: Vec<PathBuf>,
-    pub hooks: PathSet,
+    /// What the run changed against its restrictions.
+    pub forbidden: PathSet,
     pub left_out: LeftOut,
     /// The workspace's repository names its objects by SHA-256.
     pub is_sha256: bool,
@@ -78,7 +79,7 @@ impl<'a> Scanner<'a> {
     pub fn scan(&mut self, rules: Rules, found: &mut Findings) -> io::Result<()> {
         let top = Visit { path: self.root.path.clone(), rules, ..Visit::default() };
         let (before, after) = (Node::Folder(self.root.mode), self.fresh.find(&top.path)?.node);
-        if !before.same(&after)? && self.is_allowed(&top.path) {
+        if !before.same(&after)? && self.is_allowed(&top.path, true) {
             found.entries.push(Entry::new(top.path.clone(), before, after));
         }
         if self.root.mode & 0o300 != 0o300 {
@@ -108,7 +109,6 @@ impl<'a> Scanner<'a> {
             if visit.path != self.root.path && !visit.is_forced {
                 visit.rules = visit.rules.enter(self.disk, &visit.path)?;
             }
-            found.hooks.extend(visit.rules.checkout.as_ref().and_then(|it| it.hooks()));
             let mut names = places.fresh.names()?;
             if places.fresh.is_sealed {
                 for place in places.start.iter().chain([&places.base]) {
@@ -179,10 +179,11 @@ impl<'a> Scanner<'a> {
         if entry.reverted && entry.inherited.is_none() {
             return Ok(());
         }
-        if self.is_allowed(&entry.path) {
+        if self.is_allowed(&entry.path, !entry.before.is_leaf() && !entry.after.is_leaf()) {
             found.entries.push(entry);
         } else {
             found.left_out.forbidden += usize::from(!entry.after.is_folder());
+            found.forbidden.insert(entry.path);
         }
         Ok(())
     }
@@ -222,9 +223,8 @@ impl<'a> Scanner<'a> {
         Ok(names.iter().all(|name| rules.matches(&entry.path.join(name), false)))
     }
 
-    fn is_allowed(&self, path: &Path) -> bool {
-        let Policy { protect, .. } = &self.context.policy;
-        self.writable.covers(path) && !protect.covers(path)
+    fn is_allowed(&self, path: &Path, is_folder: bool) -> bool {
+        self.writable.covers(path) && self.context.policy.may_change(path, is_folder)
     }
 }
 

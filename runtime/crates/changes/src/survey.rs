@@ -4,6 +4,9 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use subjail_policy::PathSet;
+
+use super::entry::Entry;
 use super::ignore::Rules;
 use super::run_layers::{RunLayers, Stack};
 use super::scan::{Findings, Scanner};
@@ -64,12 +67,24 @@ impl RunLayers<'_> {
             return Ok(());
         }
         entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        drop_emptied_folders(entries, &found.forbidden);
         renames::detect(entries)?;
-        let (after, policy) = (self.disk(Stack::all), &self.context.policy);
-        let inside = policy.write.iter().chain([&*policy.workspace]).collect();
-        for (root, _) in self.files() {
-            sensitive::mark(entries, &root.path, &after, &inside, &found.hooks)?;
-        }
-        Ok(())
+        sensitive::mark(entries, self.context, &self.disk(Stack::all))
     }
+}
+
+/// A new folder is no change if all that the run put in it is `forbidden`.
+fn drop_emptied_folders(entries: &mut Vec<Entry>, forbidden: &PathSet) {
+    if forbidden.is_empty() {
+        return;
+    }
+    let mut kept: Vec<Entry> = Vec::with_capacity(entries.len());
+    for entry in entries.drain(..).rev() {
+        let is_emptied = entry.is_addition()
+            && entry.inherited.is_none()
+            && forbidden.beneath(&entry.path).next().is_some()
+            && kept.last().is_none_or(|next| !next.path.starts_with(&entry.path));
+        kept.extend((!is_emptied).then_some(entry));
+    }
+    entries.extend(kept.into_iter().rev());
 }

@@ -11,6 +11,17 @@ use crate::list::stamp::{Clock, stamp};
 use crate::root::{NO_STAMP, Root};
 use crate::view::{Found, Layer, LayerStack};
 
+impl Root {
+    /// The files and folders in which the jail sees what the host does during the run.
+    pub fn live_paths(&self) -> Vec<&Path> {
+        match &self.uncopied {
+            _ if self.lower.last() != Some(&self.path) => Vec::new(),
+            Some(uncopied) => uncopied.iter().map(|(path, _)| path.as_path()).collect(),
+            None => vec![&self.path],
+        }
+    }
+}
+
 pub(crate) struct Uncopied<'a> {
     /// `None` if the root has no base.
     stamps: Option<HashMap<&'a Path, u64>>,

@@ -17,7 +17,7 @@ pub(in crate::cli) fn summary(report: &Report) -> Vec<String> {
     if work.has_changes() {
         lines.push(format!("subjail: run {label} made {}", totals(&work.changes, &work.commits)));
         let mut first: Vec<_> = work.changes.iter().collect();
-        first.sort_by_key(|change| !change.sensitive);
+        first.sort_by_key(|change| (!change.sensitive, change.category.is_none()));
         lines.extend(first.into_iter().take(MAX_LISTED).map(change_line));
         if work.changes.len() > MAX_LISTED {
             lines.push(format!("  and {} more", work.changes.len() - MAX_LISTED));
@@ -120,9 +120,10 @@ fn check_output(work: &Work) -> impl Iterator<Item = String> {
 fn change_line(change: &Change) -> String {
     let from = change.from.as_ref().map(|from| format!("{from} -> ")).unwrap_or_default();
     let sensitive = if change.sensitive { "  (SENSITIVE)" } else { "" };
+    let category = change.category.map(|it| format!("  ({it})")).unwrap_or_default();
     let unknown =
         if change.base_unknown { "  (also changed on the host during the run)" } else { "" };
-    format!("  {:9}{from}{}{sensitive}{unknown}", change.kind.to_string(), change.path)
+    format!("  {:9}{from}{}{sensitive}{category}{unknown}", change.kind.to_string(), change.path)
 }
 
 pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = String> {

@@ -6,7 +6,7 @@ pub(crate) use files::{Catalog, RoleFile, files_in};
 
 use std::path::Path;
 
-use subjail_base::{Error, Result};
+use subjail_base::Result;
 use subjail_policy::{Mode, Policy};
 use toml::Table;
 
@@ -90,10 +90,6 @@ impl Role {
         if policy.mode >= needed {
             return Ok(());
         }
-        let short = if needed == Mode::WorkspaceWrite { "`-w` or " } else { "" };
-        Err(Error::refused(
-            format!("role `{name}` needs the mode `{needed}`, and its task is `{}`", policy.mode),
-            format!("give the task {short}`-T {needed}`, or choose another role"),
-        ))
+        Err(AgentError::ModeTooLow { role: name.clone(), needed, given: policy.mode }.into())
     }
 }

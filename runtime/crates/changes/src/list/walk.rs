@@ -19,6 +19,7 @@ use super::stamp::{Clock, stamp};
 use super::tree::Tree;
 use crate::copy::unless_out_of_reach;
 use crate::folder::{Folder, Status, at};
+use crate::host_names;
 use crate::ignore::Rules;
 use crate::queue;
 use crate::view::MergedFs;
@@ -263,14 +264,15 @@ impl Walk<'_> {
     }
 }
 
-/// Whether `item` may be a secret or a repository, or may hold one that the list does not show.
+/// Whether `item` may be a secret, a repository or something that the host loads, or may hold one
+/// that the list does not show.
 fn is_notable(path: &Path, item: &Item) -> bool {
     !item.is(OBJECT)
         && (item.is(IGNORED)
             && !item.name.as_bytes().ends_with(b".pyc")
             && item.name != ALWAYS_COPIED
             || item.kind == Kind::Unlisted
-            || item.name == ".git"
+            || host_names::is_start(path)
             || item.kind != Kind::Folder && secrets::file_kind(path, false).is_some())
 }
 

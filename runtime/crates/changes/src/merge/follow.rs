@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::moves::{position, rules_at};
+use super::moves::position;
 use super::resolve::{Merged, merge};
 use super::{Merger, Moves, Reason, RunChanges, Side};
 use crate::entry::Entry;
@@ -102,12 +102,7 @@ impl Merger<'_> {
         };
         self.has_followed = true;
         entries.sort_by(|a, b| a.path.cmp(&b.path));
-        let policy = &origin.context.policy;
-        let inside = policy.write.iter().chain([&*policy.workspace]).collect();
-        for root in origin.context.file_roots().filter(|root| disk.view(&root.path).is_some()) {
-            let hooks = rules_at(disk, &root.path)?.checkout.and_then(|it| it.hooks());
-            sensitive::mark(&mut entries, &root.path, disk, &inside, &hooks.into_iter().collect())?;
-        }
+        sensitive::mark(&mut entries, &origin.context, disk)?;
         // A relative link may lead anywhere from its new place.
         for entry in entries.iter().filter(|it| it.sensitive || matches!(it.after, Node::Link(_))) {
             self.steps.entry(entry.path.clone()).and_modify(|(step, _)| step.sensitive = true);

@@ -33,7 +33,7 @@ pub struct Printer<'a> {
 }
 
 /// One change as a reader sees it. Its text is escaped already.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FilePatch {
     /// Absolute.
     pub path: Name,
@@ -259,7 +259,8 @@ fn notes(change: &Shown) -> Vec<String> {
         _ => None,
     };
     let sensitive = change.is_sensitive().then(|| "sensitive".into());
+    let category = change.category().map(|category| category.to_string());
     let unknown =
         change.is_base_unknown().then(|| "also changed on the host during the run".into());
-    [sensitive, unknown, own].into_iter().flatten().collect()
+    [sensitive, category, unknown, own].into_iter().flatten().collect()
 }

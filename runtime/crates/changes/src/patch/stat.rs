@@ -36,6 +36,8 @@ impl Printer<'_> {
             };
             if change.is_sensitive() {
                 size += " (sensitive)";
+            } else if let Some(category) = change.category() {
+                size += &format!(" ({category})");
             }
             let from = change.source.map(|source| self.name("", &source.path) + " => ");
             rows.push((from.unwrap_or_default() + &self.name("", &change.entry.path), size));

@@ -1,9 +1,34 @@
 //! Git's configuration files: the few settings that matter here, and the credentials to take out.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use gix_config::file::Metadata;
+use subjail_base::paths::{config_home, folder_from, home};
 use subjail_base::secrets::{is_secret_name, without_logins};
+
+pub struct Setting {
+    /// In lower case and without the subsection, so `includeIf.CONDITION.path` is `includeif.path`.
+    pub key: String,
+    pub subsection: String,
+    pub value: Vec<u8>,
+}
+
+/// The system's and the user's files, in the order that git reads them. They need not exist.
+pub fn shared_config_files() -> Vec<PathBuf> {
+    let system = folder_from("GIT_CONFIG_SYSTEM").unwrap_or_else(|| "/etc/gitconfig".into());
+    let in_home =
+        |home: PathBuf| vec![config_home(&home).join("git/config"), home.join(".gitconfig")];
+    let users = folder_from("GIT_CONFIG_GLOBAL").map(|it| vec![it]).or_else(|| home().map(in_home));
+    [system].into_iter().chain(users.into_iter().flatten()).collect()
+}
+
+impl super::Repository {
+    /// The repository's own files, in the order that git reads them. They need not exist.
+    pub fn config_files(&self) -> [PathBuf; 2] {
+        [self.common_dir.join("config"), self.git_dir.join("config.worktree")]
+    }
+}
 
 /// One file, without what it includes. A malformed one is empty.
 pub struct Config(Option<gix_config::File>);
@@ -20,19 +45,30 @@ impl Config {
         self.0.as_ref()?.string(key).map(Vec::from)
     }
 
-    /// Every setting, as its section and key in lower case, and its value. A subsection's
-    /// name is left out, so `includeIf.CONDITION.path` gives `("includeif", "path", …)`.
-    pub fn settings(&self) -> Vec<(String, String, Vec<u8>)> {
+    pub fn all_settings(&self) -> Vec<Setting> {
         let mut settings = Vec::new();
         for section in self.0.iter().flat_map(gix_config::File::sections) {
             let name = section.header().name().to_string().to_ascii_lowercase();
+            let subsection = section.header().subsection_name().unwrap_or_default().to_string();
             let keys: BTreeSet<_> = section.value_names().map(|key| key.to_lowercase()).collect();
             for key in keys {
-                let values = section.values(&key).into_iter();
-                settings.extend(values.map(|value| (name.clone(), key.clone(), value.into())));
+                settings.extend(section.values(&key).into_iter().map(|value| Setting {
+                    key: format!("{name}.{key}"),
+                    subsection: subsection.clone(),
+                    value: value.into(),
+                }));
             }
         }
         settings
+    }
+
+    /// Every setting, as its section, its key and its value.
+    pub fn settings(&self) -> Vec<(String, String, Vec<u8>)> {
+        let split = |Setting { key, value, .. }| {
+            let (section, name) = key.rsplit_once('.')?;
+            Some((section.to_owned(), name.to_owned(), value))
+        };
+        self.all_settings().into_iter().filter_map(split).collect()
     }
 
     pub fn is(&self, key: &str, value: &str) -> bool {

@@ -4,7 +4,7 @@ mod config;
 pub mod index;
 mod pointer;
 
-pub use config::{Config, redact_config};
+pub use config::{Config, Setting, redact_config, shared_config_files};
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -98,7 +98,7 @@ impl Repository {
 
     /// The logins in the configuration of the repository, its submodules and its worktrees.
     pub fn logins(&self, home: &Path) -> Logins {
-        let mut files = vec![self.common_dir.join("config"), self.git_dir.join("config.worktree")];
+        let mut files = Vec::from(self.config_files());
         let mut folders = vec![self.common_dir.join("modules"), self.common_dir.join("worktrees")];
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

@@ -39,7 +39,7 @@ pub enum Problem {
 }
 
 impl Cause for BadEntry {
-    const NAME: &'static str = "entry";
+    const NAME: &'static str = "restriction";
 
     fn kind(&self) -> ErrorKind {
         ErrorKind::BadInput

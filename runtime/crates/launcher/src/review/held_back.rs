@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use subjail_changes::entry::{Entry, name_in};
+use subjail_changes::sensitive::Loaded;
 use subjail_changes::set::ChangeSet;
 
 use super::apply_plan::ApplyPlan;
@@ -36,6 +37,9 @@ impl ApplyPlan<'_> {
             });
             return Some(HeldBack::Conflicts(conflicts.collect()));
         }
+        if self.terms.apply.allow_sensitive {
+            return None;
+        }
         let mut steps: Vec<_> =
             self.plan.steps.iter().zip(self.plan.runs.iter().copied()).collect();
         for (run, committed) in self.branch.iter().flat_map(|it| it.committed.iter().enumerate()) {
@@ -46,10 +50,14 @@ impl ApplyPlan<'_> {
             run: listing(run).id.clone(),
             label: listing(run).label().into(),
         };
-        let flagged: Vec<_> =
-            steps.into_iter().filter(|(step, _)| step.sensitive).map(flag).collect();
-        (!flagged.is_empty() && !self.terms.apply.allow_sensitive)
-            .then_some(HeldBack::Sensitive(flagged))
+        // The host may have come to load a file since the run ended, or have renamed one.
+        let loaded: Vec<_> = (self.chosen.iter())
+            .map(|part| Loaded::around(&part.header.context, &part.entries))
+            .collect();
+        steps.retain(|&(step, run)| {
+            step.sensitive || !self.delivery.covers(&step.path) && loaded[run].runs(step)
+        });
+        (!steps.is_empty()).then(|| HeldBack::Sensitive(steps.into_iter().map(flag).collect()))
     }
 
     fn arguments(&self) -> String {

@@ -1,0 +1,141 @@
+//! Finds the files that a script or a settings file runs, without running it.
+//!
+//! A file that is only mentioned, such as a linter's argument, must not count: it is ordinary
+//! source, and holding it back would teach people to allow everything.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::host_names as names;
+
+/// What direnv loads for `use WORD`.
+const USED: [(&str, &[&str]); 4] = [
+    ("flake", &["flake.nix", "flake.lock"]),
+    ("nix", &["shell.nix", "default.nix"]),
+    ("devenv", &["devenv.nix", "devenv.yaml", "devenv.local.nix"]),
+    ("devbox", &["devbox.json"]),
+];
+const ENDS_COMMAND: &str = "\n;&|()`";
+const ENDS_WORD: &str = " \t\r\"',=:[]{}<>\\!";
+/// After one of these, a shell still expects the command.
+const KEYWORDS: [&str; 7] = ["if", "then", "else", "elif", "do", "while", "time"];
+
+/// A variable or a substitution before a slash, or else a comment line, or an agent's permission
+/// such as `"Bash(python main.py)"`, which runs nothing by itself.
+static NOISE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let computed = r"\$\((?:[^()\n]|\([^()\n]*\))*\)|`[^`\n]*`|\$\{[^}\n]*\}|\{\{[^}\n]*\}\}";
+    let unread = r#"(?m:^[ \t]*(?:#|// ).*)|"[A-Z][A-Za-z]+\(.*?\)""#;
+    Regex::new(&format!(r#"({computed}|\$[A-Za-z0-9_]+)\\?"?/|{unread}"#)).ok()
+});
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Named {
+    /// A file that is run or sourced.
+    Program(String),
+    /// A path that counts only if it is an executable file.
+    Mention(String),
+    /// A folder whose programs are run.
+    Folder(String),
+    /// A folder that later paths may start at.
+    Start(String),
+}
+
+/// What `text` runs. In a shell script each command's first word counts, and in other formats only
+/// what follows a key such as `command`, or an interpreter.
+pub(super) fn named_in(text: &str, is_shell: bool) -> Vec<Named> {
+    let replace = |found: &regex::Captures| match found.get(1).map(|it| it.as_str()) {
+        Some("$HOME" | "${HOME}") => "~/",
+        Some(_) => "./",
+        None => "",
+    };
+    let text = NOISE.as_ref().map_or(text.into(), |noise| noise.replace_all(text, replace));
+    let (mut named, mut last) = (Vec::new(), "");
+    let setters: Vec<_> = names::listed("search path").collect();
+    for command in text.split(|c| ENDS_COMMAND.contains(c)) {
+        let (mut is_first, mut sets_path) = (is_shell, false);
+        // A list of arguments in a settings file goes on over several lines.
+        last = if is_shell { "" } else { last };
+        for (word, quoted) in words(command) {
+            let is_path = word.contains('/');
+            let spellings = || [word].into_iter().chain(quoted).map(String::from);
+            if word.starts_with('-') || word == "args" || KEYWORDS.contains(&word) {
+                continue;
+            } else if sets_path && !word.starts_with('$') {
+                named.extend(spellings().map(Named::Folder));
+            } else if let Some(folder) = folder_of_hooks(word) {
+                named.push(Named::Folder(folder.into()));
+            } else if names::is_runner(last) || is_first && is_path {
+                named.extend(spellings().map(Named::Program));
+            } else if last == "cd" {
+                named.push(Named::Start(word.into()));
+            } else if is_shell && is_path || word.starts_with("./") {
+                named.extend(spellings().map(Named::Mention));
+            }
+            let used = USED.iter().filter(|it| last == "use" && it.0 == word).flat_map(|it| it.1);
+            let dotenv = (is_shell && word.starts_with("dotenv")).then_some(&".env");
+            named.extend(used.chain(dotenv).map(|file| Named::Program((*file).into())));
+            sets_path |= setters.contains(&word);
+            (last, is_first) = (word, false);
+        }
+    }
+    named
+}
+
+/// Each word, and all the quoted text that it starts, which may be one path with spaces.
+fn words(command: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let mut at = 0;
+    command.split(|c| ENDS_WORD.contains(c)).filter_map(move |word| {
+        let (before, rest) = command.split_at(at);
+        at = command.len().min(at + word.len() + 1);
+        let quote = before.chars().next_back().filter(|c| "\"'".contains(*c));
+        let quoted = quote.and_then(|quote| rest.split_once(quote)).map(|it| it.0);
+        let quoted = quoted.map(|it| it.trim_end_matches('\\')).filter(|it| it.contains(' '));
+        (!word.is_empty()).then_some((word, quoted))
+    })
+}
+
+/// The folder in a pattern such as `hooks.d/*`.
+fn folder_of_hooks(word: &str) -> Option<&str> {
+    let (folder, _) = word.split_once("/*")?;
+    let name = folder.rsplit('/').next()?;
+    (name.ends_with(".d") || name.contains("hook")).then_some(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Named, named_in};
+
+    fn programs(text: &str, is_shell: bool) -> String {
+        let paths = named_in(text, is_shell).into_iter().filter_map(|named| match named {
+            Named::Program(path) | Named::Folder(path) if path.contains(['/', '.']) => Some(path),
+            _ => None,
+        });
+        paths.filter(|path| !path.contains(' ')).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn a_script_names_what_it_runs_and_not_what_it_checks() {
+        for (text, expected) in [
+            ("#!/bin/sh\n# ./old.sh\nif ./a.sh; then black src/x.py; fi\r\n", "./a.sh"),
+            (r#". "$(dirname -- "$0")/_/h.sh" && python3 -u b.py src/x.py"#, "./_/h.sh b.py"),
+            (r#"exec "$(git rev-parse --show-toplevel)"/t/c "$@""#, "./t/c"),
+            ("export PATH=$PWD/bin:$HOME/b:$PATH\nuse flake", "./bin ~/b flake.nix flake.lock"),
+            ("for h in hooks.d/* src/*; do x; done", "hooks.d"),
+        ] {
+            assert_eq!(programs(text, true), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn settings_name_only_what_follows_a_command_key() {
+        for (text, expected) in [
+            ("entry: t/check.py\nlanguage: python\nfiles: src/x.py\nargs: [a.toml]", "t/check.py"),
+            ("{\"command\": \"node\",\n\"args\": [\n\"t/mcp.js\", \"src/x.js\"]}", "t/mcp.js"),
+            (r#"{"command": "\"$CLAUDE_PROJECT_DIR\"/t/h.sh"}"#, "./t/h.sh"),
+            (r#"{"allow": ["Bash(python src/main.py)"], "path": "src/a"}"#, ""),
+        ] {
+            assert_eq!(programs(text, false), expected, "{text}");
+        }
+    }
+}
