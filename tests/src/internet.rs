@@ -21,8 +21,18 @@ const ZONE: &[(&str, &str)] = &[
     ("mixed.wild.test", "203.0.113.5"),
     ("six.test", "2001:db8::5"),
 ];
-const CERTIFIED_NAMES: &[&str] =
-    &["a.test", "b.test", "pypi.org", "registry.npmjs.org", "index.crates.io", "static.crates.io"];
+const CERTIFIED_NAMES: &[&str] = &[
+    "a.test",
+    "b.test",
+    "pypi.org",
+    "registry.npmjs.org",
+    "index.crates.io",
+    "static.crates.io",
+    "api.openai.com",
+    "auth.openai.com",
+    "chatgpt.com",
+    "us.chatgpt.com",
+];
 
 /// What a server has seen, in order.
 #[derive(Clone, Default)]

@@ -38,7 +38,7 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}_{:016x}", fastrand::u64(..))
 }
 
-pub fn elements(array: &Value) -> impl Iterator<Item = &Value> {
+pub fn elements(array: &Value) -> impl DoubleEndedIterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 

@@ -37,7 +37,8 @@ impl Api for Messages {
             let prompts =
                 blocks.chain(elements(content).map(|block| &block["text"])).map(own_words);
             for prompt in prompts.filter(|it| message["role"] == "user" && !it.is_empty()) {
-                if results.is_empty() || has_steps(&prompt) {
+                // Claude Code reminds a model that has not answered through its tool.
+                if has_steps(&prompt) || results.is_empty() && !prompt.contains(ANSWER_TOOL) {
                     conversation.add_prompt(prompt);
                 }
             }

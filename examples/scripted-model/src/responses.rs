@@ -37,6 +37,12 @@ impl Api for Responses {
         if elements(&self.0["input"]).any(|item| item["type"] == "compaction_trigger") {
             return Some(json!({"type": "compaction", "encrypted_content": "scripted"}));
         }
+        // A compaction drops the tool results, so the script would start over for ever.
+        let mut since_prompt =
+            elements(&self.0["input"]).rev().take_while(|item| item["role"] != "user");
+        if since_prompt.any(|item| item["type"] == "compaction") {
+            return self.item(0, Action::Say(None));
+        }
         conversation.last_result.as_ref().and_then(wait_call)
     }
 

@@ -1,60 +1,9 @@
-//! One real Codex child: what it can do, what it is given, and what comes back.
+//! What only a Codex child is given.
 
-use serde_json::{Value, json};
-use subjail_tests::{Cmd, MODEL_KEY, TestHost, as_user, wait_until};
+use subjail_tests::{Cmd, MODEL_KEY, TestHost, as_user};
 
 fn task(host: &TestHost, script: &str, flags: &[&str]) -> Cmd {
     host.subjail(["codex", "run", "-t", script]).args(flags)
-}
-
-fn result(command: Cmd, status: i32) -> Value {
-    command.exits(status).json()["results"][0].take()
-}
-
-#[test]
-fn a_writable_child_returns_its_answer_tokens_and_diff() {
-    as_user(|host| {
-        let (host, _model) = host.with_codex();
-        host.write("a.txt", "old\n");
-        host.git_init();
-        let script =
-            "NOTE: looking\nRUN: echo new > a.txt\nPATCH: *** Add File: b.txt\\n+b\nSAY: fixed";
-        let printed =
-            task(&host, script, &["-T", "workspace-write", "-d", &host.path_str(".")]).ok().json();
-        let result = &printed["results"][0];
-        assert_eq!((&printed["success"], &result["success"]), (&json!(true), &json!(true)));
-        assert_eq!(result["task"], script);
-        assert_eq!(result["SESSION_ID"].as_str().unwrap().len(), 36);
-        assert_eq!(result["agent_messages"], "looking\n\nfixed");
-        assert_eq!(result["final_message"], "fixed");
-        assert_eq!(result["tokens"]["input_tokens"], 300);
-        assert_eq!(
-            (&result["run"]["outcome"], &result["run"]["exit_code"]),
-            (&json!("exited"), &json!(0))
-        );
-        assert_eq!(result["run"]["changes"].as_array().unwrap().len(), 2);
-
-        assert_eq!(host.read("a.txt"), "old\n");
-        let log = host.subjail(["logs", result["run"]["id"].as_str().unwrap()]).ok();
-        log.stdout_has("$ echo new > a.txt\n").stdout_has("agent: fixed\n").lacks("turn/");
-        host.subjail(["apply"]).ok();
-        assert_eq!((host.read("a.txt"), host.read("b.txt")), ("new\n".into(), "b\n".into()));
-        wait_until("no process is left", || host.processes().is_empty());
-    });
-}
-
-#[test]
-fn only_the_mode_decides_whether_a_child_writes() {
-    as_user(|host| {
-        let (host, _model) = host.with_codex();
-        let script = "RUN: touch n 2>/dev/null && echo wrote || echo refused\nSAY: {output}";
-        task(&host, script, &["--text", "-w"]).ok().stdout_is("wrote\n");
-        task(&host, script, &["--text", "-T", "danger-full-access"]).ok().stdout_is("wrote\n");
-        task(&host, script, &["--text"]).ok().stdout_is("refused\n");
-        task(&host, script, &["--text", "-w", "-T", "read-only"]).ok().stdout_is("refused\n");
-        assert!(!host.exists("n"));
-        assert!(host.read("~/.codex/config.toml").contains(MODEL_KEY));
-    });
 }
 
 #[test]
@@ -129,64 +78,14 @@ fn a_child_gets_instructions_skills_and_settings_but_no_project_config() {
 }
 
 #[test]
-fn flags_choose_the_model_effort_settings_and_images() {
+fn a_setting_reaches_codex_and_one_that_it_refuses_is_named() {
     as_user(|host| {
         let (host, model) = host.with_codex();
-        let pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
-        host.sh(format!("echo {pixel} | base64 -d > /tmp/shot.png")).ok();
-        let flags =
-            ["--model", "gpt-5.5", "--effort", "high", "-c", "developer_instructions=BE-BRIEF"];
-        task(&host, "hello", &flags).args(["--image", "/tmp/shot.png"]).ok();
-        let request = &model.requests()[0];
-        assert_eq!(request.json()["model"], "gpt-5.5");
-        assert_eq!(request.json()["reasoning"]["effort"], "high");
-        assert!(request.text().contains("BE-BRIEF") && request.text().contains("data:image/png"));
-    });
-}
-
-#[test]
-fn an_answer_is_held_to_the_output_schema() {
-    as_user(|host| {
-        let (host, model) = host.with_codex();
-        host.write(
-            "s.json",
-            "\u{feff}{\"type\": \"object\",\r\n\"properties\": {\"n\": {\"type\": \"integer\"}}}",
-        );
-        let answer = |text: &str, status| {
-            result(task(&host, &format!("SAY: {text}"), &["--output-schema", "s.json"]), status)
-        };
-        assert_eq!(answer(r#"{"n": 3}"#, 0)["output"], json!({"n": 3}));
-        assert_eq!(model.requests()[0].json()["text"]["format"]["schema"]["type"], "object");
-        assert!(answer(r#"{"n": "3"}"#, 1)["error"].as_str().unwrap().contains("at `/n`"));
-        assert!(answer("three", 1)["error"].as_str().unwrap().contains("not the JSON"));
-    });
-}
-
-#[test]
-fn a_failure_names_its_cause_and_keeps_the_edits() {
-    as_user(|host| {
-        let (host, _model) = host.with_codex();
-        let refused = result(
-            task(&host, "RUN: touch half\nHTTP: 400 {\"error\":{\"message\":\"no way\"}}", &["-w"]),
-            1,
-        );
-        assert_eq!(
-            (&refused["error"], &refused["run"]["exit_code"]),
-            (&json!("no way"), &json!(1))
-        );
-        assert_eq!(refused["run"]["changes"][0]["path"], "half");
-
-        let unstarted = result(task(&host, "hello", &["-c", "model_verbosity=3"]), 1);
-        assert!(
-            unstarted["error"].as_str().unwrap().contains("check the `-c` flags"),
-            "{unstarted}"
-        );
-        let spent = result(task(&host, "RUN: true\nRUN: true", &["--max-turns", "1"]), 1);
-        assert_eq!(spent["run"]["outcome"], "budget");
-        assert!(spent["error"].as_str().unwrap().contains("--max-turns 1"), "{spent}");
-        let slow = result(task(&host, "HOLD: never", &["--timeout", "1"]), 1);
-        assert_eq!(slow["run"]["outcome"], "timeout");
-        wait_until("no process is left", || host.processes().is_empty());
+        task(&host, "hello", &["-c", "developer_instructions=BE-BRIEF"]).ok();
+        assert!(model.requests()[0].text().contains("BE-BRIEF"));
+        task(&host, "hello", &["-c", "model_verbosity=3"])
+            .exits(1)
+            .stderr_has("check the `-c` flags");
     });
 }
 
@@ -221,34 +120,5 @@ fn bad_input_gets_a_cause_and_a_fix_before_anything_starts() {
         host.write("~/.codex/AGENTS.md", b"caf\xe9");
         task(&host, "hello", &[]).run().stderr_has("AGENTS.md").stderr_has("UTF-8");
         assert_eq!(model.requests().len(), 0);
-    });
-}
-
-#[test]
-fn an_agents_words_cannot_drive_the_terminal() {
-    as_user(|host| {
-        let (host, _model) = host.with_codex();
-        let script = "RUN: printf 'a\\033]0;title\\007b'\nSAY: {output}";
-        task(&host, script, &["--text"]).ok().lacks("\u{1b}").stdout_has("title");
-    });
-}
-
-#[test]
-fn a_detached_agent_is_followed_waited_for_and_stopped() {
-    as_user(|host| {
-        let (host, model) = host.with_codex();
-        let flags = ["--detach", "-w", "--name", "quick", "--name", "stuck", "-t", "HOLD: never"];
-        task(&host, "NOTE: begun\nHOLD: go\nRUN: touch made\nSAY: finished", &flags).ok();
-        let follower = host.subjail(["logs", "-f", "quick"]).spawn();
-        follower.wait_for_stdout("agent: begun");
-        wait_until("both agents are at work", || model.held("never") == 1);
-        model.release("go");
-        host.subjail(["wait", "quick"]).ok();
-        follower.wait().exits(0).stdout_has("agent: finished");
-        assert_eq!(host.report("quick")["changes"][0]["path"], "made");
-
-        host.subjail(["stop", "stuck"]).ok();
-        assert_eq!(host.report("stuck")["outcome"], "cancelled");
-        wait_until("nothing outlives the runs", || host.processes().is_empty());
     });
 }

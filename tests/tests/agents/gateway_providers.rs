@@ -2,13 +2,12 @@
 
 use std::io;
 use std::net::TcpStream;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 use subjail_tests::internet::{Log, read_request, respond, serve, serve_proxy, with_internet};
 use subjail_tests::{Cmd, MODEL_KEY, ScriptedModel, TestHost, as_user};
+
+use crate::openai::{jwt, log_in};
 
 fn ask(host: &TestHost, script: &str) -> Cmd {
     host.subjail(["codex", "run", "-t", script])
@@ -147,25 +146,12 @@ fn a_providers_failures_end_as_clear_errors() {
     });
 }
 
-fn jwt(name: &str, seconds_left: i64) -> String {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs() as i64;
-    let account = json!({"chatgpt_account_id": "account-1", "chatgpt_plan_type": "pro"});
-    let claims =
-        json!({"sub": name, "exp": now + seconds_left, "https://api.openai.com/auth": account});
-    format!("e30.{}.c2ln", URL_SAFE_NO_PAD.encode(claims.to_string()))
-}
-
 /// A ChatGPT login whose token the model rejects, and a server that swaps the refresh token
 /// `first` for one that it accepts. The log has each refresh token that was spent.
 fn with_login(host: &TestHost, seconds_left: i64, refresh: &str) -> (TestHost, ScriptedModel, Log) {
     let (host, model) = with_openai(host);
-    let tokens = json!({"id_token": jwt("id", 9000), "access_token": jwt("old", seconds_left),
-        "refresh_token": refresh, "account_id": "account-1"});
-    let auth =
-        json!({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2099-01-01T00:00:00Z"});
-    host.write("~/.codex/auth.json", auth.to_string());
-
-    let (fresh, spent) = (jwt("new", 9000), Log::default());
+    log_in(&host, "account-1", seconds_left, refresh);
+    let (fresh, spent) = (jwt("new", "account-1", 9000), Log::default());
     model.require_key(&fresh);
     let log = spent.clone();
     serve("127.0.0.1:7000", move |client: TcpStream| -> io::Result<()> {

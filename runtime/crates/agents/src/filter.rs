@@ -42,7 +42,12 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub fn for_user(grammar: &'static Grammar, host: &Host) -> Result<Self> {
-        let settings = UserSettings::load(host)?.agents.remove(grammar.kind.name());
+        let mut agents = UserSettings::load(host)?.agents;
+        for name in agents.keys() {
+            name.parse::<Kind>()
+                .map_err(|it| it.hint(format!("correct `[agents.{name}]` in your config.toml")))?;
+        }
+        let settings = agents.remove(grammar.kind.name());
         Ok(Self { grammar, admitted: settings.unwrap_or_default().request_fields })
     }
 

@@ -9,7 +9,7 @@ use subjail_base::paths::expand_home;
 use subjail_base::{Error, Result};
 use toml::{Table, Value};
 
-use super::settings::{CARRIED, CARRIED_FILES};
+use super::settings::{CARRIED, CARRIED_FILES, carried_features};
 use crate::agent::{EFFORT, MODEL};
 use crate::files;
 
@@ -100,11 +100,14 @@ impl Config {
 
     /// The part of these settings that a child gets. A chat is no sub-agent.
     pub fn carried(&self, is_interactive: bool) -> Result<Table> {
+        let mut carried = files::only(&self.all, &[CARRIED, CARRIED_FILES]);
+        let features = self.all.get("features").and_then(Value::as_table);
+        carried.extend(features.map(|it| ("features".into(), carried_features(it).into())));
         if is_interactive {
-            return Ok(files::only(&self.all, &[CARRIED, CARRIED_FILES, &["tui", "notice"]]));
+            carried.extend(files::only(&self.all, &[&["tui", "notice"]]));
+            return Ok(carried);
         }
-        let (mut carried, agents) =
-            (files::only(&self.all, &[CARRIED, CARRIED_FILES]), self.agents()?);
+        let agents = self.agents()?;
         let defaults = [
             (MODEL, agents.default_subagent_model),
             (EFFORT, agents.default_subagent_reasoning_effort),

@@ -105,8 +105,13 @@ pub(super) fn choose(config: &Config, login: &Login, account: Option<&Answer>) -
     if [".azure.", ".azure-api.", ".azurefd."].iter().any(|mark| base_url.contains(mark)) {
         manner.insert("name".into(), "Azure".into());
     }
-    let has_own_models =
-        kind.is_some() || entry.auth.is_some() || table.contains_key("model_catalog_url");
+    // Codex asks any provider for its models, but for a plain server on this machine.
+    let is_local =
+        ["http://localhost:", "http://127.0.0.1:"].iter().any(|it| base_url.starts_with(it));
+    let has_own_models = !is_local
+        || kind.is_some()
+        || entry.auth.is_some()
+        || table.contains_key("model_catalog_url");
     Ok(Chosen { provider, manner, login: kind, has_own_models })
 }
 

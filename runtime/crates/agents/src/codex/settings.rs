@@ -100,6 +100,16 @@ agents.enabled = false
 features.enable_request_compression = false
 "#;
 
+/// The user's feature switches, which shape a model's tools. Those that reach out, start other
+/// programs or work past the turn stay as the jail has them.
+pub(super) fn carried_features(features: &Table) -> Table {
+    const LEFT_OUT: &str = "apps chronicle goals hooks image_generation memories multi_agent \
+        network_proxy plugin remote_ shell_snapshot statsig unbounded_ use_agent_identity web_search";
+    let mut carried = features.clone();
+    carried.retain(|name, it| it.is_bool() && !LEFT_OUT.split(' ').any(|it| name.starts_with(it)));
+    carried
+}
+
 /// Points each setting that names a file at the path that `place` gives for its key and file.
 pub(super) fn relocate_files(
     layer: &mut Table,

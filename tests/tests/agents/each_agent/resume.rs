@@ -3,13 +3,16 @@
 use serde_json::Value;
 use subjail_tests::{Cmd, TestHost, as_user, wait_until};
 
+use super::AGENT;
+
 fn start(host: &TestHost, script: &str, flags: &[&str]) -> String {
-    let printed = host.subjail(["codex", "run", "-t", script]).args(flags).ok().json();
+    let printed =
+        host.subjail(["agent", "run", "--with", AGENT.name, "-t", script]).args(flags).ok().json();
     printed["results"][0]["SESSION_ID"].as_str().unwrap().to_owned()
 }
 
 fn resume(host: &TestHost, session: &str, script: &str) -> Cmd {
-    host.subjail(["codex", "resume", "-s", session, "-t", script])
+    host.subjail(["agent", "resume", "-s", session, "-t", script])
 }
 
 fn changed(result: &Value) -> Vec<&str> {
@@ -20,7 +23,7 @@ fn changed(result: &Value) -> Vec<&str> {
 #[test]
 fn turns_share_one_conversation_and_one_diff() {
     as_user(|host| {
-        let (host, _model) = host.with_codex();
+        let (host, _model) = host.with_agents();
         let session = start(&host, "RUN: echo 1 > one", &["-w"]);
         let script = "RUN: cat one > two; pwd\nSAY: turn {turns} in {output}";
         let printed = resume(&host, &session, script).arg("-w").cwd(host.outside()).ok().json();
@@ -41,7 +44,7 @@ fn turns_share_one_conversation_and_one_diff() {
 #[test]
 fn a_follow_up_gets_only_the_mode_it_asks_for_and_loses_no_edit() {
     as_user(|host| {
-        let (host, model) = host.with_codex();
+        let (host, model) = host.with_agents();
         start(&host, "RUN: echo kept > one", &["-w", "--name", "fix"]);
         let script = "RUN: cat one; touch two 2>/dev/null || echo refused\nSAY: {output}";
         let output = resume(&host, "fix", script).arg("--text").ok();
@@ -57,7 +60,7 @@ fn a_follow_up_gets_only_the_mode_it_asks_for_and_loses_no_edit() {
 #[test]
 fn a_follow_up_is_told_which_files_hold_conflict_markers() {
     as_user(|host| {
-        let (host, model) = host.with_codex();
+        let (host, model) = host.with_agents();
         host.write("both.txt", "old\n");
         let session = start(&host, "RUN: echo agent | tee both.txt calm.txt", &["-w"]);
         resume(&host, &session, "hello").arg("-w").ok();
@@ -78,9 +81,10 @@ fn a_follow_up_is_told_which_files_hold_conflict_markers() {
 #[test]
 fn a_follow_up_keeps_its_role_model_and_hidden_paths() {
     as_user(|host| {
-        let (host, model) = host.with_codex();
+        let (host, model) = host.with_agents();
         host.write("notes/secret.txt", "classified");
-        let flags = ["--agent", "explorer", "--model", "gpt-5.5", "--hide", "notes/secret.txt"];
+        let flags =
+            ["--agent", "explorer", "--model", AGENT.models[0], "--hide", "notes/secret.txt"];
         let session = start(&host, "hello", &flags);
         let again = resume(&host, &session, "RUN: cat notes/secret.txt\nSAY: {output}");
         let output = again.arg("-w").cwd(host.outside()).ok();
@@ -88,17 +92,17 @@ fn a_follow_up_keeps_its_role_model_and_hidden_paths() {
             output.lacks("classified").json()["results"][0]["run"]["policy"]["mode"],
             "read-only"
         );
-        assert_eq!(model.requests().last().unwrap().json()["model"], "gpt-5.5");
+        assert_eq!(model.requests().last().unwrap().json()["model"], AGENT.models[0]);
 
-        resume(&host, &session, "hello").args(["--model", "gpt-6.3-astra"]).ok();
-        assert_eq!(model.requests().last().unwrap().json()["model"], "gpt-6.3-astra");
+        resume(&host, &session, "hello").args(["--model", AGENT.models[1]]).ok();
+        assert_eq!(model.requests().last().unwrap().json()["model"], AGENT.models[1]);
     });
 }
 
 #[test]
 fn a_hidden_name_that_is_not_utf8_stays_hidden_from_a_check_and_a_follow_up() {
     as_user(|host| {
-        let (host, _model) = host.with_codex();
+        let (host, _model) = host.with_agents();
         host.sh(r#"echo classified > "$(printf 'a [\351].key')""#).ok();
         let look = "cat *.key 2>/dev/null || echo hidden";
         host.sh(look).ok().stdout_is("classified\n");
@@ -113,7 +117,7 @@ fn a_hidden_name_that_is_not_utf8_stays_hidden_from_a_check_and_a_follow_up() {
 #[test]
 fn an_unknown_or_busy_session_is_an_error_and_a_stopped_one_resumes() {
     as_user(|host| {
-        let (host, model) = host.with_codex();
+        let (host, model) = host.with_agents();
         for unknown in ["01a2d5d9-07af-72e0-9af0-1b507ad3968c", "nonsense", "../runs"] {
             resume(&host, unknown, "hello")
                 .exits(125)
@@ -122,7 +126,17 @@ fn an_unknown_or_busy_session_is_an_error_and_a_stopped_one_resumes() {
         assert_eq!(model.requests().len(), 0);
 
         let busy = host
-            .subjail(["codex", "run", "-w", "--name", "busy", "-t", "RUN: touch half\nHOLD: a"])
+            .subjail([
+                "agent",
+                "run",
+                "--with",
+                AGENT.name,
+                "-w",
+                "--name",
+                "busy",
+                "-t",
+                "RUN: touch half\nHOLD: a",
+            ])
             .spawn();
         wait_until("the agent is at work", || model.held("a") == 1);
         resume(&host, "busy", "hello").exits(125).stderr_has("in the middle of a turn");
@@ -138,13 +152,14 @@ fn an_unknown_or_busy_session_is_an_error_and_a_stopped_one_resumes() {
 #[test]
 fn a_jail_resumes_its_own_sessions_and_no_others() {
     as_user(|host| {
-        let (host, _model) = host.with_codex();
+        let (host, _model) = host.with_agents();
         let users = start(&host, "hello", &[]);
-        let own = "subjail codex run --name own -t hello >/dev/null \
-            && subjail codex resume -s own --text -t 'SAY: {turns}'";
-        host.jailed(&["--allow-agent", "codex"], own).ok().stdout_is("2\n");
-        let other = format!("subjail codex resume -s {users} -t hello");
-        host.jailed(&["--allow-agent", "codex"], other)
+        let own = "subjail agent run --with AGENT --name own -t hello >/dev/null \
+            && subjail agent resume -s own --text -t 'SAY: {turns}'"
+            .replace("AGENT", AGENT.name);
+        host.jailed(&["--allow-agent", AGENT.name], own).ok().stdout_is("2\n");
+        let other = format!("subjail agent resume -s {users} -t hello");
+        host.jailed(&["--allow-agent", AGENT.name], other)
             .exits(125)
             .stderr_has("there is no session");
     });
@@ -153,9 +168,9 @@ fn a_jail_resumes_its_own_sessions_and_no_others() {
 #[test]
 fn a_result_has_its_runs_name_task_and_last_state() {
     as_user(|host| {
-        let (host, _model) = host.with_codex();
+        let (host, _model) = host.with_agents();
         start(&host, "RUN: touch one\nSAY: done", &["-w", "--name", "fix"]);
-        host.subjail(["list"]).ok().stdout_has("codex: RUN: touch one\n");
+        host.subjail(["list"]).ok().stdout_has(&format!("{}: RUN: touch one\n", AGENT.name));
         let printed = resume(&host, "fix", "hello").args(["-w", "--apply"]).ok().json();
         let result = &printed["results"][0];
         assert_eq!(result["name"], "fix");
@@ -166,7 +181,7 @@ fn a_result_has_its_runs_name_task_and_last_state() {
 #[test]
 fn ignored_files_alone_are_carried_until_a_turn_removes_them() {
     as_user(|host| {
-        let (host, _model) = host.with_codex();
+        let (host, _model) = host.with_agents();
         host.write(".gitignore", "deps/\n");
         host.git_init();
         let session = start(&host, "RUN: mkdir deps; echo installed > deps/a", &["-w"]);
