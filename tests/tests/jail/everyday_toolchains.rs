@@ -54,7 +54,15 @@ fn a_launcher_finds_the_programs_beside_it_and_behind_it() {
         let four = format!("#!{python}\nimport sys; print(sys.prefix)\n");
         host.chmod(host.write("~/.local/bin/four", four), 0o755);
 
-        assert_same_inside(&host, "one && two && three && four");
+        host.write("~/.local/share/five/words.py", "WORD = 'five'\n");
+        host.write("~/.local/share/five/main.py", "import words; print(words.WORD)\n");
+        let five = "top=$(dirname \"$0\")/..\nexec python3 -B \"$top/share/five/main.py\"";
+        host.write_script("~/.local/bin/five", five);
+
+        host.write_script("~/apps/sixth/start", "echo six");
+        host.write_script("~/.local/bin/six", "TOP=\"$HOME/apps/sixth\"\nexec \"${TOP}/start\"");
+
+        assert_same_inside(&host, "one && two && three && four && five && six");
     });
 }
 
@@ -66,8 +74,16 @@ fn conda_anywhere_has_its_named_environments() {
         host.write_script("~/science/envs/a/bin/tool", "echo a");
         host.write_script("/srv/outside/envs/b/bin/tool", "echo b");
         host.write("~/.condarc", "envs_dirs:\n  - /srv/outside/envs\n");
+        host.write_script("~/by-prefix/bin/tool", "echo c");
+        host.mkdir("~/by-prefix/conda-meta");
+        host.write("~/notes/a", "");
+        host.write("~/.conda/environments.txt", "/home/tester/notes\n/home/tester/by-prefix\n");
         let host = host.with_path("~/science/condabin");
-        assert_same_inside(&host, "conda a && /srv/outside/envs/b/bin/tool");
+        assert_same_inside(
+            &host,
+            "conda a && /srv/outside/envs/b/bin/tool && ~/by-prefix/bin/tool",
+        );
+        host.jailed(&[], "ls ~/notes").exits(2);
     });
 }
 

@@ -9,6 +9,7 @@ mod everyday_places;
 mod everyday_programs;
 mod everyday_settings;
 mod everyday_toolchains;
+mod everyday_tools;
 mod explain;
 mod harness;
 mod open;

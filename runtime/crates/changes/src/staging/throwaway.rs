@@ -1,6 +1,7 @@
 //! The folders that take writes although the policy does not stage them: ignored ones, git's
 //! temporary ones, and under `--scratch` the whole project. What is written there is thrown away.
 
+use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -110,7 +111,11 @@ impl Staging {
             paths.retain(|path| disk.node(path).is_ok_and(|node| !node.exists()));
             if !paths.is_empty() {
                 let rules = Rules::starting_at(&disk, project, self.repository.as_ref())?;
-                paths.retain(|path| rules.matches(path, true));
+                // A tool's hidden cache comes with a `.gitignore` of its own.
+                let is_hidden = |name: &OsStr| name.as_encoded_bytes().starts_with(b".");
+                paths.retain(|path| {
+                    rules.matches(path, true) || path.file_name().is_some_and(is_hidden)
+                });
             }
         }
         Ok(paths)

@@ -20,6 +20,8 @@ pub struct Tool {
     pub show: Vec<String>,
     /// Folders to show that must take writes, wherever they are.
     pub caches: Vec<String>,
+    /// Files that list installations, one in each line.
+    pub lists: Vec<String>,
     /// Files to copy in without their secrets.
     pub settings: Vec<String>,
     /// Settings that are code, which would not run with lines missing. One with a secret stays out.
@@ -36,7 +38,8 @@ pub struct Tool {
     pub placeholders: Vec<String>,
     /// Files at the top of a project that uses this tool.
     pub projects: Vec<String>,
-    /// The folders that the tool makes in such a project.
+    /// The folders that the tool makes in such a project, which a read-only jail gets empty if the
+    /// project ignores them. One with a hidden name is taken to ignore itself.
     pub outputs: Vec<String>,
     /// Where a project keeps its virtual environment.
     pub environments: Vec<String>,

@@ -56,6 +56,8 @@ fn confined(request: &Request, policy: &Policy, tools: &Toolchains) -> Variables
             name if passed.contains(name) => {
                 value.to_str().map_or_else(|| value.clone(), |text| without_logins(text).into())
             }
+            // Yarn does not start if its settings refer to a variable that is not set.
+            name if tools.references.contains(name) => OsString::new(),
             _ => return None,
         };
         Some((name.clone(), value))

@@ -124,7 +124,7 @@ pub(super) fn add(
 }
 
 /// A folder such as `~/.tool` or `~/.local/share/tool` often has a login beside the programs.
-fn keeps_state(finder: &Finder, folder: &Path) -> bool {
+pub(super) fn keeps_state(finder: &Finder, folder: &Path) -> bool {
     let is_hidden = folder.file_name().is_some_and(|name| fits(".*", name));
     let shared = ["XDG_CONFIG_HOME", "XDG_DATA_HOME"].map(|name| finder.variable(name));
     is_hidden

@@ -7,7 +7,8 @@ use subjail_base::secrets;
 
 use super::ecosystems::{Tool, fits};
 use super::finder::{Finder, Origin};
-use super::{installations, programs, scripts, system};
+use super::installations::{self, Shown};
+use super::{programs, scripts, system};
 
 pub(super) fn add(finder: &mut Finder) {
     let search = finder.search;
@@ -21,9 +22,18 @@ pub(super) fn add(finder: &mut Finder) {
         Vec::from_iter(search.ecosystems.tools().map(|tool| (tool, add_home(finder, tool))));
     for (tool, home) in &tools {
         add_folders(finder, tool, home.as_deref());
+        add_listed(finder, tool, home.as_deref());
     }
     for (tool, home) in &tools {
         add_settings(finder, tool, home.as_deref(), &in_projects);
+        // A project may have its own version of a file such as `~/.npmrc`.
+        for name in tool.settings.iter().filter_map(|file| file.strip_prefix("~/")) {
+            for (top, _) in projects.iter().filter(|(_, names)| names.iter().any(|it| it == name)) {
+                let file = Some(top.join(name)).filter(|file| !file.is_symlink());
+                file.and_then(|file| finder.read_settings(&file))
+                    .inspect(|text| note_references(finder, text));
+            }
+        }
     }
     for name in search.ecosystems.all(|tool| &tool.environments) {
         for (top, _) in projects.iter().filter(|(_, names)| names.iter().any(|it| it == name)) {
@@ -91,6 +101,21 @@ fn add_folders(finder: &mut Finder, tool: &Tool, home: Option<&Path>) {
     }
 }
 
+/// A tool may write its list on behalf of a checkout, so a line shows only a recognised toolchain.
+fn add_listed(finder: &mut Finder, tool: &Tool, home: Option<&Path>) {
+    for list in existing(finder, home, &tool.lists) {
+        for line in finder.read_settings(&list).unwrap_or_default().lines() {
+            let folder = Some(Path::new(line)).filter(|folder| folder.is_absolute());
+            let route = folder.and_then(|folder| finder.route_for(folder, Origin::Anyone));
+            if let Some(route) = route.filter(|route| !finder.is_visible(&route.real))
+                && installations::add(finder, &route.real, &[], Origin::Anyone) != Shown::Nothing
+            {
+                finder.keep(route);
+            }
+        }
+    }
+}
+
 /// Shows an installation, a program or a plain file that the user named.
 fn add_path(finder: &mut Finder, path: &Path, tool: &Tool) {
     if !finder.probe.is_folder(path) {
@@ -115,6 +140,7 @@ fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projec
         if route.is_some_and(|route| finder.origin_of(&route.real) == Origin::User) {
             add_named_paths(finder, tool, &stripped.text);
         }
+        note_references(finder, &stripped.text);
         if stripped.had_secrets {
             finder.guard(&file, Some(stripped.text.clone().into_bytes()));
         }
@@ -135,6 +161,11 @@ fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projec
     if !tool.defaults.is_empty() && (home.is_some() || tool.projects.iter().any(is_marker)) {
         add_defaults(finder, tool);
     }
+}
+
+fn note_references(finder: &mut Finder, text: &str) {
+    let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    finder.found.references.extend(names.map(str::to_owned));
 }
 
 /// A shell's start-up file is long and read at every launch, so only its assignments are searched.

@@ -209,10 +209,22 @@ fn show_program(finder: &mut Finder, real: &Path, origin: Origin) {
         (Origin::User, ..) => {
             let shown = add_installation(finder, folder, &[name.to_owned()], origin);
             finder.show(real);
+            if shown == Shown::Parts && installations::keeps_state(finder, folder) {
+                add_code_in(finder, folder);
+            }
             if shown != Shown::Whole {
                 add_needs_of_launcher(finder, real, origin);
             }
         }
+    }
+}
+
+/// Shows the programs and libraries in a tool's own folder, and not the login that may lie there too.
+fn add_code_in(finder: &mut Finder, folder: &Path) {
+    let files = finder.probe.names(folder, |_, kind| kind == FileType::RegularFile);
+    let files = files.iter().take(MAX_LAUNCHERS).map(|name| folder.join(name));
+    for file in files.filter(|file| scripts::is_code(file)) {
+        finder.caller_may_read(&file).then(|| finder.show(&file));
     }
 }
 
@@ -226,9 +238,11 @@ fn add_needs_of_launchers(finder: &mut Finder, folder: &Path, origin: Origin) {
 /// Shows what `file` needs, if it is a script.
 pub(super) fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Origin) {
     let (Some(script), Some(folder)) = (Script::read(file), file.parent()) else { return };
-    let lacking = |word| finder.spelt(word).filter(|path| !finder.found.is_system(path));
-    let commands = script.commands().filter_map(lacking).filter(|it| scripts::is_code(it));
-    let assigned = script.assigned().filter_map(lacking).filter(|it| scripts::is_program(it));
+    let lacking = |word: &str| finder.spelt(word).filter(|path| !finder.found.is_system(path));
+    let commands = script.commands().flat_map(|word| script.readings(word, folder));
+    let commands = commands.filter_map(|word| lacking(&word)).filter(|it| scripts::is_code(it));
+    let assigned = script.assigned().filter_map(|(_, word)| lacking(word));
+    let assigned = assigned.filter(|it| scripts::is_program(it));
     for program in Vec::from_iter(commands.chain(assigned)) {
         add_environment(finder, above(above(&program)), origin);
         add_program(finder, &program, origin);

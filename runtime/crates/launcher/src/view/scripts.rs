@@ -32,10 +32,28 @@ impl Script {
         lines.flat_map(paths_in)
     }
 
-    /// The paths in lines such as `PYTHON=/path`.
-    pub fn assigned(&self) -> impl Iterator<Item = &str> {
-        let assignments = self.0.lines().filter_map(|line| line.trim_start().split_once('='));
-        assignments.filter(|(name, _)| !name.contains(' ')).flat_map(|(_, value)| paths_in(value))
+    /// The paths in lines such as `PYTHON=/path`, each with its variable.
+    pub fn assigned(&self) -> impl Iterator<Item = (&str, &str)> {
+        let lines = self.0.lines().map(|line| line.trim_start().trim_start_matches("export "));
+        let assignments = lines.filter_map(|line| line.split_once('='));
+        let assignments = assignments.filter(|(name, _)| !name.contains(' '));
+        assignments.flat_map(|(name, value)| paths_in(value).map(move |path| (name, path)))
+    }
+
+    /// What the path `word` may stand for, given the script's own variables and its `folder`.
+    pub fn readings(&self, word: &str, folder: &Path) -> Vec<String> {
+        let (first, rest) = word.split_once('/').unwrap_or((word, ""));
+        let values = self.assigned().filter(|(name, _)| {
+            first.starts_with('$') && *name == first.trim_matches(['$', '{', '}'])
+        });
+        let mut words = Vec::from_iter(values.map(|(_, value)| format!("{value}/{rest}")));
+        words.push(word.to_owned());
+        // As in `$(dirname "$0")/../share/tool/start`.
+        let upward =
+            words.iter().filter_map(|word| word.split_once("/../")).filter(|_| self.finds_itself());
+        let upward =
+            Vec::from_iter(upward.map(|(_, rest)| format!("{}/../{rest}", folder.display())));
+        [words, upward].concat()
     }
 
     pub fn finds_itself(&self) -> bool {

@@ -28,6 +28,8 @@ pub struct Toolchains {
     pub secrets: Vec<PathBuf>,
     /// The entries of the caller's search paths that lead to something that the jail sees.
     pub search_entries: BTreeSet<PathBuf>,
+    /// The variables that settings refer to as `${NAME}`.
+    pub references: BTreeSet<String>,
     /// Whether git's configuration asks for signatures where no copy of a file can overrule it.
     pub git_would_sign: bool,
     pub ecosystems: Ecosystems,
