@@ -14,6 +14,7 @@ mod nested;
 mod network;
 mod open;
 mod peers;
+mod review;
 mod scratch;
 mod secret;
 mod store;
@@ -47,6 +48,7 @@ const ROWS: &[Row] = &[
     ("scratch", scratch::run),
     ("changes", changes::run),
     ("store", store::run),
+    ("review", review::run),
 ];
 
 fn main() -> ExitCode {

@@ -14,3 +14,4 @@ mod store;
 mod upgrade;
 mod upkeep;
 mod verify;
+mod view;

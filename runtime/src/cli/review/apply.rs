@@ -8,7 +8,7 @@ use subjail_base::{ErrorKind, Report, Result};
 use subjail_launcher::review::{Applied, Apply, HeldBack, PartlyApplied, Side, Verdict, Verify};
 
 use super::pager::PagedOutput;
-use super::{apply_json, diff, summary};
+use super::{apply_json, diff, summary, view};
 use crate::Launcher;
 use crate::cli::output;
 
@@ -32,6 +32,9 @@ pub(in crate::cli) struct Args {
     /// The message of the branch's last commit [default: the agent's answer, or the command]
     #[arg(short, long, requires = "branch")]
     message: Option<String>,
+    /// Choose the hunks to apply, on the terminal
+    #[arg(short, long, conflicts_with_all = ["keep_going", "json"])]
+    patch: bool,
     /// Print the merged patch, and write nothing
     #[arg(long)]
     dry_run: bool,
@@ -75,7 +78,7 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
     let mut out = PagedOutput::for_patch();
-    let apply = Apply {
+    let mut apply = Apply {
         runs: args.runs,
         paths: args.paths,
         ignored: args.ignored,
@@ -92,6 +95,10 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
         verify: args.verify.or((!args.no_verify && !args.dry_run).then(String::new)).map(verify),
         ..Apply::default()
     };
+    if args.patch && !view::pick(launcher, &mut apply)? {
+        output::note("subjail: nothing was taken, so nothing was applied");
+        return Ok(1);
+    }
     let out: &mut dyn Write = if args.json { &mut io::sink() } else { &mut out };
     let (applied, held_back) = match args.keep_going {
         true => {
@@ -188,8 +195,7 @@ fn tell(applied: &Applied) {
         "subjail: {}; `subjail undo` takes that back",
         summary::applied(applied)
     ));
-    let others = applied.commits.iter().skip(applied.branch.iter().count()).cloned();
-    summary::commit_lines(&others.collect::<Vec<_>>()).for_each(|line| output::note(&line));
+    summary::commit_lines(applied.commits_beside_branch()).for_each(|line| output::note(&line));
     for path in &applied.marked {
         output::note(&format!("  conflict: resolve the markers in {path}"));
     }

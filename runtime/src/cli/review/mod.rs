@@ -7,6 +7,7 @@ mod diff;
 mod list;
 mod pager;
 mod summary;
+mod view;
 mod words;
 
 pub(super) use apply::apply_finished;
@@ -37,6 +38,12 @@ pub(super) enum Command {
     },
     /// Print changes as a patch that `git apply` accepts
     Diff(diff::Args),
+    /// Read runs and their changes on the whole terminal, and apply what you choose
+    Review {
+        /// Names, ids or the starts of ids [default: this project's runs]
+        #[arg(value_name = "RUN")]
+        runs: Vec<String>,
+    },
     /// Merge changes into the workspace, all of them or none
     Apply(apply::Args),
     /// Take an apply back, unless its files were edited since
@@ -82,6 +89,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
             output::print(&summary::page(&launcher.show(run.as_deref())?))?
         }
         Command::Diff(args) => return diff::run(&launcher, args),
+        Command::Review { runs } => view::run(&launcher, &runs)?,
         Command::Apply(args) => return apply::run(&launcher, args),
         Command::Undo { run } => {
             let undone = launcher.undo(run.as_deref())?;

@@ -1,0 +1,241 @@
+//! A run's diff as hunks, each of which its reader takes or rejects.
+
+use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use subjail_changes::name::Name;
+use subjail_launcher::review::{Apply, FilePatch, Hunks, Patches};
+
+use super::page::{Page, Tone};
+
+/// What an apply is to be narrowed to. If both are empty, it takes the whole run.
+#[derive(Clone, Default)]
+pub(super) struct Choice {
+    paths: Vec<PathBuf>,
+    hunks: Vec<Hunks>,
+}
+
+impl Choice {
+    pub fn narrow(self, apply: &mut Apply) {
+        if !self.paths.is_empty() || !self.hunks.is_empty() {
+            (apply.paths, apply.hunks) = (self.paths, self.hunks);
+        }
+    }
+}
+
+/// One thing to decide on: a hunk, or a file that cannot be divided.
+struct Piece {
+    file: usize,
+    /// Its lines on the page. A file's first piece has the file's title too.
+    lines: Range<usize>,
+    /// The line that shows what was decided.
+    head: usize,
+    decision: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mark {
+    Taken,
+    Rejected,
+    Undecided,
+    /// Some of a file's hunks are taken.
+    Mixed,
+}
+
+#[derive(Default)]
+pub(super) struct Picker {
+    /// The path of each file.
+    paths: Vec<Name>,
+    pub fingerprint: u64,
+    pieces: Vec<Piece>,
+    current: usize,
+    /// Whether a piece counts as taken until its reader says otherwise.
+    pub takes_undecided: bool,
+}
+
+impl Picker {
+    /// Also lays `patches` out on `page`.
+    pub fn new(patches: Patches, page: &mut Page) -> Self {
+        for line in &patches.commits {
+            page.add(&line.text, if line.stands_out { Tone::Warning } else { Tone::Note });
+        }
+        let mut pieces = Vec::new();
+        for (file, patch) in patches.files.iter().enumerate() {
+            let mut start = page.line_count();
+            let mut end_piece = |head, page: &Page| {
+                let lines = std::mem::replace(&mut start, page.line_count())..page.line_count();
+                pieces.push(Piece { file, lines, head, decision: None });
+            };
+            let (title, is_divided) =
+                (page.line_count(), patch.is_divisible && patch.hunks.len() > 1);
+            add_title(patch, page);
+            for hunk in &patch.hunks {
+                let head = page.line_count();
+                hunk.split('\n').for_each(|line| page.add(line, tone_of(line)));
+                if is_divided {
+                    end_piece(head, page);
+                }
+            }
+            if !is_divided {
+                end_piece(title, page);
+            }
+        }
+        let (fingerprint, paths) =
+            (fingerprint(&patches), patches.files.into_iter().map(|it| it.path).collect());
+        Self { paths, fingerprint, pieces, ..Self::default() }
+    }
+
+    /// How many pieces are taken, and how many there are.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.pieces.iter().filter(|it| self.is_taken(it)).count(), self.pieces.len())
+    }
+
+    /// Takes over what was decided in `old`. If the diff has changed since, as it does when a part
+    /// is applied, all that is left of a file with a rejected hunk counts as rejected.
+    pub fn keep_decisions(&mut self, old: &Self) {
+        if self.fingerprint == old.fingerprint {
+            self.pieces
+                .iter_mut()
+                .zip(&old.pieces)
+                .for_each(|(new, old)| new.decision = old.decision);
+            self.current = old.current;
+            return;
+        }
+        let is_rejected = |piece: &&Piece| piece.decision == Some(false);
+        let rejected = old.pieces.iter().filter(is_rejected).map(|it| &old.paths[it.file]);
+        let rejected: HashSet<_> = rejected.map(|path| path.as_path()).collect();
+        for piece in &mut self.pieces {
+            piece.decision = rejected.contains(self.paths[piece.file].as_path()).then_some(false);
+        }
+    }
+
+    pub fn has_decisions(&self) -> bool {
+        self.pieces.iter().any(|piece| piece.decision.is_some())
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.pieces.iter().all(|piece| piece.decision.is_some())
+    }
+
+    pub fn current_lines(&self) -> Range<usize> {
+        self.pieces.get(self.current).map_or(0..0, |piece| piece.lines.clone())
+    }
+
+    /// Takes or rejects the current piece or its whole file, and goes on to the next.
+    pub fn decide(&mut self, takes: bool, is_for_file: bool, page: &mut Page) {
+        let Some(piece) = self.pieces.get(self.current) else { return };
+        let meant =
+            if is_for_file { self.pieces_of(piece.file) } else { self.current..self.current + 1 };
+        self.pieces[meant.clone()].iter_mut().for_each(|it| it.decision = Some(takes));
+        self.go_to(meant.end, page);
+    }
+
+    /// Goes to the next or the previous piece, or to the first piece of such a file.
+    pub fn step(&mut self, step: isize, is_by_file: bool, page: &mut Page) {
+        let Some(piece) = self.pieces.get(self.current) else { return };
+        let target = match is_by_file {
+            true => self.pieces_of(piece.file.saturating_add_signed(step)).start,
+            false => self.current.saturating_add_signed(step),
+        };
+        self.go_to(target, page);
+    }
+
+    /// After scrolling, makes sure that a decision is about a piece in view.
+    pub fn follow(&mut self, page: &Page) {
+        let seen = page.lines_in_view();
+        let last = self.pieces.partition_point(|it| it.lines.start < seen.end).saturating_sub(1);
+        self.current = self.current.max(self.piece_at(seen.start)).min(last);
+    }
+
+    /// What was decided of the file or the hunk that `line` heads.
+    pub fn mark(&self, line: usize) -> Option<Mark> {
+        let piece = self.pieces.get(self.piece_at(line))?;
+        let mark = |piece: &Piece| match piece.decision {
+            _ if self.is_taken(piece) => Mark::Taken,
+            Some(_) => Mark::Rejected,
+            None => Mark::Undecided,
+        };
+        if line == piece.head {
+            return Some(mark(piece));
+        }
+        let marks = self.pieces[self.pieces_of(piece.file)].iter().map(mark);
+        let both = |all, next| if all == next { all } else { Mark::Mixed };
+        (line == piece.lines.start).then(|| marks.reduce(both))?
+    }
+
+    pub fn is_rejected(&self, line: usize) -> bool {
+        let piece = self.pieces.get(self.piece_at(line));
+        piece.is_some_and(|it| line >= it.head && it.decision == Some(false))
+    }
+
+    /// `None` if there are pieces and none of them is taken.
+    pub fn choice(&self) -> Option<Choice> {
+        let (taken, all) = self.counts();
+        if taken == all {
+            return Some(Choice::default());
+        }
+        let (mut choice, mut left) = (Choice::default(), Vec::new());
+        for pieces in self.pieces.chunk_by(|a, b| a.file == b.file) {
+            let path = &self.paths[pieces[0].file];
+            let numbers: Vec<_> =
+                (0..pieces.len()).filter(|&it| self.is_taken(&pieces[it])).collect();
+            if numbers.len() == pieces.len() {
+                choice.paths.push(path.as_path().into());
+                continue;
+            }
+            left.push(path.as_path());
+            choice
+                .hunks
+                .extend((!numbers.is_empty()).then(|| Hunks { path: path.clone(), numbers }));
+        }
+        // Naming a folder would take in what was rejected beneath it.
+        let above: HashSet<_> = left.iter().flat_map(|it| it.ancestors()).collect();
+        choice.paths.retain(|path| !above.contains(path.as_path()));
+        (!choice.paths.is_empty() || !choice.hunks.is_empty()).then_some(choice)
+    }
+
+    fn is_taken(&self, piece: &Piece) -> bool {
+        piece.decision.unwrap_or(self.takes_undecided)
+    }
+
+    fn go_to(&mut self, piece: usize, page: &mut Page) {
+        if piece < self.pieces.len() {
+            self.current = piece;
+        }
+        page.reveal(self.current_lines());
+    }
+
+    fn piece_at(&self, line: usize) -> usize {
+        self.pieces.partition_point(|piece| piece.lines.end <= line)
+    }
+
+    fn pieces_of(&self, file: usize) -> Range<usize> {
+        let start = |file| self.pieces.partition_point(|piece| piece.file < file);
+        start(file)..start(file + 1)
+    }
+}
+
+/// A number that changes when one of the hunks does.
+pub(super) fn fingerprint(patches: &Patches) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    patches.files.iter().for_each(|it| (&it.title, &it.notes, &it.hunks).hash(&mut hasher));
+    hasher.finish()
+}
+
+fn add_title(patch: &FilePatch, page: &mut Page) {
+    let tone = if patch.is_sensitive { Tone::Warning } else { Tone::Title };
+    page.add(&format!("{} {}", patch.kind, patch.title), tone);
+    patch.notes.iter().for_each(|note| page.add(note, Tone::Note));
+}
+
+/// The first character of a hunk's line is the patch's own, and not the file's.
+fn tone_of(line: &str) -> Tone {
+    match line.bytes().next() {
+        Some(b'@') => Tone::HunkHead,
+        Some(b'+') => Tone::Added,
+        Some(b'-') => Tone::Removed,
+        _ => Tone::Plain,
+    }
+}
