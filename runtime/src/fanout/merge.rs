@@ -5,7 +5,7 @@ use std::io::sink;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use subjail_agents::codex::TaskResult;
+use subjail_agents::TaskResult;
 use subjail_base::{Report, Result};
 use subjail_launcher::review::{Apply, HeldBack, Verdict, Verify};
 

@@ -165,6 +165,39 @@ fn a_turn_that_fails_in_any_way_is_no_success() {
 }
 
 #[test]
+fn a_planning_role_is_read_only_and_answers_to_a_schema_with_its_own_model() {
+    as_user(|host| {
+        let (host, model) = host.with_agents();
+        let head =
+            "name: planner\ndescription: d\npermissionMode: plan\ntools: Bash, Edit\nmodel: haiku";
+        host.write(".claude/agents/planner.md", format!("---\n{head}\n---\nPlan."));
+        host.write("s.json", r#"{"type": "object", "properties": {"said": {"type": "string"}}}"#);
+        let script = "RUN: touch n 2>/dev/null || echo refused\nSAY: {\"said\": \"{output}\"}";
+        let flags = ["-w", "--agent", "planner", "--output-schema", "s.json"];
+        let printed = task(&host, script).args(flags).ok().json();
+        assert_eq!(printed["results"][0]["output"], json!({"said": "refused"}));
+        assert!(model.requests()[0].json()["model"].as_str().unwrap().contains("haiku"));
+    });
+}
+
+#[test]
+fn a_child_gets_the_users_imports_and_rules_and_nothing_else_of_their_folder() {
+    as_user(|host| {
+        let (host, model) = host.with_agents();
+        host.write("~/.claude/CLAUDE.md", "See @style.md and @settings.json and @~/notes/team.md");
+        host.write("~/.claude/style.md", "IMPORTED-STYLE");
+        host.write("~/notes/team.md", "IMPORTED-NOTES");
+        host.write("~/.claude/rules/one.md", "USER-RULE");
+        task(&host, "hi").ok();
+        let told = model.requests()[0].text();
+        for text in ["IMPORTED-STYLE", "IMPORTED-NOTES", "USER-RULE"] {
+            assert!(told.contains(text), "{text}");
+        }
+        assert!(!told.contains(MODEL_KEY));
+    });
+}
+
+#[test]
 fn bad_input_gets_a_cause_and_a_fix_before_anything_starts() {
     as_user(|bare| {
         task(bare, "hi").exits(125).stderr_has("npm install -g @anthropic-ai/claude-code");

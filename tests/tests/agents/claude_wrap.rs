@@ -41,6 +41,7 @@ fn a_script_of_both_agents_gives_one_diff() {
             .stdout_has("(Claude Code)\n0\nwrote\nrefused\nturn 2\nwrote\nstatus 1\nstatus 125\n");
         output.stderr_has("another model provider");
         assert_eq!(changed(&host), json!(["a", "c"]));
+        host.subjail(["wrap", "--", "claude", "-p", "SAY: alone"]).ok().stdout_is("alone\n");
     });
 }
 
@@ -67,13 +68,16 @@ fn the_agent_sdk_and_its_bundled_binary() {
             const answer = async () => ({ content: [{ type: "text", text: "from the program" }] });
             const own = createSdkMcpServer({ name: "own", tools: [tool("ask", "Asks", {}, answer)] });
             await ask("CALL: mcp__own__ask {}\nSAY: {output}", { mcpServers: { own }, allowedTools: ["mcp__own__ask"] });
+            const veto = { hookEventName: "PreToolUse", permissionDecision: "deny", permissionDecisionReason: "VETO" };
+            const hooks = { PreToolUse: [{ hooks: [async () => ({ hookSpecificOutput: veto })] }] };
+            await ask("RUN: touch vetoed\nSAY: {output}", { hooks, allowedTools: ["Bash"] });
         "#;
         host.write("program.mjs", program);
         let command =
             wrap(&host, &["--read", "/srv/tools"]).args(["node", "program.mjs", &touch("a")]);
-        command.ok().stdout_is("wrote\ntrue\nturn 2\nfrom the program\n");
+        command.ok().stdout_has("wrote\ntrue\nturn 2\nfrom the program\n").stdout_has("VETO");
         assert_eq!(changed(&host), json!(["a"]));
-        assert_eq!(host.subjail(["list", "--json"]).ok().json().as_array().unwrap().len(), 4);
+        assert_eq!(host.subjail(["list", "--json"]).ok().json().as_array().unwrap().len(), 5);
     });
 }
 

@@ -209,6 +209,8 @@ fn with_a_provider_of_the_administrators() {
             agree(host, model, "a.test", Some("gpt-5.5"));
             let look = "RUN: cat /etc/codex/*\nSAY: {output}";
             host.subjail(["codex", "run", "-t", look]).ok().lacks(MODEL_KEY);
+            host.sh("cat /etc/codex/*").ok().stdout_has(MODEL_KEY);
+            host.jailed(&[], "cat /etc/codex/*").ok().lacks(MODEL_KEY);
             std::fs::remove_file(file).unwrap();
         }
     });

@@ -13,7 +13,7 @@ mod backends;
 mod briefing;
 mod child;
 mod claude;
-pub mod codex;
+mod codex;
 mod conversation;
 mod error;
 mod event;

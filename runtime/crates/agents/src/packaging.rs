@@ -42,10 +42,16 @@ impl Packaging {
         let (name, title) = (self.kind.name(), self.kind.title());
         let named: Vec<_> = which::which_all(name).into_iter().flatten().collect();
         named.iter().find_map(|program| self.behind(program)).ok_or_else(|| match named.first() {
-            None => Error::bad_input(
-                format!("`{name}` is not on `PATH`"),
-                format!("install it with `npm install -g {}`, then log in", self.npm_package),
-            ),
+            None => {
+                let install = format!("install it with `npm install -g {}`, then log in", self.npm_package);
+                let others = Kind::ALL.into_iter().filter(|other| which::which(other.name()).is_ok());
+                others.fold(Error::bad_input(format!("`{name}` is not on `PATH`"), install), |error, it| {
+                    error.hint(format!(
+                        "or use your {}: give a task `--with {it}`, and `wrap` or `mcp` `--allow-agent {it}`",
+                        it.title()
+                    ))
+                })
+            }
             Some(wrapper) => Error::bad_input(
                 format!(
                     "`{}` is a wrapper that does not lead to {title}'s binary",
@@ -128,11 +134,13 @@ impl Packaging {
         }))
     }
 
-    /// Refuses a binary that is too old. Reading its package's `manifest` is quicker than a start.
+    /// Refuses a binary that is too old. Its package's `manifest`, or its own name, tells
+    /// that sooner than a start.
     pub fn check_age(&self, binary: &Path, manifest: Option<PathBuf>) -> Result<()> {
         let text = manifest.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
         let manifest: serde_json::Value = serde_json::from_slice(&text).unwrap_or_default();
-        match manifest["version"].as_str() {
+        let name = binary.file_name().and_then(|name| name.to_str());
+        match manifest["version"].as_str().or(name.filter(|name| numbers(name).is_some())) {
             Some(version) => self.check_version(version),
             None => self.run_for_version(binary).map(drop),
         }

@@ -39,14 +39,15 @@ impl Credentials {
         let [closed, mut agent_homes, others] =
             existing(&host.home, ["closed in home", "agent home", "in home"]);
         let closed = PathSet::from(closed);
-        agent_homes.extend(real(host.folder("CODEX_HOME", ".codex")));
-        agent_homes.extend(real(host.folder("CLAUDE_CONFIG_DIR", ".claude")));
+        let moved = secrets::listed("agent home variable").filter_map(std::env::var_os);
+        agent_homes.extend(moved.filter_map(|folder| real(std::path::absolute(folder).ok()?)));
         let mut all = closed.clone();
         all.extend(agent_homes.iter().chain(&others));
         let [in_config_home] = existing(&host.config_home(), ["in config home"]);
         all.extend(in_config_home);
-        // It may be a link that leads out of its folder.
-        all.extend(real(host.folder("CODEX_HOME", ".codex").join("auth.json")));
+        for login in secrets::listed("in agent home") {
+            all.extend(agent_homes.iter().filter_map(|home| real(home.join(login))));
+        }
         Self { all, closed, agent_homes }
     }
 

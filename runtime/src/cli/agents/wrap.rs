@@ -1,7 +1,9 @@
 //! `subjail wrap`.
 
 use std::ffi::OsString;
+use std::path::Path;
 
+use subjail_agents::Kind;
 use subjail_agents::wrap::Delegated;
 use subjail_base::{Error, ErrorKind, Report, Result};
 use subjail_launcher::Options;
@@ -36,6 +38,10 @@ pub(super) fn run(args: Args) -> Result<u8> {
     let report_file = args.launch.report_file()?;
     let mut request = args.launch.request(args.command, args.options)?;
     request.wrap = true;
+    // A program that is an agent itself is what this `wrap` is for.
+    let program = request.command.first().and_then(|it| Path::new(it).file_name()?.to_str());
+    let named = Kind::ALL.into_iter().find(|kind| program == Some(kind.name()));
+    request.options.allow_agent.extend(named.map(|kind| kind.name().to_owned()));
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
     crate::cli::run::summarize(&report);

@@ -1,11 +1,12 @@
 //! The user's Claude Code, and the home that a jail gets for it, with no credential in it.
 
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::json;
 use subjail_base::Result;
+use subjail_base::paths::expand_home;
 use subjail_launcher::adapter::Launch;
 use subjail_launcher::host::Host;
 use subjail_launcher::plan::JailExtras;
@@ -73,32 +74,42 @@ impl ClaudeSetup {
         CARRIED_VARIABLES.iter().filter_map(value).collect()
     }
 
-    /// Copies the user's rules, commands and styles, and the files that their `CLAUDE.md` imports.
-    fn add_markdown(
-        &self,
-        instructions: &str,
-        policy: &Policy,
-        extras: &mut JailExtras,
-    ) -> Result<()> {
+    /// Copies the user's rules, commands and styles.
+    fn add_markdown(&self, policy: &Policy, extras: &mut JailExtras) -> Result<()> {
         let home = &self.config.home;
-        let imported = instructions.split_whitespace().filter_map(|word| word.strip_prefix('@'));
-        let is_beside =
-            |path: &&Path| path.components().all(|it| matches!(it, Component::Normal(_)));
-        let imported = imported.map(Path::new).filter(is_beside).map(|path| home.join(path));
-        let imported =
-            imported.filter(|it| it.extension().is_some_and(|it| it == "md") && it.is_file());
-        let folders = ["rules", "commands", "output-styles"].map(|name| home.join(name));
-        let mut paths: Vec<_> =
-            folders.iter().flat_map(|it| files_in(it, "md")).chain(imported).collect();
-        paths.sort();
-        paths.dedup();
-        let is_shown =
-            |path: &&PathBuf| path.canonicalize().is_ok_and(|it| !policy.hide.covers(&it));
-        for path in paths.iter().filter(is_shown).filter(|it| **it != home.join("CLAUDE.md")) {
-            let inside = Kind::Claude.home().join(path.strip_prefix(home).unwrap_or(path));
-            extras.files.extend(files::read_if_present(path)?.map(|text| (inside, text.into())));
+        for folder in ["rules", "commands", "output-styles"] {
+            for path in files_in(&home.join(folder), "md").filter(|path| is_shown(path, policy)) {
+                let inside = Kind::Claude.home().join(path.strip_prefix(home).unwrap_or(&path));
+                extras
+                    .files
+                    .extend(files::read_if_present(&path)?.map(|text| (inside, text.into())));
+            }
         }
         Ok(())
+    }
+
+    /// The user's `CLAUDE.md`, and after it each Markdown file that it imports with `@PATH`. A jail
+    /// could not read those where they lie.
+    fn instructions(&self, user_home: &Path, policy: &Policy) -> Result<Option<String>> {
+        const MAX_FILES: usize = 100;
+        let (mut paths, mut texts) = (vec![self.config.home.join("CLAUDE.md")], Vec::new());
+        while let Some(path) = paths.get(texts.len()).filter(|_| texts.len() < MAX_FILES).cloned() {
+            let text = files::read_if_present(&path)?.unwrap_or_default();
+            for named in text.split_whitespace().filter_map(|word| word.strip_prefix('@')) {
+                let named =
+                    expand_home(named.trim_end_matches(['.', ',', ';', ')']).as_ref(), user_home);
+                let Ok(import) = path.with_file_name("").join(named).canonicalize() else {
+                    continue;
+                };
+                let is_markdown =
+                    import.extension().is_some_and(|it| it == "md") && import.is_file();
+                if is_markdown && is_shown(&import, policy) && !paths.contains(&import) {
+                    paths.push(import);
+                }
+            }
+            texts.push(text);
+        }
+        Ok(Some(texts.join("\n\n")).filter(|text| !text.is_empty()))
     }
 
     fn add_child(&self, launch: &Launch, turn: &Turn, extras: &mut JailExtras) {
@@ -176,8 +187,8 @@ impl Setup for ClaudeSetup {
         extras.files.push((home.join(".claude.json"), state.to_string().into()));
         extras.replaced.extend(self.config.system_files());
 
-        let own = files::read_if_present(&self.config.home.join("CLAUDE.md"))?;
-        self.add_markdown(own.as_deref().unwrap_or_default(), policy, extras)?;
+        let own = self.instructions(&launch.caller.host.home, policy)?;
+        self.add_markdown(policy, extras)?;
         let (path, agent) = (home.join("CLAUDE.md"), turn.map(|turn| turn.agent));
         extras.instructions.push(briefing::instructions(path, own, Kind::Claude, agent, policy));
         skills::add(&[self.config.home.join("skills")], &home.join("skills"), policy, extras);
@@ -187,4 +198,8 @@ impl Setup for ClaudeSetup {
         turn.inspect(|turn| self.add_child(launch, turn, extras));
         Ok(())
     }
+}
+
+fn is_shown(path: &Path, policy: &Policy) -> bool {
+    path.canonicalize().is_ok_and(|real| !policy.hide.covers(&real))
 }

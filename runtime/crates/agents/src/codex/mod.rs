@@ -32,8 +32,6 @@ use crate::preparation::Registered;
 use crate::role::RoleFormat;
 use crate::wrap::{Call, Surroundings};
 pub use outer_sandbox::hint_at_outer_sandbox;
-// For the modules that have yet to name these at the top of the crate.
-pub use crate::TaskResult;
 
 pub(crate) struct Codex;
 
