@@ -46,8 +46,30 @@ pub struct Report {
     /// For the run of an agent's task.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskRecord>,
+    /// Where the repository stood when a writable run or an agent started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<Head>,
     #[serde(flatten)]
     pub work: Work,
+}
+
+/// The branch and commit that a repository is on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Head {
+    /// Without `refs/heads/`. `null` if `HEAD` is detached.
+    pub branch: Option<String>,
+    /// `null` before the first commit.
+    pub commit: Option<String>,
+}
+
+impl std::fmt::Display for Head {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.branch {
+            Some(branch) => write!(f, "`{branch}`"),
+            None => f.write_str("a detached `HEAD`"),
+        }?;
+        self.commit.iter().try_for_each(|commit| write!(f, " at {commit:.7}"))
+    }
 }
 
 impl Report {

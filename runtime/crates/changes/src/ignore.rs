@@ -197,7 +197,7 @@ fn host_settings(repository: &Repository) -> (Option<PathBuf>, Case) {
     includes.conditional.git_dir = Some(&repository.git_dir);
     let options = init::Options { includes, lossy: true, ignore_io_errors: true };
     let (mut excludes, mut case) = (own.map(|it| it.join("ignore")), Case::Sensitive);
-    for path in files.filter(|path| path.is_file()) {
+    for path in files.filter(|path| may_have_ignore_settings(path)) {
         let read = gix_config::File::from_paths_metadata([Metadata::api().at(&path)], options);
         let Ok(Some(file)) = read else {
             log::debug!("`{}` does not parse, so its ignore settings are unused", path.display());
@@ -212,6 +212,14 @@ fn host_settings(repository: &Repository) -> (Option<PathBuf>, Case) {
         }
     }
     (excludes, case)
+}
+
+/// Most files have none, and to parse one costs a launch far more than this does.
+fn may_have_ignore_settings(file: &Path) -> bool {
+    let text = file.is_file().then(|| std::fs::read(file).ok()).flatten();
+    let text = text.unwrap_or_default().to_ascii_lowercase();
+    let has = |word: &str| memchr::memmem::find(&text, word.as_bytes()).is_some();
+    ["excludesfile", "ignorecase", "include"].into_iter().any(has)
 }
 
 /// Drops a carriage return, and the trailing spaces that no backslash quotes.

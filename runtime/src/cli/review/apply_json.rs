@@ -3,7 +3,7 @@
 use serde::Serialize;
 use subjail_base::Result;
 use subjail_base::report::{Change, Check, NewCommits};
-use subjail_launcher::review::{Applied, HeldBack, Reason};
+use subjail_launcher::review::{Applied, HeldBack, Reason, Switch};
 
 use crate::cli::output;
 
@@ -18,6 +18,7 @@ struct Printed<'a> {
     marked: &'a [String],
     branch: Option<&'a str>,
     check: Option<&'a Check>,
+    switches: &'a [Switch],
     held_back: Vec<Obstacle<'a>>,
 }
 
@@ -48,7 +49,8 @@ pub(super) fn print(
     dry_run: bool,
 ) -> Result<()> {
     let nothing = Applied::default();
-    let Applied { runs, changes, commits, marked, branch, check, .. } = applied.unwrap_or(&nothing);
+    let Applied { runs, changes, commits, marked, branch, check, switches, .. } =
+        applied.unwrap_or(&nothing);
     output::print_json(&Printed {
         applied: applied.is_some() && !dry_run,
         dry_run,
@@ -58,6 +60,7 @@ pub(super) fn print(
         marked,
         branch: branch.as_deref(),
         check: check.as_ref(),
+        switches,
         held_back: held_back.iter().map(|(runs, held)| obstacle(runs.clone(), held)).collect(),
     })
 }

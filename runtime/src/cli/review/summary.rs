@@ -49,6 +49,7 @@ pub(super) fn page(report: &Report) -> String {
         ("group", task.group),
         ("session", task.session),
         ("folder", Some(policy.workspace.display().to_string())),
+        ("base", report.head.as_ref().map(ToString::to_string)),
         ("mode", Some(policy.mode.to_string())),
         ("writes", report.direct_writes.then(|| "outside the workspace, direct".into())),
         ("started", Some(age(report.started_ms))),

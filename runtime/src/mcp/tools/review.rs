@@ -187,6 +187,9 @@ fn carry_out(call: &Call, apply: &Apply) -> Result<Value> {
     let (mut patch, mut result) = (output::buffer(), json!({"applied": !apply.dry_run}));
     let applied = explain(call.server.launcher.apply(apply, &mut patch)?, &apply.runs)?;
     describe_changes(&mut result, &applied.changes);
+    if let Some(switch) = applied.switches.first() {
+        result["note"] = json!(switch.to_string());
+    }
     if !applied.commits.is_empty() {
         result["commits"] = json!(first(&applied.commits));
     }

@@ -103,6 +103,32 @@ fn git_stays_as_it_was_and_the_childs_commits_survive_an_amend_and_a_prune() {
 }
 
 #[test]
+fn apply_says_when_the_workspace_is_on_another_branch_or_commit() {
+    as_user(|host| {
+        project(host);
+        let head = || host.sh("git rev-parse HEAD").ok().stdout.trim().to_owned();
+        let start = head();
+        host.jailed(&["-w", "--name", "job"], "sed -i 1s/^/child/ a").ok();
+        assert_eq!(
+            host.report("job")["head"],
+            serde_json::json!({"branch": "main", "commit": start})
+        );
+        assert!(!host.sh("subjail apply && subjail undo").ok().stderr.contains("started on"));
+
+        host.sh("git switch -qc other && git commit -qm more --allow-empty").ok();
+        let note = format!(
+            "job started on `main` at {start:.7}, and the workspace is now on `other` at {:.7}",
+            head()
+        );
+        host.sh("subjail apply && subjail undo").ok().stderr_has(&note);
+        host.sh("sed -i 1s/^/host/ a; subjail apply").exits(1).stderr_has(&note);
+
+        let nested = "subjail run -w -- touch new && git switch -q --detach && subjail apply";
+        host.jailed(&["-w"], nested).ok().stderr_has("is now on a detached `HEAD`");
+    });
+}
+
+#[test]
 fn the_index_fits_the_copies_so_that_git_reads_no_file() {
     as_user(|host| {
         project(host);

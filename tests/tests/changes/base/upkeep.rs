@@ -96,6 +96,19 @@ fn no_secret_is_copied_into_the_store() {
 }
 
 #[test]
+fn objects_that_one_run_hid_are_there_for_the_next() {
+    as_user(|host| {
+        project(host);
+        let count = "find .git/objects -type f | wc -l";
+        let all = host.sh(count).ok().stdout;
+        for _ in 0..2 {
+            host.jailed(&["-w", "--hide", ".git/objects/??/*"], count).ok().stdout_is("0\n");
+            host.jailed(&["-w"], count).ok().stdout_is(&all);
+        }
+    });
+}
+
+#[test]
 fn a_damaged_copy_is_made_anew() {
     as_user(|host| {
         project(host);

@@ -71,7 +71,7 @@ impl Base {
         let folder = BaseFolder::lock(&crate::list::store_folder(tenant.store, top), top)?;
         let host = LayerStack::live(top, Folder::open(top)?);
         let mut updater = Updater::new(&folder, &host, tenant.delete)?;
-        let mut wanted = list.tree.clone();
+        let mut wanted = list.tree_with_git(tenant.store, &updater.held)?;
         for attempt in 1..=GIT_ATTEMPTS {
             let hidden = tenant.hidden.beneath(top).chain([tenant.store]);
             plan::leave_out(&mut wanted, hidden.filter_map(|path| path.strip_prefix(top).ok()));
@@ -80,7 +80,7 @@ impl Base {
             if attempt == GIT_ATTEMPTS || !moved.iter().any(|path| list.is_git(path)) {
                 break;
             }
-            wanted = list.with_git_listed_again(tenant.store)?;
+            wanted = list.list_git_again(tenant.store, &updater.held)?;
         }
 
         let uncopied = uncopied(&updater.held, &host)?;

@@ -19,6 +19,11 @@ pub(super) fn leave_out<'a>(tree: &mut Tree, hidden: impl Iterator<Item = &'a Pa
     for (folder, mut names) in by_folder {
         names.sort_unstable();
         tree.edit(folder, |items| items.retain(|it| names.binary_search(&it.name).is_err()));
+        // Or the next launch would take what is left for all that the folder holds.
+        let (above, name) = split(folder);
+        tree.edit(above, |items| {
+            items.iter_mut().filter(|it| it.name == name).for_each(|it| it.size = 0)
+        });
     }
 }
 

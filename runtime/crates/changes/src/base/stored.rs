@@ -46,8 +46,10 @@ impl StoredLayer {
     pub fn pin(&self, run: &Path) -> io::Result<()> {
         let link = run.join(PINS).join(self.0.file_name().unwrap_or_default());
         let pin = self.0.join("pin");
-        fs::create_dir_all(run.join(PINS))?;
-        let linked = match fs::hard_link(&pin, &link) {
+        let first_try = fs::hard_link(&pin, &link).or_else(|_| {
+            fs::create_dir_all(run.join(PINS)).and_then(|()| fs::hard_link(&pin, &link))
+        });
+        let linked = match first_try {
             // The run's name for it comes first, so that the layer never looks unused.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 File::create(&link).and_then(|_| fs::hard_link(&link, &pin))

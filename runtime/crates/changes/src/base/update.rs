@@ -43,7 +43,8 @@ impl<'a> Updater<'a> {
             log::debug!("the base of `{}` has lost a part", host.path.display());
             manifest.layers.clear();
         }
-        Ok(Self { folder, manifest, lists, host, delete, held: Tree::default() })
+        let held = manifest.layers.last().map(|top| lists.open(top.list)).unwrap_or_default();
+        Ok(Self { folder, manifest, lists, host, delete, held })
     }
 
     /// Makes the layers hold `wanted`, as far as the budget goes. Returns the files that changed
@@ -64,22 +65,24 @@ impl<'a> Updater<'a> {
     fn try_update(&mut self, mut wanted: Tree) -> io::Result<Vec<PathBuf>> {
         let depth = self.manifest.layers.len();
         let (held, saved_at) =
-            (self.list_of(depth), self.manifest.layers.last().map_or(0, |it| it.listed_at));
+            (self.held.clone(), self.manifest.layers.last().map_or(0, |it| it.listed_at));
         plan::reconcile(&mut wanted, &held, saved_at + COARSEST_STEP < now());
         self.manifest.bytes = plan::fit(&mut wanted, self.manifest.budget);
-        self.held = held;
         let unpinned = self.layers(depth).position(|layer| !layer.is_pinned());
         if let Some(lowest) = unpinned.filter(|lowest| lowest + 1 < depth) {
             return self.rewrite(wanted, lowest + 1, true);
         }
-        let held = self.held.clone();
+        if wanted.equals(&held) && held.summary().flags & RACY == 0 {
+            // The walk's own tree needs no reading from a file.
+            self.held = wanted;
+            return Ok(Vec::new());
+        }
         let edits = self.edits(&wanted, &held, depth)?;
         if !edits.is_empty() && unpinned.is_none() && depth >= MAX_LAYERS {
             return self.rewrite(wanted, 1, false);
         }
         let is_in_place = depth > 0 && (unpinned.is_some() || edits.is_empty());
         if edits.is_empty() && wanted.equals(&held) {
-            self.held = wanted;
             return Ok(Vec::new());
         }
         let moved = self.write(&wanted, &edits, depth, is_in_place, None)?;

@@ -4,13 +4,14 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::folder::Folder;
+use crate::folder::{Folder, split};
 
 /// Packs that cannot be hard-linked are copied up to this size, and else stay the host's.
 const MAX_COPIED_PACK_BYTES: u64 = 512 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Zone {
+    #[default]
     Files,
     /// `HEAD`, refs, the index and whatever else git rewrites.
     Git,
@@ -40,6 +41,12 @@ impl Zone {
 pub(super) fn is_object(name: &OsStr) -> bool {
     let name = name.as_bytes();
     name.starts_with(b"pack-") || name.len() >= 38 && name.iter().all(u8::is_ascii_hexdigit)
+}
+
+/// Whether a folder among the objects is one that they are spread over, with no folder in it.
+pub(super) fn holds_only_objects(folder: &Path) -> bool {
+    let (above, name) = split(folder);
+    name.len() == 2 && !above.ends_with("lfs/objects")
 }
 
 /// Whether `name` is an object store that is too large to copy. One of Git LFS always is.

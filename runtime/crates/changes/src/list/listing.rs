@@ -16,7 +16,7 @@ pub(crate) const UNCOPIED: u8 = 1 << 3;
 pub(crate) const GIT: u8 = 1 << 4;
 /// Git never rewrites it, so a hard link serves as a copy.
 pub(crate) const OBJECT: u8 = 1 << 5;
-/// A search for secrets has to look at it.
+/// A launch looks for it, as for a secret. Marking it saves going through the whole list.
 pub(crate) const NOTABLE: u8 = 1 << 6;
 /// It has another hard link, through which it may be written unseen by a watcher.
 pub(crate) const LINKED: u8 = 1 << 7;
@@ -37,6 +37,7 @@ pub(crate) struct Item<'a> {
     pub name: &'a OsStr,
     pub kind: Kind,
     pub flags: u8,
+    /// For a folder that holds only objects, a number that changes with its entries, or else zero.
     pub size: u64,
     pub stamp: u64,
 }

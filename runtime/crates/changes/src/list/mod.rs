@@ -23,16 +23,18 @@ use stamp::Clock;
 use tree::Tree;
 use walk::{OnEnter, Stale, Walk};
 
-use crate::folder::{Folder, at};
+use crate::folder::{Folder, at, split};
 use crate::ignore::Rules;
 use crate::repository::Repository;
 use crate::view::{LayerStack, MergedFs};
 
 /// What lies beneath one folder, apart from the content of ignored folders.
+#[derive(Clone)]
 pub struct FileList {
     top: PathBuf,
     zone: Zone,
     pub(crate) tree: Tree,
+    has_all_of_git: bool,
     /// It took a walk that a watcher could have saved.
     lacks_watcher: bool,
 }
@@ -47,6 +49,12 @@ pub struct Listed<'a> {
     pub is_ignored: bool,
     /// It is called `.git`, or lies in a git folder.
     pub is_git: bool,
+}
+
+impl std::fmt::Debug for FileList {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("FileList").field("top", &self.top).finish_non_exhaustive()
+    }
 }
 
 impl<'a> Listed<'a> {
@@ -71,52 +79,79 @@ pub(crate) fn store_folder(store: &Path, top: &Path) -> PathBuf {
 }
 
 impl FileList {
-    /// Lists the host's folder `top`, for a launch that keeps its runs in `store`.
+    /// Lists the host's folder `top`, for a launch that keeps its runs in `store`. Of each git
+    /// folder, it may have only the top.
     pub fn of_host(top: &Path, store: &Path) -> io::Result<Self> {
         let mut list = Self::empty(top, Zone::Files);
         let answer = watcher::ask(top, store);
         list.lacks_watcher = answer.is_none();
-        list.tree = match answer.flatten() {
-            Some(tree) => tree,
-            None => list.walk_again(store, &Stale::default(), &|_, _| {})?,
-        };
+        match answer.flatten() {
+            Some(tree) => (list.tree, list.has_all_of_git) = (tree, true),
+            None => list.tree = list.walk_again(store, &Stale::default(), &|_, _| {})?,
+        }
         Ok(list)
     }
 
-    /// As `of_host`, for a git folder that lies outside its working tree.
-    pub(crate) fn of_git_folder(top: &Path, store: &Path) -> io::Result<Self> {
-        let list = Self::empty(top, Zone::Git);
-        Ok(Self { tree: list.walk_again(store, &Stale::default(), &|_, _| {})?, ..list })
+    /// Stands for a git folder that lies outside its working tree. `with_git` fills it.
+    pub(crate) fn of_git_folder(top: &Path) -> Self {
+        Self::empty(top, Zone::Git)
     }
 
     fn empty(top: &Path, zone: Zone) -> Self {
-        Self { top: top.into(), zone, tree: Tree::default(), lacks_watcher: false }
+        let (top, tree) = (top.into(), Tree::default());
+        Self { top, zone, tree, has_all_of_git: false, lacks_watcher: false }
     }
 
     /// The tree with its `stale` parts, and those that it lacks, as the host has them now.
     fn walk_again(&self, store: &Path, stale: &Stale, on_enter: OnEnter) -> io::Result<Tree> {
-        let (path, top) = (&*self.top, &Folder::open(&self.top).map_err(at(&self.top))?);
-        let disk = &host_disk()?;
-        let rules = match self.zone {
-            Zone::Files => host_rules(disk, path)?,
-            _ => Rules::default(),
-        };
-        let can_link = rustix::fs::fstat(top)?.st_dev == rustix::fs::stat(store)?.st_dev;
-        let (earlier, store, clock) = (&self.tree, Some(store), Clock::of(top));
-        Walk { top, path, disk, store, can_link, clock, earlier, stale, on_enter }
-            .run(rules, self.zone)
+        self.walk(store, |walk| {
+            let rules = host_rules(walk.disk, &self.top)?;
+            Walk { stale, on_enter, ..walk }.run(rules)
+        })
+    }
+
+    fn walk(&self, store: &Path, run: impl FnOnce(Walk) -> io::Result<Tree>) -> io::Result<Tree> {
+        let top = &Folder::open(&self.top).map_err(at(&self.top))?;
+        run(Walk {
+            top,
+            path: &self.top,
+            disk: &host_disk()?,
+            store: Some(store),
+            can_link: rustix::fs::fstat(top)?.st_dev == rustix::fs::stat(store)?.st_dev,
+            clock: Clock::of(top),
+            skims_git: !self.has_all_of_git,
+            earlier: &self.tree,
+            stale: &Stale::default(),
+            on_enter: &|_, _| {},
+        })
+    }
+
+    /// The same list with all that its git folders hold.
+    pub fn with_git(&self, store: &Path) -> io::Result<Self> {
+        let tree = self.tree_with_git(store, &Tree::default())?;
+        Ok(Self { tree, has_all_of_git: true, ..self.clone() })
+    }
+
+    /// `known` is an earlier tree, which saves reading the folders of objects that are as they were.
+    pub(crate) fn tree_with_git(&self, store: &Path, known: &Tree) -> io::Result<Tree> {
+        if self.has_all_of_git { Ok(self.tree.clone()) } else { self.list_git_again(store, known) }
     }
 
     /// The tree with each git folder as it is now, and all else as it was.
-    pub(crate) fn with_git_listed_again(&self, store: &Path) -> io::Result<Tree> {
-        let mut stale = Stale::default();
-        let is_outermost =
-            |it: &&Path| self.is_git(it) && !it.parent().is_some_and(|it| self.is_git(it));
-        let git_folders: Vec<_> = self.tree.iter().map(|it| it.0).filter(is_outermost).collect();
-        git_folders.iter().for_each(|folder| stale.add_tree(folder));
-        let (fresh, mut tree) = (self.walk_again(store, &stale, &|_, _| {})?, self.tree.clone());
-        git_folders.iter().for_each(|folder| tree.take_from(&fresh, folder));
-        Ok(tree)
+    pub(crate) fn list_git_again(&self, store: &Path, known: &Tree) -> io::Result<Tree> {
+        let is_outermost = |it: &&Path| it.ends_with(".git") && !self.is_git(split(it).0);
+        let folders: Vec<_> = match self.zone {
+            Zone::Files => self.tree.leading_to(GIT).map(|it| it.0).filter(is_outermost).collect(),
+            _ => vec![Path::new("")],
+        };
+        let mut earlier = self.tree.clone();
+        if folders.is_empty() {
+            return Ok(earlier);
+        }
+        folders.iter().for_each(|folder| earlier.take_from(known, folder));
+        self.walk(store, |walk| {
+            Walk { earlier: &earlier, skims_git: false, ..walk }.run_in_git(&folders)
+        })
     }
 
     /// Whether `path`, which starts at the top, is a git folder or lies in one.
@@ -135,12 +170,13 @@ impl FileList {
             store: None,
             can_link: false,
             clock,
+            skims_git: true,
             earlier,
             stale,
             on_enter: &|_, _| {},
         };
         let rules = Rules::starting_at(&disk, top, None)?;
-        Ok(Self { tree: walk.run(rules, Zone::Files)?, ..Self::empty(top, Zone::Files) })
+        Ok(Self { tree: walk.run(rules)?, ..Self::empty(top, Zone::Files) })
     }
 
     pub fn top(&self) -> &Path {
@@ -160,6 +196,12 @@ impl FileList {
             let items = listing.items().filter(|it| it.is(NOTABLE) || it.kind == Kind::Folder);
             items.map(|item| Listed::new(folder, item))
         })
+    }
+
+    /// As `entries`, for at least the folders that hold something ignored or a placeholder.
+    pub(crate) fn entries_near_ignored(&self) -> impl Iterator<Item = Listed<'_>> {
+        let listings = self.tree.leading_to(IGNORED | NOTABLE);
+        listings.flat_map(|(folder, listing)| listing.items().map(|it| Listed::new(folder, it)))
     }
 
     pub fn path_of(&self, entry: &Listed) -> PathBuf {

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use rustix::fs::{Access, AtFlags, FileType, RawDir, accessat};
 use rustix::process::{getegid, geteuid};
@@ -15,7 +15,7 @@ use subjail_base::threads::lock;
 use super::git_folder::{self, Zone};
 use super::listing::{GIT, IGNORED, LINKED, MATCHED, NOTABLE, OBJECT, RACY, UNCOPIED};
 use super::listing::{Item, Kind, Listing, find};
-use super::stamp::{Clock, stamp};
+use super::stamp::{Clock, hash, index_fields, stamp};
 use super::tree::Tree;
 use crate::copy::unless_out_of_reach;
 use crate::folder::{Folder, Status, at};
@@ -26,10 +26,14 @@ use crate::view::MergedFs;
 
 /// Python puts this folder in every package. Showing it through would leave every folder to watch.
 pub(crate) const ALWAYS_COPIED: &str = "__pycache__";
+/// Files that keep an otherwise empty folder in git.
+pub(crate) const PLACEHOLDERS: [&str; 3] = [".gitignore", ".gitkeep", ".keep"];
 /// A larger file is not copied into a base.
 pub(crate) const MAX_COPIED_BYTES: u64 = 32 << 20;
 /// A deeper folder shows through. The code that handles a list calls itself for each level.
 const MAX_DEPTH: usize = 256;
+
+static OWN_IDS: LazyLock<(u32, u32)> = LazyLock::new(|| (geteuid().as_raw(), getegid().as_raw()));
 
 /// Called for each folder, which is open and has this path from the top, before it is read.
 pub(super) type OnEnter<'a> = &'a (dyn Fn(&Folder, &Path) + Sync);
@@ -70,11 +74,14 @@ pub(super) struct Walk<'a> {
     /// Whether the store can have hard links to these files.
     pub can_link: bool,
     pub clock: Clock,
+    /// Of each git folder, only the top is listed.
+    pub skims_git: bool,
     pub earlier: &'a Tree,
     pub stale: &'a Stale,
     pub on_enter: OnEnter<'a>,
 }
 
+#[derive(Default)]
 struct Visit {
     relative: PathBuf,
     /// The rules of the folder above, or the top's own.
@@ -91,20 +98,31 @@ struct Visit {
 
 impl Walk<'_> {
     /// The earlier list, brought up to date.
-    pub fn run(&self, rules: Rules, zone: Zone) -> io::Result<Tree> {
+    pub fn run(&self, rules: Rules) -> io::Result<Tree> {
         let is_whole = self.stale.trees.contains(Path::new(""));
-        let top = Visit {
-            relative: PathBuf::new(),
-            rules,
-            zone,
-            flags: 0,
-            is_whole,
-            is_secret: false,
-            depth: 0,
+        self.start(vec![Visit { rules, is_whole, ..Visit::default() }])
+    }
+
+    /// The earlier list, with these git folders as they are now.
+    pub fn run_in_git(&self, folders: &[&Path]) -> io::Result<Tree> {
+        let visit = |folder: &&Path| {
+            let (relative, depth) = (folder.to_path_buf(), folder.iter().count());
+            Visit {
+                relative,
+                depth,
+                zone: Zone::Git,
+                flags: GIT,
+                is_whole: true,
+                ..Visit::default()
+            }
         };
+        self.start(folders.iter().map(visit).collect())
+    }
+
+    fn start(&self, visits: Vec<Visit>) -> io::Result<Tree> {
         let (tree, stores) = (Mutex::new(self.earlier.clone()), Mutex::new(Vec::new()));
         // Objects come last, so that the list has every one that a listed ref leads to.
-        queue::drain(vec![top], |visit, next| {
+        queue::drain(visits, |visit, next| {
             if visit.zone == Zone::Objects {
                 lock(&stores).push(visit);
                 return Ok(());
@@ -162,7 +180,9 @@ impl Walk<'_> {
                         && item.kind != Kind::File
                         && secrets::is_secret_folder(&path);
                 let is_entered = item.kind == Kind::Folder
-                    && self.enters(&folder, &path, zone, visit.depth, &mut item)?;
+                    && !(self.skims_git && visit.zone == Zone::Git)
+                    && self.enters(&folder, &path, zone, visit.depth, &mut item)?
+                    && (item.size == 0 || find(known, name).is_none_or(|it| it.size != item.size));
                 item.flags |= if is_secret || is_notable(&path, &item) { NOTABLE } else { 0 };
                 if is_entered {
                     let relative = visit.relative.join(name);
@@ -259,6 +279,11 @@ impl Walk<'_> {
         if is_left {
             (item.kind, item.stamp) = (Kind::Unlisted, stamp(&status));
             item.flags |= UNCOPIED;
+        } else if zone == Zone::Objects
+            && git_folder::holds_only_objects(path)
+            && !self.clock.is_racy(&status)
+        {
+            item.size = hash(index_fields(&status));
         }
         Ok(!is_left)
     }
@@ -272,6 +297,7 @@ fn is_notable(path: &Path, item: &Item) -> bool {
             && !item.name.as_bytes().ends_with(b".pyc")
             && item.name != ALWAYS_COPIED
             || item.kind == Kind::Unlisted
+            || PLACEHOLDERS.iter().any(|name| item.name == *name)
             || host_names::is_start(path)
             || item.kind != Kind::Folder && secrets::file_kind(path, false).is_some())
 }
@@ -294,9 +320,8 @@ pub(crate) fn is_worth_a_copy(size: u64, count: usize) -> bool {
 /// Whether the user may write to it although it has another owner or group. An overlay refuses
 /// that, since only the user's own ids exist in a jail.
 fn needs_copy_to_write(status: &Status) -> bool {
-    let user = geteuid();
-    status.owner != (user.as_raw(), getegid().as_raw())
-        && (status.owner.0 == user.as_raw() || user.is_root() || status.mode & 0o022 != 0)
+    status.owner != *OWN_IDS
+        && (status.owner.0 == OWN_IDS.0 || OWN_IDS.0 == 0 || status.mode & 0o022 != 0)
 }
 
 fn is_readable(folder: &Folder, name: &OsStr, status: &Status) -> bool {
@@ -305,7 +330,7 @@ fn is_readable(folder: &Folder, name: &OsStr, status: &Status) -> bool {
         _ => (0o004, Access::READ_OK),
     };
     status.mode & bits == bits
-        || status.owner.0 == geteuid().as_raw()
+        || status.owner.0 == OWN_IDS.0
         || accessat(folder, name, access, AtFlags::EACCESS).is_ok()
 }
 

@@ -157,9 +157,15 @@ fn hook_settings(text: &[u8]) -> Vec<Option<Value>> {
 pub(super) fn mark(entries: &mut [Entry], context: &Context, after: &MergedFs) -> io::Result<()> {
     let mut listed = Vec::new();
     for root in context.file_roots().filter(|root| !root.is_private && root.path.is_dir()) {
-        let list = FileList::of_host(&root.path, &context.store)?;
+        let walk = || FileList::of_host(&root.path, &context.store);
+        let of_start = context.staging.files.clone().filter(|list| list.has_folder(&root.path));
+        let list = of_start.map_or_else(walk, Ok)?;
         let notable = list.notable_entries().filter(|it| !it.is_git || it.name == ".git");
-        listed.extend(notable.map(|it| list.path_of(&it)).filter(|path| names::is_start(path)));
+        listed.extend(
+            notable
+                .map(|it| list.path_of(&it))
+                .filter(|path| path.starts_with(&root.path) && names::is_start(path)),
+        );
     }
     let (loaded, policy) = (Loaded::find(context, entries, listed), &context.policy);
     let inside: PathSet = policy.write.iter().chain([&*policy.workspace]).collect();

@@ -12,12 +12,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use subjail_base::report::Head;
 use subjail_base::{Error, Result};
 use subjail_policy::{Limit, Policy};
 
 use crate::base::{Base, Tenant};
 use crate::folder::{Folder, Status, if_present};
-use crate::head::Head;
+use crate::head;
 use crate::list::FileList;
 use crate::name::Name;
 use crate::repository::Repository;
@@ -61,6 +62,9 @@ pub struct Staging {
     /// A file time between the last write before the run and the first one during it. It is for
     /// the files in ignored folders, which no list has.
     pub started: i128,
+    /// The list that admission made of the host's files.
+    #[serde(skip)]
+    pub(crate) files: Option<FileList>,
     /// They keep new names out of the jail for as long as any clone of this value lives.
     #[serde(skip)]
     screens: Vec<Arc<RaisedScreen>>,
@@ -91,7 +95,11 @@ impl Staging {
             _ => None,
         });
         let mut builder = Builder {
-            staging: Self { repository: params.repository.cloned(), ..Self::default() },
+            staging: Self {
+                repository: params.repository.cloned(),
+                files: params.files.cloned(),
+                ..Self::default()
+            },
             tenant: Tenant { run, store, hidden: &policy.hide, delete },
             paths: wanted.iter().map(|root| root.path.clone()).collect(),
             parents: parents.collect(),
@@ -108,9 +116,9 @@ impl Staging {
         builder.finish_bases().map_err(|cause| builder.explain(&policy.workspace, cause))?;
         let Builder { mut staging, params, parents, .. } = builder;
         if let Some(repository) = params.repository.filter(|_| params.is_fixed) {
-            let head = staging.open_lower().ok().and_then(|disk| Head::read(&disk, repository));
+            let head = staging.open_lower().ok().and_then(|disk| head::read(&disk, repository));
             staging.head =
-                head.or_else(|| Head::of_host(repository).filter(|_| parents.is_empty()));
+                head.or_else(|| head::of_host(repository).filter(|_| parents.is_empty()));
         }
         Ok(staging)
     }

@@ -48,7 +48,7 @@ impl Builder<'_> {
             return Base::pin(list, &self.tenant);
         }
         let list = match self.params.repository.is_some_and(|it| it.common_dir == folder) {
-            true => FileList::of_git_folder(folder, self.params.store)?,
+            true => FileList::of_git_folder(folder),
             false => FileList::of_host(folder, self.params.store)?,
         };
         Base::pin(&list, &self.tenant)

@@ -9,6 +9,7 @@ use subjail_policy::{PathSet, Policy};
 
 use super::Staging;
 use crate::ignore::Rules;
+use crate::list::walk::PLACEHOLDERS;
 use crate::list::{FileList, Kind, Listed};
 use crate::root::Purpose;
 
@@ -18,8 +19,6 @@ const MAX_FOLDERS: usize = 256;
 const IN_GIT_FOLDER: [&str; 2] = ["objects", "lfs"];
 /// A project has hundreds of these, and Python does without them.
 const NOT_WORTH_A_MOUNT: &str = "__pycache__";
-/// Files that are tracked only so that a checkout has their folder.
-const PLACEHOLDERS: [&str; 3] = [".gitignore", ".gitkeep", ".keep"];
 
 /// Gives the names of the folders that a build would make at the top of a project.
 type Outputs<'a> = &'a dyn Fn(&Path) -> Vec<String>;
@@ -125,7 +124,7 @@ impl Staging {
 /// The ignored folders, and those such as `log/` of which git has no more than a placeholder.
 fn in_list(files: &FileList) -> PathSet {
     let mut ignored = PathSet::default();
-    let mut entries = files.entries().filter(|entry| !entry.is_git).peekable();
+    let mut entries = files.entries_near_ignored().filter(|entry| !entry.is_git).peekable();
     let (mut has_placeholder, mut has_other) = (false, false);
     while let Some(entry) = entries.next() {
         let Listed { folder, name, kind, is_ignored, .. } = entry;

@@ -32,7 +32,12 @@ impl Admitted {
         let repository = self.repository.as_ref();
         if caller.parent.is_none() {
             let top = repository.map_or(&policy.workspace, |repository| &repository.top);
-            let list = FileList::of_host(top, store);
+            // Only a pattern can reach far into a git folder.
+            let complete = |list: FileList| match policy.patterns.is_empty() {
+                true => Ok(list),
+                false => list.with_git(store),
+            };
+            let list = FileList::of_host(top, store).and_then(complete);
             self.files = Some(Arc::new(list.cannot_with(|| format!("list `{}`", top.display()))?));
         }
         let matches = search(caller, policy, self.files.as_deref(), repository, finds_secrets)?;

@@ -14,7 +14,9 @@ use subjail_changes::scope::{Hunks, Scope};
 use subjail_policy::Policy;
 
 use super::apply_plan::ApplyPlan;
-use super::{Applied, Diff, HeldBack, Side, State, Verdict, Verify, checks, current_folder, print};
+use super::{
+    Applied, Diff, HeldBack, Side, State, Verdict, Verify, checks, current_folder, print, switches,
+};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
@@ -116,7 +118,10 @@ impl Operation for ApplyRequest {
             return Ok(Verdict::HeldBack(held));
         }
         let planned = ApplyPlan::new(caller, &catalog, &chosen, &self)?;
-        if let Some(held) = planned.held_back() {
+        // A branch starts where its run did.
+        let switches =
+            if planned.branch.is_some() { Vec::new() } else { switches::find(caller, &chosen) };
+        if let Some(held) = planned.held_back(&switches) {
             return Ok(Verdict::HeldBack(held));
         }
         let steps = &*planned.file_steps();
@@ -132,6 +137,7 @@ impl Operation for ApplyRequest {
                 .map(|it| entry::name_in(planned.workspace(), it))
                 .collect(),
             branch: self.apply.branch.clone(),
+            switches,
             ..Applied::default()
         };
         match &self.checking {

@@ -8,14 +8,14 @@ use subjail_changes::sensitive::Loaded;
 use subjail_changes::set::ChangeSet;
 
 use super::apply_plan::ApplyPlan;
-use super::{Conflict, Flagged, HeldBack};
+use super::{Conflict, Flagged, HeldBack, Switch};
 use crate::store::Run;
 
 /// How many earlier applies are searched for the other side of a conflict.
 const MAX_SEARCHED_APPLIES: usize = 20;
 
 impl ApplyPlan<'_> {
-    pub fn held_back(&self) -> Option<HeldBack> {
+    pub fn held_back(&self, switches: &[Switch]) -> Option<HeldBack> {
         let listing = |run: usize| &self.chosen[run].run.listing;
         let name = |path: &Path| name_in(self.workspace(), path);
         if !self.plan.conflicts.is_empty() {
@@ -33,6 +33,10 @@ impl ApplyPlan<'_> {
                     reason: conflict.reason,
                     is_text: conflict.has_markers,
                     arguments: arguments.clone(),
+                    switch: switches
+                        .iter()
+                        .find(|it| it.run == listing(conflict.run).label())
+                        .cloned(),
                 }
             });
             return Some(HeldBack::Conflicts(conflicts.collect()));

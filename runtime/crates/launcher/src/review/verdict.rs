@@ -7,7 +7,7 @@ use subjail_base::report::{Change, Check, NewCommits};
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
 
-use super::Reason;
+use super::{Reason, Switch};
 
 /// How many paths an error lists.
 const MAX_LISTED: usize = 20;
@@ -34,6 +34,9 @@ pub struct Applied {
     /// The branch that holds the changes, if the files do not. It is the first of `commits`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// The runs that started on another branch or commit than the workspace is on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub switches: Vec<Switch>,
     /// The check that ran first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
@@ -75,6 +78,8 @@ pub struct Conflict {
     pub is_text: bool,
     /// The apply's runs and paths, as a shell would take them after `subjail apply`.
     pub arguments: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub switch: Option<Switch>,
 }
 
 /// A sensitive change.
@@ -142,7 +147,10 @@ impl HeldBack {
 
     fn next_steps(&self) -> Vec<String> {
         match self {
-            Self::Conflicts(conflicts) => remedies(conflicts),
+            Self::Conflicts(conflicts) => {
+                let switch = conflicts.iter().find_map(|it| it.switch.as_ref());
+                switch.map(Switch::to_string).into_iter().chain(remedies(conflicts)).collect()
+            }
             Self::Sensitive(flagged) => {
                 let runs = labels(flagged.iter().map(|it| &it.label));
                 vec![format!(

@@ -59,6 +59,7 @@ impl Store {
         let (id, folder) = (report.id.clone(), self.run_folder(&report.id));
         report.name =
             report.name.take().or(replaced.as_ref().and_then(|it| it.listing.name.clone()));
+        report.head = staging.head.clone();
         let action = format!("store the changes of `{}`", report.label());
         let frozen = set::freeze(&folder, &self.root, &report.policy, staging, report.label());
         let frozen = frozen.cannot(&action)?;

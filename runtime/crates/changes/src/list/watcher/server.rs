@@ -101,7 +101,7 @@ struct Watched {
 impl Watched {
     fn new(top: &Path, store: PathBuf) -> io::Result<Self> {
         Ok(Self {
-            list: FileList::empty(top, Zone::Files),
+            list: FileList { has_all_of_git: true, ..FileList::empty(top, Zone::Files) },
             store,
             events: Events::new()?,
             stale: Stale::default(),
