@@ -233,7 +233,17 @@ pub(crate) fn install_filter(
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
     })?;
     // SAFETY: with a listener asked for, the result is a new descriptor that nothing else owns.
-    Ok(listen.then(|| unsafe { OwnedFd::from_raw_fd(result as RawFd) }))
+    Ok(listen
+        .then(|| unsafe { OwnedFd::from_raw_fd(result as RawFd) })
+        .inspect(wake_on_one_processor))
+}
+
+/// A caller waits while its call is served, so both sides can take turns on one processor and need
+/// not queue for another. Kernels before 6.6 refuse this, and are only slower.
+fn wake_on_one_processor(listener: &OwnedFd) {
+    const SYNC_WAKE_UP: u64 = 1;
+    // SAFETY: this request takes its flags by value, and touches no memory.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
 }
 
 pub(crate) fn receive_notification(listener: BorrowedFd) -> io::Result<libc::seccomp_notif> {

@@ -125,10 +125,23 @@ fn yarn_has_its_global_cache_and_starts_without_the_token_that_it_names() {
 }
 
 #[test]
+fn npm_does_not_look_for_an_update_in_each_jail() {
+    as_user(|host| {
+        host.write("package.json", r#"{"name": "app", "scripts": {"test": "sleep 1"}}"#);
+        let test = || host.subjail(["run", "--", "npm", "test"]).ok();
+        host.write("~/.npmrc", "registry=http://registry.test/\n");
+        test().stderr_has("registry.test");
+        host.write("~/.npm/_update-notifier-last-checked", "");
+        test().stderr_is("");
+    });
+}
+
+#[test]
 fn bun_installs_across_mounts() {
     as_user(|host| {
         let host = with_tool(host, "node_modules/@oven/*/bin/bun");
         node_project(&host);
+        host.write("~/.bunfig.toml", "install.registry = 'http://registry.test/'\n");
         host.sh("bun add ./one.tgz").ok();
         let script = "bun add --silent ./two.tgz && bun -e 'require(`one`); require(`two`)'";
         host.jailed(&["-w"], script).ok().stdout_is("one\ntwo\n");
