@@ -11,6 +11,8 @@ use crate::layout::{self, on_disk};
 /// The folders that [`provide`] leaves as links, for the set-up to replace with read-only mounts.
 pub const LINKED_FOLDERS: [&str; 4] = [layout::CHECKOUT, layout::TOOLS, layout::RUST, layout::NODE];
 
+const WHEEL: &str = "SUBJAIL_TEST_WHEEL";
+
 static TOOLS: LazyLock<Result<PathBuf, String>> = LazyLock::new(install_tools);
 
 /// Fills `scratch`. What is missing fails only the tests that use it.
@@ -31,6 +33,9 @@ pub fn provide(scratch: &Path) {
             share(&built.join(name), &bin.join(name));
         }
     }
+    if let Some(wheel) = env::var_os(WHEEL).map(PathBuf::from) {
+        share(&wheel, &scratch.join(wheel.file_name().unwrap()));
+    }
     if let Some(rustup) = on_path("rustup") {
         share(&rustup, &on_disk(scratch, layout::RUSTUP));
     }
@@ -46,6 +51,13 @@ pub fn provide(scratch: &Path) {
         if let Some(prefix) = program.as_deref().and_then(|path| path.ancestors().nth(2)) {
             link(prefix, name);
         }
+    }
+}
+
+impl crate::TestHost {
+    /// The Python wheel under test, if there is one.
+    pub fn wheel(&self) -> Option<PathBuf> {
+        Some(Path::new(layout::SCRATCH).join(Path::new(&env::var_os(WHEEL)?).file_name()?))
     }
 }
 
