@@ -25,22 +25,35 @@ const IN_USER_NAMESPACE: &str = "SUBJAIL_TEST_IN_USER_NAMESPACE";
 
 /// Runs `body` as an unprivileged user.
 pub fn as_user(body: impl FnOnce(&TestHost)) {
-    isolate(USER_ID, |_| {}, body);
+    as_user_with(|_| {}, body);
+}
+
+/// Runs `body` as an unprivileged user, and gives its text to the test's first process, which can
+/// read and write the checkout's snapshots. It must be the test's only host.
+pub fn text_as_user(body: impl FnOnce(&TestHost) -> String) -> String {
+    isolate(USER_ID, |_| {}, body)
 }
 
 /// Runs `setup` with privileges, then `body` as an unprivileged user, in another process.
 pub fn as_user_with(setup: impl FnOnce(&Setup), body: impl FnOnce(&TestHost)) {
-    isolate(USER_ID, setup, body);
+    isolate(USER_ID, setup, with_no_text(body));
 }
 
 /// Runs `body` as root.
 pub fn as_root(body: impl FnOnce(&TestHost)) {
-    isolate(0, |_| {}, body);
+    as_root_with(|_| {}, body);
 }
 
 /// Runs `setup`, then `body` as root, in another process.
 pub fn as_root_with(setup: impl FnOnce(&Setup), body: impl FnOnce(&TestHost)) {
-    isolate(0, setup, body);
+    isolate(0, setup, with_no_text(body));
+}
+
+fn with_no_text(body: impl FnOnce(&TestHost)) -> impl FnOnce(&TestHost) -> String {
+    |host| {
+        body(host);
+        String::new()
+    }
 }
 
 /// Whether root here is only the root of a user namespace.
@@ -48,21 +61,24 @@ pub(crate) fn in_user_namespace() -> bool {
     env::var_os(IN_USER_NAMESPACE).is_some()
 }
 
-fn isolate(user: u32, setup: impl FnOnce(&Setup), body: impl FnOnce(&TestHost)) {
+fn isolate(
+    user: u32,
+    setup: impl FnOnce(&Setup),
+    body: impl FnOnce(&TestHost) -> String,
+) -> String {
     // A test may ask for several hosts in turn; the inner processes serve just one of them.
     thread_local!(static CALLS: Cell<u32> = const { Cell::new(0) });
     let call = CALLS.replace(CALLS.get() + 1).to_string();
     match env::var(STAGE).as_deref() {
         Err(_) => run_in_namespaces(&call),
-        Ok(_) if env::var(CALL) != Ok(call) => {}
+        Ok(_) if env::var(CALL) != Ok(call) => String::new(),
         Ok("init") => {
             leave_the_callers_terminal();
             setup(&Setup::private_host(user));
             process::exit(reap_until_exit_of(start_body(user)));
         }
         Ok(_) => {
-            body(&TestHost::new(user));
-            fs::write(layout::PASSED, "").unwrap();
+            fs::write(layout::PASSED, body(&TestHost::new(user))).unwrap();
             process::exit(0);
         }
     }
@@ -88,7 +104,7 @@ fn unshare_as_root() -> Command {
     unshare
 }
 
-fn run_in_namespaces(call: &str) {
+fn run_in_namespaces(call: &str) -> String {
     let scratch = Scratch::new();
     programs::provide(&scratch.0);
     let (log_reader, log) = io::pipe().unwrap();
@@ -115,6 +131,7 @@ fn run_in_namespaces(call: &str) {
     let status = init.wait().unwrap();
     let passed = layout::on_disk(&scratch.0, layout::PASSED);
     assert!(status.success() && passed.exists(), "the test failed ({status}); see its output");
+    fs::read_to_string(passed).unwrap()
 }
 
 /// No test may type into the developer's terminal. Ctrl-C then arrives as the end of stdin.

@@ -21,7 +21,7 @@ mod wait;
 pub use codex::MODEL_KEY;
 pub use command::{Background, Cmd};
 pub use host::TestHost;
-pub use isolation::{as_root, as_root_with, as_user, as_user_with};
+pub use isolation::{as_root, as_root_with, as_user, as_user_with, text_as_user};
 pub use layout::USER_ID;
 pub use nix::errno::Errno;
 pub use nix::sys::signal::Signal;
