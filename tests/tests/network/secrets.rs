@@ -1,9 +1,10 @@
 //! `--secret`: a jail uses a token that it never holds.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 
-use subjail_tests::internet::{Log, denials, header, read_head, serve, tls_config, with_internet};
-use subjail_tests::{Cmd, TestHost, as_user};
+use subjail_tests::internet::{Log, denials, header, read_head, read_request, serve, tls_config, with_internet};
+use subjail_tests::{Cmd, ScriptedModel, TestHost, as_user};
 
 const TOKEN: &str = "made-up/token-4417";
 const GRANT: [&str; 2] = ["--secret", "TOKEN@a.test:8443"];
@@ -205,6 +206,38 @@ u.urlopen(u.Request("https://a.test:8443/python", headers={"Authorization": os.e
                 seen.iter().any(|it| it.contains(&format!(" /{client}")) && has_login(it));
             assert!(has_arrived, "{client}: {seen:?}\n{}", output.stderr);
         }
+    });
+}
+
+#[test]
+fn opencode_works_with_a_model_key_that_it_never_has() {
+    with_internet(|host, _| {
+        let model = ScriptedModel::start("127.0.0.1:0").unwrap();
+        model.require_key(TOKEN);
+        let (tls, address) = (tls_config(host), model.address());
+        serve("[::]:8443", move |client| {
+            let session = rustls::ServerConnection::new(tls.clone()).unwrap();
+            let mut client = rustls::StreamOwned::new(session, client);
+            let (head, body) = read_request(&mut client)?;
+            let mut model = TcpStream::connect(address)?;
+            write!(model, "{}\r\nConnection: close\r\n\r\n{body}", head.join("\r\n"))?;
+            std::io::copy(&mut model, &mut client).map(drop)
+        });
+        let settings = r#"{"model": "anthropic/claude-sonnet-4-5", "snapshot": false,
+            "provider": {"anthropic": {"options": {"baseURL": "https://a.test:8443/v1"}}}}"#;
+        let host = host.with_codex_installed().with_env("SSL_CERT_FILE", host.path("ca.pem"));
+        let task = r#"RUN: echo "$ANTHROPIC_API_KEY" > key.txt"#;
+        let settings = format!("OPENCODE_CONFIG_CONTENT={settings}");
+        let flags = [
+            ["--secret", "ANTHROPIC_API_KEY@a.test:8443"],
+            ["--env", &settings],
+            ["--env", "OPENCODE_DISABLE_MODELS_FETCH=1"],
+        ];
+        let opencode = host.subjail(["run", "-w", "--apply"]).args(flags.concat());
+        let opencode = opencode.args(["--", "opencode", "run", "--pure", "--auto", "--title", "t"]);
+        opencode.env("ANTHROPIC_API_KEY", TOKEN).stdin(task).ok().stdout_has("done").lacks(TOKEN);
+        assert!(host.read("key.txt").starts_with("subjail_"));
+        assert_eq!(model.requests()[0].header("x-api-key"), Some(TOKEN));
     });
 }
 
