@@ -22,11 +22,16 @@ fn the_rust_example_runs_on_the_host_and_inside_a_jail() {
 #[test]
 fn the_python_and_node_callers_work() {
     as_user(|host| {
-        host.command("python3", ["-c", &code_block(host, "python")]).ok();
-        host.with_codex_installed()
-            .command("node", ["--input-type=module", "-e", &code_block(host, "js")])
-            .ok();
-        assert!(host.exists("from-python") && host.exists("from-node"));
+        let (host, _model) = host.with_codex();
+        host.write_script("test.sh", "test -e add -a -e double");
+        host.git_init();
+        // The scripted model needs to be told how.
+        let python = code_block(&host, "python").replace("\"Fix ", "\"RUN: touch ");
+        let client = host.checkout().join("python");
+        host.command("python3", ["-Bc", &python]).env("PYTHONPATH", client).ok();
+        host.sh("git diff --name-only HEAD fixes").ok().stdout_is("add\ndouble\n");
+        host.command("node", ["--input-type=module", "-e", &code_block(&host, "js")]).ok();
+        assert!(host.exists("from-node"));
     });
 }
 

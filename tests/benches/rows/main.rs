@@ -44,6 +44,7 @@ const ROWS: &[Row] = &[
     ("secret", secret::run),
     ("codex", codex::run),
     ("jobs", jobs::run),
+    ("real-job", jobs::run_on_a_real_project),
     ("tools", tools::run),
     ("scratch", scratch::run),
     ("changes", changes::run),

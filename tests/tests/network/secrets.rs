@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use subjail_tests::internet::{Log, denials, header, read_head, read_request, serve, tls_config, with_internet};
+use subjail_tests::internet::{
+    Log, denials, header, read_head, read_request, serve, tls_config, with_internet,
+};
 use subjail_tests::{Cmd, ScriptedModel, TestHost, as_user};
 
 const TOKEN: &str = "made-up/token-4417";

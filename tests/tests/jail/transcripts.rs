@@ -30,7 +30,8 @@ fn replay(host: &TestHost, page: &str) -> String {
     host.git_init();
     let shell = host.with_codex_installed().command("bash", ["-c", &session]);
     let shell = shell.arg(host.checkout().join("examples/demo-setup.sh"));
-    let screen = shell.env("TERM", "dumb").env("NO_COLOR", "1").env("PAGER", "cat").terminal().wait();
+    let screen =
+        shell.env("TERM", "dumb").env("NO_COLOR", "1").env("PAGER", "cat").terminal().wait();
     let demo = Regex::new(r"/var/tmp/subjail-demo\.\w+").unwrap();
     steady(&demo.replace_all(&screen.stdout, "~").replace('\r', ""))
 }
