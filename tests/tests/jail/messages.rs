@@ -18,7 +18,7 @@ fn transcript(commands: &[&str]) -> String {
 
 #[test]
 fn bad_flags() {
-    insta::assert_snapshot!(transcript(&[
+    let shown = transcript(&[
         "subjail run",
         "subjail run -s root -- true",
         "subjail run --memory lots -- true",
@@ -31,34 +31,37 @@ fn bad_flags() {
         "subjail run -C ~ -w -- true",
         "subjail run -- no-such-program",
         "subjail run -- ./a.txt",
-    ]));
+    ]);
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
 fn refusals_of_a_nested_launch() {
-    insta::assert_snapshot!(transcript(&[
+    let shown = transcript(&[
         "subjail run --name review -- subjail run -w -- true",
         "subjail run --name offline -- subjail run --net on -- true",
         "subjail run --name brief --timeout 1m -- subjail run --timeout 2m -- true",
         "subjail run --name last --max-depth 0 -- subjail run -- true",
-        "subjail run --name plain -- subjail codex run -t hello",
-    ]));
+        "subjail run --name plain -- subjail codex run --text -t hello",
+    ]);
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
 fn ends_of_a_run() {
-    insta::assert_snapshot!(transcript(&[
+    let shown = transcript(&[
         "subjail run -- sh -c 'exit 3'",
         "subjail run -- touch b.txt",
         "subjail run --timeout 100ms -- sleep 60",
         "subjail run -w -- sh -c 'echo four >> a.txt; mkdir build; echo x > build/out'",
         "echo KEY=made-up > .env; subjail run -- true",
-    ]));
+    ]);
+    insta::assert_snapshot!(shown);
 }
 
 #[test]
 fn review_and_apply() {
-    insta::assert_snapshot!(transcript(&[
+    let shown = transcript(&[
         "subjail apply",
         "subjail diff missing",
         "subjail exec missing -- true",
@@ -71,5 +74,6 @@ fn review_and_apply() {
         "subjail discard digit",
         "subjail run -w --name hook -- sh -c 'echo true > .envrc'",
         "subjail apply hook",
-    ]));
+    ]);
+    insta::assert_snapshot!(shown);
 }
