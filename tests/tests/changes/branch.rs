@@ -137,6 +137,39 @@ fn a_sensitive_change_holds_a_branch_back() {
 }
 
 #[test]
+fn an_ignored_file_that_the_child_committed_is_shown_and_checked() {
+    as_user(|host| {
+        host.write(".gitignore", ".vscode/\n");
+        project(host);
+        let script =
+            "mkdir .vscode; echo a-task > .vscode/tasks.json; git add -f .vscode; git commit -qm x";
+        host.jailed(&["-w"], script).ok();
+        host.subjail(["diff"]).ok().stdout_has("# !     +a-task\n");
+        host.subjail(["apply", "--branch", "b"])
+            .exits(1)
+            .stderr_has("`.vscode/tasks.json` is sensitive");
+    });
+}
+
+#[test]
+fn a_branch_keeps_the_files_that_its_run_could_not_see_or_change() {
+    as_user(|host| {
+        host.write("keys/a", "secret\n");
+        host.sh("echo secret > hidden; echo locked > locked").ok();
+        project(host);
+        let flags = ["-w", "--hide", "hidden", "--hide", "keys", "--protect", "locked"];
+        host.jailed(&flags, "echo new > g; git commit -qm x g").ok();
+        host.sh("echo mine > locked").ok();
+        let check = "grep new g && grep locked locked && ! grep -r secret hidden keys";
+        let apply = host.subjail(["apply", "--branch", "b", "--verify", check]);
+        apply.clone().exits(125).stderr_has("a protected file");
+        host.sh("git stash -q").ok();
+        apply.ok();
+        assert_eq!(history(host, "b"), "# x -old +new\n");
+    });
+}
+
+#[test]
 fn a_branch_stores_files_as_git_add_would() {
     as_user(|host| {
         host.sh(

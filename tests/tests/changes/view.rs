@@ -112,6 +112,34 @@ fn runs_appear_as_a_tree_and_can_be_watched_stopped_and_discarded() {
 }
 
 #[test]
+fn an_agent_is_steered_and_its_answer_becomes_the_commit_message() {
+    as_user(|host| {
+        let (host, model) = host.with_codex();
+        host.git_init();
+        let task = ["-w", "--detach", "--name", "fix", "--agent", "worker", "--verify", "ls f"];
+        host.subjail(["codex", "run"])
+            .args(task)
+            .args(["-t", "RUN: touch f\nHOLD: a\nRUN: true"])
+            .ok();
+        let tmux = Tmux::start(&host, "subjail review");
+        wait_until("the agent is at work", || model.held("a") == 1);
+        tmux.shows("fix  worker  running");
+        tmux.ask(&["send-keys", "s", "SAY: Add the file f", "Enter"]);
+        tmux.shows("the running turn has the message");
+        model.release("a");
+        let row = tmux.shows("pending").lines().nth(1).unwrap().to_owned();
+        let tokens = host.report("fix")["task"]["tokens"].to_string();
+        assert_eq!(
+            row.split_whitespace().skip(3).take(3).collect::<Vec<_>>(),
+            [&tokens, "passed", "1"]
+        );
+        tmux.press("Tab", "   Add the file f\n");
+        tmux.press("b Enter", "made the branch `fix`");
+        host.sh("git log -1 --format=%B fix").ok().stdout_is("Add the file f\n\n");
+    });
+}
+
+#[test]
 fn a_childs_text_neither_drives_the_screen_nor_hides_beyond_its_edge() {
     as_user(|host| {
         let script = r"text=$(printf '\033]2;owned\007\033[2J\342\200\256'); echo $text
@@ -146,7 +174,7 @@ fn a_childs_text_neither_drives_the_screen_nor_hides_beyond_its_edge() {
             ]);
         }
         tmux.ask(&["resize-window", "-x", "120", "-y", "30"]);
-        tmux.shows(&"─".repeat(60));
+        tmux.shows(&"─".repeat(50));
         tmux.press("q", "status 0");
         assert_eq!(host.subjail(["show", "--json"]).ok().json()["state"], "pending");
     });

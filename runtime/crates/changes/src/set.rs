@@ -87,9 +87,17 @@ pub fn freeze(
         found = RunLayers::open(&context)?.survey()?;
     }
     let Findings { entries, ignored, locked, git_dirs, mut left_out, is_sha256, .. } = found;
-    let (commits, mut committed) = commits::collect(&run_layers, git_dirs, folder, &mut left_out)?;
     let (ignored_entries, plain): (Vec<_>, Vec<_>) =
         entries.iter().cloned().partition(|it| it.ignored);
+    let unshown = ignored_entries.iter().filter(|it| it.after.is_leaf()).map(|it| &it.path);
+    let unshown = unshown.chain(&ignored).map(PathBuf::as_path).collect();
+    let (commits, mut committed) =
+        commits::collect(&run_layers, git_dirs, &unshown, folder, &mut left_out)?;
+    committed.retain(|file| plain.binary_search_by(|it| it.path.cmp(&file.path)).is_err());
+    if !committed.is_empty() {
+        set_file::publish(&folder.join(COMMITTED), &(), &committed)?;
+    }
+    // This moves the ignored folders, so it comes after all that reads files in them.
     let run_layers =
         if run_layers.keep_ignored(&ignored)? { RunLayers::open(&context)? } else { run_layers };
     let work = Work {
@@ -100,10 +108,6 @@ pub fn freeze(
         left_out,
         ..Work::default()
     };
-    committed.retain(|file| plain.binary_search_by(|it| it.path.cmp(&file.path)).is_err());
-    if !committed.is_empty() {
-        set_file::publish(&folder.join(COMMITTED), &(), &committed)?;
-    }
     drop(plain);
     let needs_layers = !ignored.is_empty() || !commits.is_empty();
     let is_stored = needs_layers || !entries.is_empty();

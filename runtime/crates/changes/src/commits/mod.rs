@@ -22,6 +22,7 @@ use std::process::Stdio;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::{LeftOut, MovedRef, Moves, NewCommits};
+use subjail_policy::PathSet;
 
 use crate::entry::Entry;
 use crate::folder::{if_present, normalize};
@@ -159,6 +160,7 @@ fn is_partial(disk: &MergedFs, repository: &Path) -> io::Result<bool> {
 pub(super) fn collect(
     run_layers: &RunLayers,
     git_dirs: Vec<PathBuf>,
+    ignored: &PathSet,
     folder: &Path,
     left_out: &mut LeftOut,
 ) -> io::Result<(Vec<Commits>, Vec<Entry>)> {
@@ -184,7 +186,8 @@ pub(super) fn collect(
         let top = &main.map_or_else(|| work_tree(&views.before, common), |it| it.top.clone());
         let is_on_host = context.is_on_host(common);
         let is_hidden = &|path: &Path| context.hides(path);
-        let packer = Packer { views: &views, common, own, top, is_hidden, is_on_host, folder };
+        let packer =
+            Packer { views: &views, common, own, top, is_hidden, ignored, is_on_host, folder };
         let mut found = Found::default();
         match packer.take(&mut found) {
             Ok(()) => {}

@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use subjail_base::{GitItem, GitItemKind, MovedRef};
+use subjail_policy::PathSet;
 
 use super::contents::{self, CommitFile, MAX_LINE_CHARS, RawChange, SUBMODULE_MODE};
 use super::quarantine::Quarantine;
@@ -39,6 +40,8 @@ pub(super) struct Packer<'a> {
     /// The top of the working tree.
     pub top: &'a Path,
     pub is_hidden: &'a dyn Fn(&Path) -> bool,
+    /// The changed paths that ignore rules match.
+    pub ignored: &'a PathSet,
     /// The repository is also the host's, and not only an enclosing jail's.
     pub is_on_host: bool,
     /// The run's folder, which gets the pack.
@@ -95,7 +98,7 @@ impl Packer<'_> {
         if has_staged {
             let old = quarantine.with_index(old, "before", before, self.own)?;
             let new = quarantine.with_index(new, "after", after, self.own)?;
-            let paths = dropped::only_staged(&old, &new, &|path| self.file(after, path));
+            let paths = dropped::only_staged(&old, &new, &|path| self.final_file(path));
             self.name(found, GitItemKind::Staged, paths);
         }
         Ok(())
@@ -117,6 +120,12 @@ impl Packer<'_> {
         let is_visible = is_inside && !(self.is_hidden)(&path);
         // A commit can name a path that no file system takes.
         is_visible.then(|| view.node(&path).ok()).flatten().unwrap_or_default()
+    }
+
+    /// As the patch shows it and an apply leaves it, so without a change that is ignored.
+    fn final_file(&self, relative: &Path) -> Node {
+        let is_ignored = self.ignored.covers(&self.top.join(relative));
+        self.file(if is_ignored { &self.views.before } else { &self.views.after }, relative)
     }
 
     fn take_commits(
@@ -184,7 +193,7 @@ impl Packer<'_> {
             git.bytes(&["diff-tree", "--stdin", "-r", "-z", "--root"], input.as_bytes())?;
         let changes = RawChange::parse(&output);
         let Views { before, after, .. } = self.views;
-        let missing = contents::missing_from_files(git, &changes, &|it| self.file(after, it))?;
+        let missing = contents::missing_from_files(git, &changes, &|it| self.final_file(it))?;
 
         let plain = changes.iter().filter(|change| change.mode != SUBMODULE_MODE);
         for path in plain.map(|change| &change.path).collect::<BTreeSet<_>>() {

@@ -121,7 +121,7 @@ fn own_commits<'a>(part: &'a SelectedRun, repository: &Path) -> Option<&'a Commi
 /// An agent's answer, or else the run's command.
 fn message_of(catalog: &Catalog, part: &SelectedRun) -> String {
     let report = catalog.report(part.run).ok();
-    let answer = report.as_ref().and_then(|_| None::<&str>);
+    let answer = report.as_ref().and_then(|it| Some(&*it.task.as_ref()?.answer));
     let answer = answer.map(str::trim).filter(|answer| !answer.is_empty());
     let words = report.iter().flat_map(|it| &it.command);
     let words: Vec<_> = words.map(|it| shlex::try_quote(it).unwrap_or(it.into())).collect();

@@ -1,12 +1,15 @@
 //! `--verify`: a throwaway run on exactly what an apply would leave.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use subjail_base::error::Context;
 use subjail_base::tail::Tail;
-use subjail_base::{Check, Outcome, Report, Result};
+use subjail_base::{Check, Error, ErrorKind, Outcome, Report, Result};
 use subjail_changes::name::Name;
 use subjail_policy::Policy;
 
@@ -20,15 +23,19 @@ use crate::{Control, Launcher, Options, Request, Stdio};
 const ATTEMPTS: usize = 3;
 const KEPT_OUTPUT_BYTES: usize = 8 << 10;
 /// Turns the check's own copy of the workspace into the commit `$1`, whose pack is on stdin, and
-/// runs `$2`. Ignored files stay, and so do the times of unchanged ones, so a build is still warm.
+/// runs `$2`. Further arguments are pathspecs. Ignored files stay, and so do the times of unchanged
+/// ones, so a build is still warm.
 const ON_BRANCH: &str = r#"
 git() { command git -c core.hooksPath=/dev/null "$@"; }
-git -C "./$(git rev-parse --show-cdup)" index-pack --stdin >/dev/null || exit 125
-git update-ref --no-deref HEAD "$1" || exit 125
+commit=$1 check=$2; shift 2
+git -C "./$(git rev-parse --show-cdup)" index-pack --stdin >/dev/null || exit 121
+git update-ref --no-deref HEAD "$commit" || exit 121
 git update-index -q --refresh >/dev/null
-git restore -q --source="$1" --staged --worktree -- . || exit 125
-git clean -fdq
-exec sh -c "$2" </dev/null"#;
+git restore -q --source="$commit" --staged --worktree -- . "$@" || exit 121
+git clean -fdq 2>/dev/null
+exec sh -c "$check" </dev/null"#;
+/// The status with which [`ON_BRANCH`] gives up. It is no result of the check.
+const NOT_CHECKED_OUT: i32 = 121;
 
 /// A check that the merged result must pass before it is written.
 #[derive(Clone, Debug, Default)]
@@ -126,7 +133,8 @@ impl Launcher {
         request.ceilings = verify.ceilings.clone();
         let mut stdio = Stdio::default();
         if let Some(branch) = planned.commits.first().filter(|_| planned.branch.is_some()) {
-            request = request.with_command(["sh", "-c", ON_BRANCH, "sh", &branch.tip, command]);
+            let words = ["sh", "-c", ON_BRANCH, "sh", &branch.tip, command].map(OsString::from);
+            request = request.with_command(words.into_iter().chain(hidden_pathspecs(&runs)));
             request.from.clear();
             stdio.stdin = Some(pack.into());
         } else {
@@ -134,6 +142,12 @@ impl Launcher {
                 Some(ApplyTerms { scope: terms.scope.clone(), strategy: terms.apply.strategy() });
         }
         let (report, output) = self.run_check(request, stdio, verify)?;
+        if planned.branch.is_some() && report.exit_code == Some(NOT_CHECKED_OUT) {
+            let cause = "no branch was made: it cannot be checked out for its check";
+            return Err(Error::new(ErrorKind::Failed, cause)
+                .hint(format!("git said: {}", output.lines().next().unwrap_or_default()))
+                .hint("a protected file must be as the branch has it, so stash your edits to it"));
+        }
         let passed = report.succeeded();
         let check = Check {
             command: command.into(),
@@ -173,6 +187,16 @@ impl Launcher {
     }
 }
 
+/// Keeps git from bringing the files that `runs` could not see back from its history.
+fn hidden_pathspecs(runs: &[Report]) -> BTreeSet<OsString> {
+    let hidden = runs.iter().flat_map(|run| run.policy.hide.beneath(&run.policy.workspace));
+    hidden
+        .map(|path| {
+            [Path::new(":(exclude,literal)"), path].into_iter().map(Path::as_os_str).collect()
+        })
+        .collect()
+}
+
 /// The files that a process has open for writing: logs, such as the one that takes the check's own
 /// output, and editors' swap files. They change all the time, and that is no reason to check again.
 fn files_being_written() -> Vec<Name> {
@@ -184,10 +208,5 @@ fn files_being_written() -> Vec<Name> {
         |it: &std::fs::DirEntry| it.metadata().is_ok_and(|it| it.permissions().mode() & 0o200 != 0);
     let paths = descriptors.flatten().filter(writes).flat_map(|it| std::fs::read_link(it.path()));
     let files = paths.filter(|path| path.is_absolute() && !path.starts_with("/dev"));
-    files
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .take(MAX_FILES)
-        .map(Name::new)
-        .collect()
+    files.collect::<BTreeSet<_>>().into_iter().take(MAX_FILES).map(Name::new).collect()
 }

@@ -1,8 +1,11 @@
 //! What the view does to a run, and the question that it asks first.
 
 use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::Sender;
 
+use subjail_base::error::Context;
 use subjail_base::text::inert;
 use subjail_base::{Error, Result};
 use subjail_launcher::Control;
@@ -63,7 +66,7 @@ impl Prompt {
                 return write(launcher, *apply, seen)
                     .unwrap_or_else(|it| (explain(&it, Tone::Warning), None));
             }
-            Action::Steer => Ok(String::new()),
+            Action::Steer => send(&runs[0], &input.unwrap_or_default()),
             Action::Stop => launcher.stop(&runs).map(|_| "stopped; its changes are kept".into()),
             Action::Discard => launcher.discard(&runs).map(|_| "discarded".into()),
             Action::Undo => launcher.undo(Some(&runs[0])).map(|undone| summary::undone(&undone)),
@@ -73,6 +76,14 @@ impl Prompt {
             None,
         )
     }
+}
+
+/// A follow-up must outlive the view, so `subjail send` runs as a process of its own.
+fn send(run: &str, message: &str) -> Result<String> {
+    let mut send = Command::new("/proc/self/exe");
+    let sent =
+        send.arg0("subjail").args(["send", "--", run, message]).stdin(Stdio::null()).output();
+    Ok(String::from_utf8_lossy(&sent.cannot("send the message")?.stderr).into())
 }
 
 /// Hunks go by their numbers, so those must still mean what the reader saw.

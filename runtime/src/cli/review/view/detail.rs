@@ -139,7 +139,11 @@ pub(super) fn explain(error: &Error, tone: Tone) -> Page {
 
 /// An agent's last message, and then what `show` prints.
 fn answer(launcher: &Launcher, run: &str) -> Result<Page> {
-    let (report, mut page) = (launcher.show(Some(run))?, Page::default());
+    let (mut report, mut page) = (launcher.show(Some(run))?, Page::default());
+    let answer = report.task.as_mut().map(|task| std::mem::take(&mut task.answer));
+    if let Some(answer) = answer.filter(|answer| !answer.is_empty()) {
+        page.add(&format!("{}\n\n", answer.trim_end()), Tone::Plain);
+    }
     page.add(&summary::page(&report), Tone::Note);
     Ok(page)
 }

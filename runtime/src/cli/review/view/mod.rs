@@ -112,7 +112,8 @@ struct Loaded {
     detail: Detail,
     /// The run's listing at the time, in words. Empty if the page must be read again.
     version: String,
-    at: Instant,
+    /// When to read it again, if the run is at work.
+    due: Instant,
 }
 
 struct View<'a> {
@@ -197,12 +198,14 @@ impl<'a> View<'a> {
         };
         let (place, version) = ((run.id.clone(), self.tab), format!("{run:?}"));
         let is_fresh = |it: &Loaded| {
-            it.version == version && (run.state != State::Running || it.at.elapsed() < 2 * REFRESH)
+            it.version == version && (run.state != State::Running || Instant::now() < it.due)
         };
         if !self.pages.get(&place).is_some_and(is_fresh) {
             self.loading = Some(Job::start(self.launcher, move |launcher| {
-                let detail = Detail::load(launcher, &place.0, place.1);
-                (place, Loaded { detail, version, at: Instant::now() })
+                let (start, detail) = (Instant::now(), Detail::load(launcher, &place.0, place.1));
+                // A page that is slow to read must not keep a processor busy.
+                let due = Instant::now() + REFRESH.max(10 * start.elapsed());
+                (place, Loaded { detail, version, due })
             })?);
         }
         Ok(())

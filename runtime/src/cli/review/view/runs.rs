@@ -11,6 +11,7 @@ use subjail_launcher::store::Listing;
 
 use crate::Launcher;
 use crate::cli::review::list::tree;
+use crate::cli::review::words::state;
 
 pub(super) const HEADINGS: [&str; 8] =
     ["RUN", "ROLE", "STATE", "TOKENS", "CHECK", "CHANGES", "SIZE", "COMMAND"];
@@ -59,11 +60,12 @@ pub(super) struct Row {
 impl Row {
     fn new(branch: String, run: &Listing) -> Self {
         let check = run.check.as_ref().map(|it| if it.passed { "passed" } else { "failed" }.into());
+        let task = run.task.as_ref();
         let cells = [
             Some(branch + run.label()),
-            None,
-            Some(run.state.to_string()),
-            None,
+            task.and_then(|task| task.role.clone()),
+            Some(state(run.state, task)),
+            task.filter(|task| task.tokens > 0).map(|task| short_number(task.tokens)),
             check,
             (run.changed > 0).then(|| run.changed.to_string()),
             (run.bytes > 0).then(|| bytesize::ByteSize(run.bytes).to_string()),
@@ -73,6 +75,14 @@ impl Row {
             run: run.clone(),
             cells: cells.map(|it| it.map_or("-".into(), |it| inert(&it).into())),
         }
+    }
+}
+
+fn short_number(number: u64) -> String {
+    match number {
+        ..100_000 => number.to_string(),
+        100_000..100_000_000 => format!("{}k", number / 1000),
+        _ => format!("{}M", number / 1_000_000),
     }
 }
 
