@@ -3,11 +3,13 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Signal, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
+use crate::cover::Namespaces;
 use crate::error::During;
 use crate::exec::Spawner;
 use crate::messages::{Event, Order};
@@ -20,7 +22,11 @@ pub struct EmptyJail {
 }
 
 /// A jail whose command has started. Dropping it ends every process in it.
-pub struct Jail(EmptyJail);
+pub struct Jail {
+    /// It comes first, so that it is closed first and PID 1 is the last to let go of the mounts.
+    namespaces: Namespaces,
+    process: EmptyJail,
+}
 
 /// What the launcher gets from a jail once its command runs.
 pub struct Started {
@@ -41,7 +47,8 @@ pub struct Started {
     pub sockets: Vec<OwnedFd>,
 }
 
-/// The part of [`Started`] that is not descriptors. Those follow in the order of its fields.
+/// The part of [`Started`] that is not descriptors. Those follow the jail's namespaces, in the
+/// order of its fields.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Confirmation {
     pub landlock_abi: u32,
@@ -95,8 +102,8 @@ impl EmptyJail {
             .map_err(|error| sent.err().unwrap_or(error))
             .during(Stage::Process, "hear from the jail")?;
         let Confirmation { landlock_abi, is_in_cgroup, has_segments, has_terminal } = answer?;
-        let mut sockets = descriptors.split_off(descriptors.len().min(3));
-        let [root, proc, listener] = exactly(descriptors)?;
+        let mut sockets = descriptors.split_off(descriptors.len().min(5));
+        let [user, mounts, root, proc, listener] = exactly(descriptors)?;
         let [segments, terminal] = [has_segments, has_terminal]
             .map(|is_sent| (is_sent && !sockets.is_empty()).then(|| sockets.remove(0)));
         let started = Started {
@@ -109,14 +116,14 @@ impl EmptyJail {
             terminal,
             sockets,
         };
-        Ok((Jail(self), started))
+        Ok((Jail { namespaces: Namespaces([user, mounts]), process: self }, started))
     }
 }
 
 impl Jail {
     /// Blocks for the next event. The jail's descriptor is readable when there is one.
     pub fn next_event(&self) -> io::Result<Event> {
-        self.0.channel.receive().map(|(event, _)| event)
+        self.process.channel.receive().map(|(event, _)| event)
     }
 
     /// Signals the command's process group or, as a key would, its terminal's foreground group.
@@ -132,9 +139,9 @@ impl Jail {
 
     /// Kills PID 1 itself, and with it the rest, and waits until they are gone.
     pub fn kill(&self) {
-        let _ = pidfd_send_signal(&self.0.pidfd, Signal::KILL);
+        let _ = pidfd_send_signal(&self.process.pidfd, Signal::KILL);
         let _ = rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&self.0.pidfd, PollFlags::IN)], None)
+            poll(&mut [PollFd::new(&self.process.pidfd, PollFlags::IN)], None)
         });
     }
 
@@ -142,18 +149,23 @@ impl Jail {
     /// of the jail's earlier processes.
     pub fn new_spawner(&self) -> io::Result<Spawner> {
         let (spawner, theirs) = Spawner::pair()?;
-        self.0.channel.send_if_room(&Order::StartSpawner, &[theirs.as_fd()]);
+        self.process.channel.send_if_room(&Order::StartSpawner, &[theirs.as_fd()]);
         Ok(spawner)
     }
 
+    /// Makes the file or folder at `path` look empty. `root` is [`Started::root`].
+    pub fn cover(&self, root: BorrowedFd, path: &Path) -> io::Result<()> {
+        self.namespaces.cover(root, path)
+    }
+
     fn tell(&self, order: &Order) {
-        self.0.channel.send_if_room(order, &[]);
+        self.process.channel.send_if_room(order, &[]);
     }
 }
 
 impl AsFd for Jail {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.channel.as_fd()
+        self.process.channel.as_fd()
     }
 }
 

@@ -26,6 +26,7 @@
 //! - `init.rs` gets a child's signals and exit status.
 //! - `root/places.rs` and `root/overlay.rs` open paths, with all capabilities, in layers that an
 //!   earlier child or a parent jail wrote.
+//! - `cover.rs` mounts over a path in a running jail, whose folders a child may have changed.
 //! - `channel.rs` frames a child's requests in the launcher.
 //! - `owner.rs` opens files whose modes a child set, in the launcher.
 //!
@@ -37,6 +38,7 @@ mod access;
 pub mod cgroup;
 mod channel;
 mod command;
+mod cover;
 mod error;
 pub mod exec;
 pub mod folder_rename;

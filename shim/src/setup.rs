@@ -13,6 +13,7 @@ use rustix::process::{self, DumpableBehavior, Signal};
 
 use crate::cgroup::CgroupGuard;
 use crate::command::Confinement;
+use crate::cover::Namespaces;
 use crate::error::During;
 use crate::exec::spawner;
 use crate::identity::Identity;
@@ -64,6 +65,7 @@ fn set_up(
 
     // The watchdog needs these. They are opened now, since the command could make them unreachable.
     let proc = File::open("/proc").during(Stage::Proc, "open /proc")?;
+    let namespaces = Namespaces::own().during(Stage::Proc, "open the jail's namespaces")?;
     let segments = File::open("/proc/sysvipc/shm").ok().map(OwnedFd::from);
     let listener =
         UnixListener::bind(&plan.listener).during(Stage::Process, "listen for requests")?;
@@ -90,7 +92,9 @@ fn set_up(
         has_terminal: terminal.is_some(),
     };
     let master = terminal.as_ref().map(|terminal| &terminal.master);
-    let mut handed = vec![root.as_fd(), proc.as_fd(), listener.as_fd()];
+    let [user, mounts] = &namespaces.0;
+    let mut handed =
+        vec![user.as_fd(), mounts.as_fd(), root.as_fd(), proc.as_fd(), listener.as_fd()];
     handed.extend(segments.iter().chain(master).chain(&sockets).map(AsFd::as_fd));
     launcher
         .send(&Ok::<_, SetupError>(confirmation), &handed)

@@ -108,6 +108,9 @@ fn an_entry_that_cannot_mean_what_it_seems_to_is_refused() {
             (&["*.[ch"], "not closed"),
             (&["src\\main.rs"], "backslash"),
             (&["$HOME/keys"], "not expanded"),
+            (&["*.pem,*.key"], "like a list"),
+            (&[".*\\.lock"], "regular expression"),
+            (&["'*.lock'"], "quotes"),
             (&["!a.md"], "excepts nothing"),
             (&["../*.md"], "outside"),
         ] {
@@ -132,6 +135,7 @@ fn a_plain_path_that_matches_nothing_gets_a_notice() {
                 .ok()
                 .stderr_has(&format!("`{flag} srcc` names nothing"));
         }
+        host.jailed(&["--protect", "scr/*.rs"], "true").ok().stderr_has("names nothing");
         host.write("app/[id].tsx", "");
         host.jailed(&["--protect", "x.rs", "--hide", "app/[id].tsx"], "ls app")
             .ok()

@@ -35,6 +35,8 @@ fn untracked_secrets_are_hidden_at_any_depth_with_one_notice() {
         "secrets/db/anything",
         "build/out/.env",
         ".git/credentials",
+        "certs/old.key.bak",
+        "api/#.env#",
     ];
     as_user(|host| {
         host.write(".gitignore", ".aws/\nsecrets/\nbuild/\n.terraform/\n*.key\n");
@@ -45,7 +47,7 @@ fn untracked_secrets_are_hidden_at_any_depth_with_one_notice() {
         }
         let (_, report) = host.jailed(&[], "true").run_with_report();
         let notice =
-            "secrets in `.envrc` and 15 more files are hidden; `--read .envrc` shows that one";
+            "secrets in `.envrc` and 17 more files are hidden; `--read .envrc` shows that one";
         assert_eq!(report["notices"], serde_json::json!([notice]));
         let named = ["--read", "api/.env", "--read", "certs", "--read", ".aws"];
         assert_eq!(leaks(host, &named, &files), "api/.env\n.aws/credentials\n");
@@ -149,5 +151,35 @@ fn a_key_that_the_jail_makes_is_its_own_work() {
             .stdout_is("new\n");
         host.subjail(["apply"]).ok();
         assert_eq!(host.read("test.key"), "new\n");
+    });
+}
+
+#[test]
+fn a_secret_that_is_made_during_the_run_stays_hidden() {
+    let files =
+        ["api/.env", "new/deep/id_rsa", "a.log", "build/.env", "~/data/.netrc", "web/.npmrc"];
+    as_user(|host| {
+        host.write(".gitignore", "build/\n");
+        ["api/main.c", "build/a.o", "~/data/rows"].iter().for_each(|it| drop(host.write(it, "")));
+        host.git_init();
+        host.write("web/.npmrc", "registry=https://r.test/\n");
+        let search = format!("grep -ls {SECRET} {}", files.join(" "));
+        let script = format!("echo ready; read go; {search}; subjail run -- {search}; cat notes");
+        for (mode, watched, notes) in
+            [("read-only", &files[..], "live"), ("workspace-write", &files[3..5], "")]
+        {
+            let flags = ["-s", mode, "--read", "~/data", "--hide", "*.log"];
+            let mut run = host.jailed(&flags, &script).env("SUBJAIL_LOG", "debug").spawn();
+            run.wait_for_stdout("ready");
+            write_secrets(host, &files);
+            host.write("notes", "live");
+            assert_eq!(host.sh(&search).ok().stdout.lines().count(), files.len());
+            for file in watched {
+                run.wait_for_stderr(&format!("{}` appeared during the run", host.path_str(file)));
+            }
+            run.send("go\n");
+            run.wait().stdout_is(&format!("ready\n{notes}"));
+            host.sh(format!("rm notes {}", files.join(" "))).ok();
+        }
     });
 }

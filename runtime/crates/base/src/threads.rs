@@ -1,9 +1,14 @@
 //! Locks and threads, without the panics of the standard calls.
 
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use crate::Result;
 use crate::error::Context;
@@ -41,4 +46,16 @@ pub fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>
     let thread = spawn(work);
     let _ = mask.thread_set_mask();
     thread
+}
+
+/// Closing an inotify instance waits some 5 ms for the kernel, longer than a whole short run takes.
+/// Left in the queue of a socket that only holds itself, it is closed by the kernel's own worker.
+pub fn close_in_background(events: OwnedFd) {
+    let Ok((sender, receiver)) = UnixStream::pair() else { return };
+    let sent = [events.as_fd(), receiver.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&sent));
+    let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty());
+    drop(events);
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IoSlice};
+use std::io::{self};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -17,8 +17,8 @@ use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use subjail_base::secrets;
+use subjail_base::threads::close_in_background;
 use subjail_base::threads::lock;
 
 use crate::base::write::make_folders;
@@ -203,16 +203,4 @@ impl Watcher {
 /// Another run's thread may have been quicker.
 fn cover(layer: &Folder, name: &OsStr) -> io::Result<()> {
     crate::layers::unless_taken(layer.make_whiteout(name))
-}
-
-/// Closing an inotify instance waits some 5 ms for the kernel, longer than a whole short run takes.
-/// Left in the queue of a socket that only holds itself, it is closed by the kernel's own worker.
-fn close_in_background(events: OwnedFd) {
-    let Ok((sender, receiver)) = UnixStream::pair() else { return };
-    let sent = [events.as_fd(), receiver.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&sent));
-    let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty());
-    drop(events);
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use subjail_base::paths::{self, folder_from};
 use subjail_base::threads::lock;
 use subjail_base::{Error, Result};
 
@@ -28,15 +29,12 @@ pub(crate) struct OpenGroup {
 
 impl Host {
     pub fn discover() -> Result<Self> {
-        let named = std::env::home_dir()
-            .filter(|home| home.is_absolute() && home.parent().is_some())
-            .ok_or_else(|| {
-                Error::bad_input(
-                    "`HOME` does not name a home folder",
-                    "set `HOME` to the absolute path of a folder of your own",
-                )
-            })?;
-        let home = named.canonicalize().unwrap_or(named);
+        let home = paths::home().ok_or_else(|| {
+            Error::bad_input(
+                "`HOME` does not name a home folder",
+                "set `HOME` to the absolute path of a folder of your own",
+            )
+        })?;
         let store = folder_from("SUBJAIL_HOME").unwrap_or_else(|| {
             folder_from("XDG_STATE_HOME")
                 .unwrap_or_else(|| home.join(".local/state"))
@@ -54,15 +52,11 @@ impl Host {
     }
 
     pub fn config_home(&self) -> PathBuf {
-        self.folder("XDG_CONFIG_HOME", ".config")
+        paths::config_home(&self.home)
     }
 
     /// The folder that `variable` names, or else `default` under the home folder.
     pub fn folder(&self, variable: &str, default: impl AsRef<Path>) -> PathBuf {
         folder_from(variable).unwrap_or_else(|| self.home.join(default))
     }
-}
-
-fn folder_from(variable: &str) -> Option<PathBuf> {
-    std::path::absolute(std::env::var_os(variable)?).ok()
 }

@@ -38,14 +38,14 @@ pub struct Options {
     /// One more folder whose writes are staged
     #[arg(long, value_name = "PATH")]
     pub write: Vec<PathBuf>,
-    /// A path, or a gitignore pattern, that the jail does not see
-    #[arg(long, value_name = "PATH")]
+    /// What the jail does not see: a path, or a pattern as in a .gitignore
+    #[arg(long, value_name = "PATTERN")]
     pub hide: Vec<String>,
-    /// In the workspace, only these paths are writable
-    #[arg(long, value_name = "PATH")]
+    /// All that is writable in the workspace: a path or a pattern
+    #[arg(long, value_name = "PATTERN")]
     pub only: Vec<PathBuf>,
-    /// A path that stays read-only
-    #[arg(long, value_name = "PATH")]
+    /// What stays read-only: a path or a pattern
+    #[arg(long, value_name = "PATTERN")]
     pub protect: Vec<PathBuf>,
     /// One more variable: yours, or with this value
     #[arg(long, value_name = "NAME[=VALUE]")]

@@ -18,6 +18,13 @@ pub fn without_logins(text: &str) -> String {
             _ => url,
         };
         kept += "://";
+        // A conda channel has its token in the path.
+        let channel = rest.split_once("/t/").filter(|(host, _)| host.contains("conda"));
+        let channel = channel.and_then(|(host, path)| Some((host, path.split_once('/')?)));
+        let rest = match channel.filter(|(_, (token, _))| !is_reference(token)) {
+            Some((host, (_, path))) => &format!("{host}/{path}"),
+            None => rest,
+        };
         for piece in rest.split_inclusive(['?', '&', ';']) {
             let setting = piece.trim_end_matches(['?', '&', ';']);
             match setting.split_once('=') {

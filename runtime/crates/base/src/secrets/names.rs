@@ -1,6 +1,6 @@
 //! Questions to the table of secrets.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::name_table::{NameTable, section};
@@ -38,6 +38,8 @@ static REQUEST_KEYS: LazyLock<NameTable<()>> = LazyLock::new(|| only(&["request 
 static KEYS: LazyLock<NameTable<bool>> =
     LazyLock::new(|| NameTable::new(TABLE, &[("plain key", false), ("secret key", true)]));
 static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| listed("secret word").collect());
+/// How the names of backups end. Emacs also puts a `#` in front, and Vim a dot.
+const BACKUPS: [&str; 9] = ["~", "#", ".bak", ".backup", ".old", ".orig", ".save", ".swp", ".swo"];
 static PREFIXES: LazyLock<Vec<&str>> = LazyLock::new(|| listed("token prefix").collect());
 
 fn only(sections: &[&str]) -> NameTable<()> {
@@ -56,14 +58,28 @@ pub fn file_kind(path: &Path, in_secret_folder: bool) -> Option<FileKind> {
         Some(()) => FileKind::SecretIfIgnored,
         None => FileKind::Secret,
     };
-    let kind = match FILES.get(path, false) {
-        None | Some(FileKind::SecretIfIgnored) if in_secret_folder => by_folder(),
-        kind => kind?,
-    };
+    let kind =
+        match FILES.get(path, false).or_else(|| FILES.get(original_of(path)?.as_ref(), false)) {
+            None | Some(FileKind::SecretIfIgnored) if in_secret_folder => by_folder(),
+            kind => kind?,
+        };
     // Translations are often named for their topic, as in `locales/en/auth.json`.
     let is_translation = path.extension().is_some_and(|it| it == "json" || it == "yml")
         && path.ancestors().skip(1).take(2).any(|folder| PUBLIC.get(folder, true).is_some());
     (PUBLIC.get(path, false).is_none() && !is_translation).then_some(kind)
+}
+
+/// The file that `path` is a backup of, or an editor's copy, by its name.
+fn original_of(path: &Path) -> Option<PathBuf> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let ending = BACKUPS.iter().find(|ending| bytes.ends_with(ending.as_bytes()))?;
+    let name = path.file_name()?.to_str()?.strip_suffix(ending)?;
+    let original = match *ending {
+        "#" => name.strip_prefix('#')?,
+        ".swp" | ".swo" if FILES.get(name.as_ref(), false).is_none() => name.strip_prefix('.')?,
+        _ => name,
+    };
+    Some(path.with_file_name(original))
 }
 
 /// Whether `folder` is one that people keep only secrets in.

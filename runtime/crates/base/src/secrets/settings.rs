@@ -29,7 +29,9 @@ pub fn strip(path: &Path, text: &str) -> Stripped {
         stripper.xml(text)
     } else if let Some(table) = is_toml.then(|| text.parse::<toml::Table>().ok()).flatten() {
         stripper.toml(text, table)
-    } else if let Ok(mut value @ Value::Object(_)) = serde_json::from_str(text) {
+    } else if let Ok(mut value @ Value::Object(_)) =
+        serde_json::from_str(&stripper.plain_json(text))
+    {
         stripper.value(&mut value, false);
         format!("{value:#}\n")
     } else {
@@ -49,6 +51,30 @@ impl Stripper {
         let mut value = serde_json::to_value(table).unwrap_or_default();
         self.value(&mut value, false);
         toml::to_string(&value).unwrap_or_default()
+    }
+
+    /// `text` without the comments and trailing commas that editors allow in JSON.
+    fn plain_json(&mut self, text: &str) -> String {
+        let (mut kept, mut rest) = (String::new(), text.trim_start());
+        while let Some(first) = rest.chars().next().filter(|_| text.trim_start().starts_with('{')) {
+            let end_of = |sign: &str| rest.find(sign).map_or(rest.len(), |at| at + sign.len());
+            let (length, is_comment) = match first {
+                '"' => (string_length(rest), false),
+                '/' if rest.starts_with("//") => (end_of("\n"), true),
+                '/' if rest.starts_with("/*") => (end_of("*/"), true),
+                _ => (first.len_utf8(), false),
+            };
+            let piece;
+            (piece, rest) = rest.split_at(length);
+            if "]}".contains(first) && kept.ends_with(',') {
+                kept.pop();
+            }
+            match is_comment {
+                true => piece.lines().for_each(|line| self.comment(line)),
+                false => kept += piece.trim(),
+            }
+        }
+        kept
     }
 
     /// Strips a parsed value, and says whether to keep it. `is_secret` comes from the names above it.
@@ -90,7 +116,8 @@ impl Stripper {
             }
             let (stripped, depth) = (self.without_logins(line), indent(line));
             let heads_block = stripped.trim_end().strip_suffix([':', '=']).is_some_and(|name| {
-                !name.contains("://") && is_secret_name(name.trim_start_matches([' ', '-']))
+                let name = name.trim_start_matches([' ', '-']);
+                !name.contains("://") && is_secret_name(name) || SECRET_TABLES.contains(&name)
             });
             let is_secret = holds_secret(&stripped);
             if !is_secret && !heads_block {
@@ -103,7 +130,10 @@ impl Stripper {
                 lines.find(|line| line.contains(quotes));
             }
             while let Some(next) = lines.next_if(|next| {
-                line.ends_with('\\') || indent(next) > depth || next.trim().is_empty()
+                // In YAML, a list may be indented no further than its key.
+                let is_item =
+                    heads_block && indent(next) == depth && next.trim_start().starts_with("- ");
+                line.ends_with('\\') || indent(next) > depth || is_item || next.trim().is_empty()
             }) {
                 self.found |= !next.trim().is_empty();
                 line = next;
@@ -160,6 +190,17 @@ impl Stripper {
         self.found |= stripped != text;
         stripped
     }
+}
+
+/// The length of the JSON string that `text` starts with, quotes included.
+fn string_length(text: &str) -> usize {
+    let mut is_escaped = true;
+    let is_end = |byte| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && byte == b'\\';
+        !was_escaped && byte == b'"'
+    };
+    text.bytes().position(is_end).map_or(text.len(), |at| at + 1)
 }
 
 /// `//` starts a comment in JSON, but a registry's setting in an `.npmrc`.
@@ -247,6 +288,13 @@ mod tests {
                 r#"{"args": ["--api-key", "s"], "env": {"A": "s"}}"#,
                 "{\n  \"args\": [\n    \"--api-key\"\n  ],\n  \"env\": {}\n}\n",
             ),
+            (
+                "mcp.json",
+                "{// old\n\"headers\": {\"X\": \"s\\\"\",}, /* b */ \"u\": \"a//b\"}",
+                "{\n  \"headers\": {},\n  \"u\": \"a//b\"\n}\n",
+            ),
+            ("a.yml", "a:\n  environment:\n  - B=s\n  image: c\n", "a:\n  image: c\n"),
+            (".condarc", "- https://conda.test/t/s/main\n", "- https://conda.test/main\n"),
             (
                 "a.xml",
                 "<s><id>a</id><password><![CDATA[s<]]></password><!-- s --></s>",

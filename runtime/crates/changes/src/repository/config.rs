@@ -45,7 +45,7 @@ impl Config {
         self.0.as_ref()?.string(key).map(Vec::from)
     }
 
-    pub fn all_settings(&self) -> Vec<Setting> {
+    pub fn settings(&self) -> Vec<Setting> {
         let mut settings = Vec::new();
         for section in self.0.iter().flat_map(gix_config::File::sections) {
             let name = section.header().name().to_string().to_ascii_lowercase();
@@ -60,15 +60,6 @@ impl Config {
             }
         }
         settings
-    }
-
-    /// Every setting, as its section, its key and its value.
-    pub fn settings(&self) -> Vec<(String, String, Vec<u8>)> {
-        let split = |Setting { key, value, .. }| {
-            let (section, name) = key.rsplit_once('.')?;
-            Some((section.to_owned(), name.to_owned(), value))
-        };
-        self.all_settings().into_iter().filter_map(split).collect()
     }
 
     pub fn is(&self, key: &str, value: &str) -> bool {

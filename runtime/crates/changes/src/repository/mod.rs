@@ -124,15 +124,15 @@ impl Repository {
             if !seen.insert(real.clone()) {
                 continue;
             }
-            for (section, key, value) in Config::parse(&text).settings() {
+            for Setting { key, value, .. } in Config::parse(&text).settings() {
                 let path = |value: &[u8]| expand_home(OsStr::from_bytes(value).as_ref(), home);
-                match (&*section, &*key) {
-                    ("include" | "includeif", "path") => {
+                match &*key {
+                    "include.path" | "includeif.path" => {
                         files.extend(file.parent().map(|folder| folder.join(path(&value))));
                     }
-                    ("credential", "helper") | ("http", "cookiefile" | "sslkey") => {
+                    "credential.helper" | "http.cookiefile" | "http.sslkey" => {
                         let stored = value.strip_prefix(b"store --file").map(|it| it.get(1..));
-                        let named = stored.unwrap_or((section == "http").then_some(&value));
+                        let named = stored.unwrap_or(key.starts_with("http.").then_some(&value));
                         let named = named.map(|it| self.top.join(path(it.trim_ascii())));
                         logins.stores.extend(named.and_then(|it| it.canonicalize().ok()));
                     }

@@ -36,7 +36,7 @@ impl Search {
             if !seen.insert(self.hold(&file, false)) {
                 continue;
             }
-            for setting in Config::parse(&repository::read(&file)).all_settings() {
+            for setting in Config::parse(&repository::read(&file)).settings() {
                 if ["include.path", "includeif.path"].contains(&&*setting.key) {
                     files.extend(file.parent().map(|it| it.join(self.path_in(&setting.value))));
                 }

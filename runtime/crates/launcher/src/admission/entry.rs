@@ -58,6 +58,9 @@ impl Scope<'_> {
         check(text)?;
         let mut readings = Vec::new();
         for text in expand_braces(text).ok_or(Problem::Unclosed)? {
+            if is_list(&text) {
+                return Err(Problem::List);
+            }
             let body = text.trim_end_matches('/');
             let is_name = !body.contains('/') && !["", ".", "..", "~"].contains(&body);
             let is_deep = is_name && (names_go_deep || has_wildcard(body));
@@ -124,6 +127,14 @@ fn check(text: &str) -> Result<(), Problem> {
         return Err(Problem::Empty);
     } else if is_other_home || is_variable {
         return Err(Problem::Unexpanded);
+    } else if ['"', '\''].into_iter().any(|quote| text.starts_with(quote) && text.ends_with(quote))
+    {
+        return Err(Problem::Quoted);
+    } else if text.starts_with('^')
+        || text.contains(".*\\.")
+        || has_wildcard(text) && text.ends_with('$')
+    {
+        return Err(Problem::Regex);
     }
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
@@ -139,6 +150,13 @@ fn check(text: &str) -> Result<(), Problem> {
         }
     }
     Ok(())
+}
+
+/// Whether `text` is such as `*.pem,*.key` or `.env *.pem`. `* copy.txt` and `*,v` are one pattern.
+fn is_list(text: &str) -> bool {
+    let mut later = text.split([',', ' ', ';', '|']).skip(1);
+    !text.contains(['\\', '['])
+        && later.any(|part| part.starts_with("*.") || part.starts_with("**/"))
 }
 
 fn unescape(text: &str) -> String {

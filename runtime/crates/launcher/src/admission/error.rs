@@ -1,4 +1,6 @@
-//! Why an entry of `--hide`, `--protect` or `--only` is refused.
+//! Why a folder, or an entry of `--hide`, `--protect` or `--only`, is refused.
+
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::ErrorKind;
@@ -22,6 +24,12 @@ pub enum Problem {
     Backslash,
     #[error("names a variable or another user's home, which is not expanded here")]
     Unexpanded,
+    #[error("looks like a list, and would match only a name that has all of it")]
+    List,
+    #[error("looks like a regular expression")]
+    Regex,
+    #[error("has quotes around it, which would have to be in the name")]
+    Quoted,
     #[error("has `.` or `..` after a wildcard")]
     DotsAfterWildcard,
     #[error("could mean a path on this machine or one in the project")]
@@ -52,6 +60,9 @@ impl Cause for BadEntry {
             Problem::Unclosed => "close it, or put a backslash before it".into(),
             Problem::Backslash => "write `/` between folders".into(),
             Problem::Unexpanded => "write the path itself, or start it with `~/`".into(),
+            Problem::List => "give each pattern by itself, or write `*.{pem,key}`".into(),
+            Problem::Regex => "write a pattern as in a .gitignore, such as `*.lock`".into(),
+            Problem::Quoted => "leave the quotes out".into(),
             Problem::DotsAfterWildcard => "write the pattern without them".into(),
             Problem::Ambiguous => {
                 format!("write `.{entry}` for the project's, or `/{entry}` for the machine's")
@@ -66,6 +77,34 @@ impl Cause for BadEntry {
             ),
             Problem::ExceptionInFolder => "restrict `FOLDER/*` in place of `FOLDER`".into(),
             Problem::TooMany(_) => "hide whole folders in place of the files in them".into(),
+        }]
+    }
+}
+
+/// A folder that no jail may have.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum BadFolder {
+    #[error("the workspace `{}` holds your credentials", .0.display())]
+    HoldsCredentials(PathBuf),
+    #[error("{role} `{}` contains your home folder", .path.display())]
+    HoldsHome { role: String, path: PathBuf },
+    #[error("{role} `{}` is in subjail's store", .path.display())]
+    InStore { role: String, path: PathBuf },
+    #[error("{role} `{}` cannot be shared with a jail", .path.display())]
+    OfKernel { role: String, path: PathBuf },
+}
+
+impl Cause for BadFolder {
+    const NAME: &'static str = "folder";
+
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Refused
+    }
+
+    fn hints(&self) -> Vec<String> {
+        vec![match self {
+            Self::HoldsCredentials(_) => "run from a project's folder, or name one with `-C DIR`".into(),
+            _ => "name just the folder that the job needs, such as a project's; `-C DIR` sets the workspace".into(),
         }]
     }
 }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use subjail_base::error::Context;
-use subjail_base::{Result, secrets, text};
+use subjail_base::threads::lock;
+use subjail_base::{Result, text};
 use subjail_changes::list::FileList;
 use subjail_policy::Mode;
 
@@ -44,8 +45,9 @@ impl Admitted {
         policy.hide.extend(&matches.hidden);
         policy.protect.extend(&matches.protected);
 
-        if finds_secrets {
-            let finder = Finder { caller, policy, named: &self.named };
+        self.named.take_if(|_| !finds_secrets);
+        if let Some(named) = &self.named {
+            let finder = Finder { caller, policy, named };
             let found = finder.find(&matches, repository, &self.credentials);
             self.notices.extend(found.notice(&policy.workspace, cwd));
             policy.hide.extend(found.hidden.iter());
@@ -60,6 +62,8 @@ impl Admitted {
                 found.hidden.iter().chain(found.redacted.keys().map(|it| &**it)).collect();
             self.redacted = found.redacted.into_iter().collect();
         } else if let Some(jail) = confined_parent {
+            self.named = jail.layout.secrets.named.clone();
+            policy.hide.extend(lock(&jail.layout.secrets.later).iter());
             // The jail may have changed its copy of git's configuration.
             let current = |(path, at_launch): &(PathBuf, Vec<u8>)| {
                 let now = caller.open_file(path).and_then(text::read).map(String::into_bytes);
@@ -78,23 +82,5 @@ impl Admitted {
             self.notices.push(notice.into());
         }
         Ok(())
-    }
-
-    /// Says of a path that appears on the host during the run, and whether it is a folder, if the
-    /// jail must not see it. Its content may still be on the way, so the name alone decides.
-    pub fn hides_new(&self) -> Arc<dyn Fn(&Path, bool) -> bool + Send + Sync> {
-        let (policy, named) = (self.policy.clone(), self.named.clone());
-        Arc::new(move |path, is_folder| {
-            let mut above =
-                path.ancestors().skip(1).take_while(|it| !policy.workspace.starts_with(it));
-            let mut is_secret = || {
-                path.ends_with(".git")
-                    || secrets::is_secret_folder(path)
-                    || !is_folder
-                        && secrets::file_kind(path, above.any(secrets::is_secret_folder)).is_some()
-            };
-            policy.hides(path, is_folder)
-                || policy.mode < Mode::Full && !named.shows(path) && is_secret()
-        })
     }
 }

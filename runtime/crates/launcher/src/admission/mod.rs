@@ -10,7 +10,11 @@ mod saved;
 mod search;
 mod secrets;
 mod walk;
+mod watch;
 mod workspace;
+
+pub use error::BadFolder;
+pub(crate) use watch::Watch;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -24,9 +28,9 @@ use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, P
 
 use crate::caller::Caller;
 use crate::credentials::Credentials;
+use crate::view::Named;
 use crate::{Options, Request, Switch};
 use entry::Scope;
-use secrets::Named;
 use workspace::Resolver;
 
 const AGENT_TIMEOUT_MS: u64 = 30 * 60 * 1000;
@@ -46,7 +50,8 @@ pub struct Admitted {
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
     /// What is hidden or redacted by default, so that `--read` shows it.
     pub secrets: PathSet,
-    named: Named,
+    /// The secrets that `--read` shows. `None` under `full`, which shows them all.
+    pub named: Option<Named>,
     /// Granted paths as the caller wrote them. The symlinks on the way must work in the jail too.
     pub spellings: Vec<PathBuf>,
     /// The user's credential files and folders, wherever they are.
@@ -141,7 +146,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         files: None,
         redacted: Vec::new(),
         secrets: PathSet::default(),
-        named: Named::new(&named_reads, &credentials),
+        named: Some(Named::new(&named_reads, &credentials)),
         spellings,
         credentials: credentials.all,
         variables,

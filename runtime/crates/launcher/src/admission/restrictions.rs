@@ -107,9 +107,12 @@ impl List<'_> {
         if self.field == Field::Only && readings.iter().any(|it| self.scope.is_granted(&it.start)) {
             readings.retain(|it| self.scope.is_granted(&it.start));
         }
-        let is_there = |it: &Reading| it.glob.is_none() && resolver.exists(&it.start);
-        if !has_wildcard(line) && !readings.iter().any(is_there) {
-            let is_deep = readings.iter().any(|it| it.glob.is_some());
+        // A pattern may be meant for later files, but the folder that it starts in should exist.
+        let is_plain = !has_wildcard(line);
+        let is_there =
+            |it: &Reading| (it.glob.is_none() || !is_plain) && resolver.exists(&it.start);
+        if !readings.iter().any(is_there) {
+            let is_deep = is_plain && readings.iter().any(|it| it.glob.is_some());
             let name = Path::new(line).file_name().filter(|_| is_deep).map(OsString::from);
             let notice = format!("`{} {line}` names nothing yet", self.field);
             self.idle.push(Idle { entry: line.into(), name, notice });

@@ -43,7 +43,7 @@ pub(super) struct Matches {
     pub checkouts: Vec<PathBuf>,
 }
 
-struct Search<'a> {
+pub(super) struct Search<'a> {
     caller: &'a Caller,
     policy: &'a Policy,
     /// The policy's patterns, less those that an enclosing jail has expanded already.
@@ -53,7 +53,7 @@ struct Search<'a> {
     /// Folders that are searched another way, or not at all.
     passed: Vec<&'a Path>,
     opened: usize,
-    found: Matches,
+    pub found: Matches,
 }
 
 /// `list` is that of the workspace or its repository.
@@ -74,11 +74,8 @@ pub(super) fn search(
         return Ok(Matches::default());
     }
     let borrowed = repository.map(Repository::borrowed_folders).unwrap_or_default();
-    let mut passed: Vec<_> = borrowed.iter().map(PathBuf::as_path).collect();
-    passed.extend(list.map(FileList::top).into_iter().chain([caller.host.store.root()]));
-    let (writable, found) = (policy.writable(), Matches::default());
-    let mut search =
-        Search { caller, policy, patterns, writable, finds_secrets, passed, opened: 0, found };
+    let mut search = Search::new(caller, policy, patterns, finds_secrets);
+    search.passed.extend(borrowed.iter().map(PathBuf::as_path).chain(list.map(FileList::top)));
 
     let walk = Walk { caller, workspace: &policy.workspace };
     match list {
@@ -150,7 +147,18 @@ impl Visitor for Search<'_> {
     }
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(
+        caller: &'a Caller,
+        policy: &'a Policy,
+        patterns: Patterns,
+        finds_secrets: bool,
+    ) -> Self {
+        let (writable, passed) = (policy.writable(), vec![caller.host.store.root()]);
+        let found = Matches::default();
+        Self { caller, policy, patterns, writable, finds_secrets, passed, opened: 0, found }
+    }
+
     fn may_be_read_only_inside(&self, folder: &Path) -> bool {
         self.patterns.protect.iter().any(|list| list.reaches_into(folder))
             || !self.patterns.only.is_empty()

@@ -11,36 +11,12 @@ use subjail_policy::{PathSet, Policy};
 
 use super::search::{Matches, Suspect};
 use crate::caller::Caller;
-use crate::credentials::Credentials;
+use crate::view::Named;
 
 /// How much of a file is read to see what kind of key it holds. A bundle of certificates fits.
 const KEY_FILE_BYTES: u64 = 1 << 20;
 /// A file with an ordinary name is a private key only if it says so this early.
 const SMALL_FILE_BYTES: u64 = 8 << 10;
-
-/// The paths that `--read` names, which show even if they are secret.
-#[derive(Clone, Default)]
-pub(super) struct Named {
-    exact: Vec<PathBuf>,
-    /// Naming a folder such as `~/.aws` can only mean the secrets in it.
-    folders: PathSet,
-}
-
-impl Named {
-    pub fn new(paths: &[PathBuf], credentials: &Credentials) -> Self {
-        let is_secret =
-            |it: &&PathBuf| secrets::is_secret_folder(it) || credentials.hold_only_secrets(it);
-        Self { exact: paths.to_vec(), folders: paths.iter().filter(is_secret).collect() }
-    }
-
-    pub fn shows(&self, path: &Path) -> bool {
-        self.folders.covers(path) || self.exact.iter().any(|named| named == path)
-    }
-
-    fn has_part_of(&self, folder: &Path) -> bool {
-        self.exact.iter().any(|named| named.starts_with(folder))
-    }
-}
 
 /// What a jail does not get of the granted folders, though nobody asked for that.
 #[derive(Default)]

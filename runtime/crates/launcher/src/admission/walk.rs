@@ -100,42 +100,49 @@ impl Walk<'_> {
         let mut pending = VecDeque::from([top]);
         while let Some(folder) = pending.pop_front() {
             let is_wanted = !folder.is_uninteresting && (budget > 0 || folder.is_secret);
-            if !is_wanted && !visitor.needs(&folder.path) {
-                continue;
-            }
-            let entries = match self.read(&folder.path) {
-                Ok(entries) => entries,
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    visitor.cannot_list(&folder.path);
-                    continue;
-                }
-                Err(error) => {
-                    log::debug!("not searching `{}`: {error}", folder.path.display());
-                    continue;
-                }
-            };
-            budget = budget.saturating_sub(entries.len());
-            // A tool that marks its cache this way put everything there itself.
-            let is_cache = entries.iter().any(|(path, _)| path.ends_with("CACHEDIR.TAG"));
-            let Pending { is_ignored, is_secret: in_secret_folder, .. } = folder;
-            for (path, kind) in entries {
-                let found = Found { path: &path, kind, is_ignored, in_secret_folder };
-                if visitor.visit(&found) && kind == Kind::Folder {
-                    let mut inner = self.enter(&folder, &path);
-                    inner.is_uninteresting |= is_cache || is_below_git_folder(&path);
-                    pending.push_back(inner);
-                }
+            if is_wanted || visitor.needs(&folder.path) {
+                budget = budget.saturating_sub(self.read_one(&folder, visitor, &mut pending));
             }
         }
     }
 
-    fn enter(&self, above: &Pending, path: &Path) -> Pending {
+    /// Visits the entries of `folder`, adds those to go on into to `pending`, and counts them all.
+    pub fn read_one(
+        &self,
+        folder: &Pending,
+        visitor: &mut impl Visitor,
+        pending: &mut impl Extend<Pending>,
+    ) -> usize {
+        let entries = self.read(&folder.path).unwrap_or_else(|error| {
+            match error.kind() {
+                io::ErrorKind::PermissionDenied => visitor.cannot_list(&folder.path),
+                _ => log::debug!("not searching `{}`: {error}", folder.path.display()),
+            }
+            Vec::new()
+        });
+        // A tool that marks its cache this way put everything there itself.
+        let is_cache = entries.iter().any(|(path, _)| path.ends_with("CACHEDIR.TAG"));
+        let &Pending { is_ignored, is_secret: in_secret_folder, .. } = folder;
+        for (path, kind) in &entries {
+            let found = Found { path, kind: *kind, is_ignored, in_secret_folder };
+            if visitor.visit(&found) && *kind == Kind::Folder {
+                let mut inner = self.enter(folder, path);
+                inner.is_uninteresting |= is_cache;
+                pending.extend([inner]);
+            }
+        }
+        entries.len()
+    }
+
+    pub fn enter(&self, above: &Pending, path: &Path) -> Pending {
         let is_on_the_way = || self.workspace.starts_with(path);
         Pending {
             path: path.to_owned(),
             is_ignored: above.is_ignored,
             is_secret: above.is_secret || is_secret_folder(path) && !is_on_the_way(),
-            is_uninteresting: above.is_uninteresting || is_package_folder(path) && !is_on_the_way(),
+            is_uninteresting: above.is_uninteresting
+                || is_below_git_folder(path)
+                || is_package_folder(path) && !is_on_the_way(),
         }
     }
 

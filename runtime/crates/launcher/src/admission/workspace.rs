@@ -7,6 +7,7 @@ use subjail_base::{Error, Result};
 use subjail_changes::repository::Repository;
 use subjail_policy::{Mode, PathSet};
 
+use super::error::BadFolder;
 use crate::caller::Caller;
 use crate::credentials::Credentials;
 
@@ -62,10 +63,7 @@ impl Resolver<'_> {
     pub fn workspace(&self, named: Option<&Path>, credentials: &Credentials) -> Result<PathBuf> {
         let workspace = self.folder("the workspace", named.unwrap_or(self.base))?;
         if credentials.forbid_working_in(&workspace) {
-            return Err(Error::refused(
-                format!("the workspace `{}` holds your credentials", workspace.display()),
-                "run from a project's folder, or name one with `-C DIR`",
-            ));
+            return Err(BadFolder::HoldsCredentials(workspace).into());
         }
         Ok(workspace)
     }
@@ -106,19 +104,16 @@ impl Resolver<'_> {
     fn shareable(&self, role: &str, path: &Path) -> Result<PathBuf> {
         let resolved = self.existing(role, path)?;
         let is_kernels = KERNEL_FOLDERS.iter().any(|folder| resolved.starts_with(folder));
-        let problem = if self.caller.host.home.starts_with(&resolved) {
-            "contains your home folder"
-        } else if resolved.starts_with(self.caller.host.store.root()) {
-            "is in subjail's store"
-        } else if is_kernels && !resolved.starts_with("/dev/shm") {
-            "cannot be shared with a jail"
+        let (role, path) = (role.to_owned(), resolved);
+        if self.caller.host.home.starts_with(&path) {
+            Err(BadFolder::HoldsHome { role, path }.into())
+        } else if path.starts_with(self.caller.host.store.root()) {
+            Err(BadFolder::InStore { role, path }.into())
+        } else if is_kernels && !path.starts_with("/dev/shm") {
+            Err(BadFolder::OfKernel { role, path }.into())
         } else {
-            return Ok(resolved);
-        };
-        Err(Error::refused(
-            format!("{role} `{}` {problem}", resolved.display()),
-            "name just the folder that the job needs, such as a project's; `-C DIR` sets the workspace",
-        ))
+            Ok(path)
+        }
     }
 }
 

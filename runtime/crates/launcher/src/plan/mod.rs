@@ -29,7 +29,7 @@ use crate::host::Host;
 use crate::pool::Home;
 use crate::settings::UserSettings;
 use crate::view::{
-    Ecosystems, Layout, Search, Surroundings, Toolchains, environment, find_toolchains,
+    Ecosystems, Layout, Search, SecretFiles, Surroundings, Toolchains, environment, find_toolchains,
 };
 use crate::{Request, credentials, own_folder};
 use mounts::Mounts;
@@ -111,6 +111,7 @@ impl<'a> Draft<'a> {
             writable: self.admitted.writable.clone(),
             repository: self.admitted.repository.clone(),
             redacted: self.admitted.redacted.clone(),
+            secrets: SecretFiles { named: self.admitted.named.clone(), ..SecretFiles::default() },
             surroundings: self.surroundings.clone(),
         }
     }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use nix::libc::{SIGCONT, SIGINT, SIGQUIT, SIGSTOP};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use subjail_base::{Report, Result};
+use subjail_base::{Error, Report, Result};
 use subjail_changes::Staging;
 use subjail_policy::Limit;
 use subjail_shim::exec::Spawner;
@@ -22,6 +22,7 @@ use super::outcome;
 use super::streams::Relays;
 use super::tree::Slot;
 use super::watchdog::{self, DiskMonitor, Folders, Probes, Watchdog};
+use crate::admission::Watch;
 use crate::caller::Caller;
 use crate::store::LiveRun;
 use crate::{Control, Progress, Running, Span, delegation};
@@ -58,6 +59,8 @@ struct Supervisor {
     resources: RunResources,
     watchdog: Watchdog,
     entrance: Entrance,
+    /// It starts at the first check, so that a short run pays nothing for it.
+    new_secrets: Option<Option<Watch>>,
     next_check: Instant,
     /// The first reason to end a run is the one that it is reported with.
     ending: Option<Ending>,
@@ -97,6 +100,7 @@ impl RunResources {
         let mut supervisor = Some(Supervisor {
             watchdog: self.watchdog(),
             entrance: self.entrance(),
+            new_secrets: None,
             next_check: Instant::now() + watchdog::SHORTEST_TICK,
             ending: None,
             has_ordered_end: false,
@@ -218,6 +222,14 @@ impl Supervisor {
     }
 
     fn check(&mut self) {
+        if self.new_secrets.is_none() {
+            let RunResources { caller, probes, jail, .. } = &self.resources;
+            let inbox = probes.node.inbox.clone();
+            let fail = move |error: Error| inbox.send(Message::End(Ending::Failed(error.message)));
+            let started = Watch::start(caller, (&probes.jail, jail), fail);
+            let kept = started.map(|watch| self.new_secrets = Some(watch));
+            self.end_if_failed(kept);
+        }
         if let Err(error) = self.entrance.open() {
             log::debug!("`exec` cannot enter this jail: {error}");
         }
@@ -245,6 +257,7 @@ impl Supervisor {
 
     fn conclude(mut self, exit: Option<Exit>) -> Result<Progress> {
         let node = self.resources.slot.node();
+        self.new_secrets = None;
         if exit.is_none() {
             self.resources.jail.kill();
         }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use subjail_base::secrets::{FileKind, file_kind};
-use subjail_changes::repository::{Config, redact_config};
+use subjail_changes::repository::{Config, Setting, redact_config};
 
 use super::ecosystems::fits;
 use super::finder::{Finder, Origin};
@@ -96,9 +96,8 @@ fn add_config(finder: &mut Finder, file: &Path, level: Level, depth: usize) {
     if settings.is_empty() && level == Level::Repository {
         return;
     }
-    for (section, name, value) in settings {
-        let (key, value) = (format!("{section}.{name}"), String::from_utf8_lossy(&value));
-        add_setting(finder, (&key, &value), file, level, depth);
+    for Setting { key, value, .. } in settings {
+        add_setting(finder, (&key, &String::from_utf8_lossy(&value)), file, level, depth);
     }
     let redacted = redact_config(text.as_bytes());
     if finder.granted.covers(file) || redacted.is_none() && finder.found.is_system(file) {

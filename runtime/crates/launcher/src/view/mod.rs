@@ -9,12 +9,14 @@ mod known;
 mod programs;
 mod scripts;
 mod search;
+mod secrets;
 pub mod system;
 mod toolchains;
 
 pub use ecosystems::{Ecosystems, Tools, fits};
 pub use finder::Search;
 pub use search::find_toolchains;
+pub use secrets::{Named, SecretFiles};
 pub use toolchains::Toolchains;
 
 use std::path::{Path, PathBuf};
@@ -33,6 +35,7 @@ pub struct Layout {
     pub writable: PathSet,
     pub repository: Option<Repository>,
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    pub secrets: SecretFiles,
     pub surroundings: Surroundings,
 }
 
