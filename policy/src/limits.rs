@@ -3,8 +3,6 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Excess, Field};
-
 /// Bounds on a jail and all its descendants together.
 ///
 /// In a policy, `None` is no bound. In a request, it is a limit left unset, which inherits.
@@ -121,15 +119,9 @@ impl Limits {
         self
     }
 
-    pub(crate) fn check_within(self, parent: Self) -> Result<(), Excess> {
+    /// The first limit that is looser here than in `parent`.
+    pub(crate) fn first_above(self, parent: Self) -> Option<Limit> {
         let tightest = self.min(parent);
-        match Limit::ALL.into_iter().find(|&limit| self.get(limit) != tightest.get(limit)) {
-            None => Ok(()),
-            Some(limit) => Err(Excess::new(
-                Field::Limit(limit),
-                limit.describe(self.get(limit)),
-                limit.describe(parent.get(limit)),
-            )),
-        }
+        Limit::ALL.into_iter().find(|&limit| self.get(limit) != tightest.get(limit))
     }
 }

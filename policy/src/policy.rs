@@ -119,7 +119,10 @@ impl Policy {
         }
         let with_only = self.mode.is_writable() && parent.mode < Mode::Full;
         self.patterns.check_within(&parent.patterns, with_only)?;
-        self.limits.check_within(parent.limits)
+        self.limits.first_above(parent.limits).map_or(Ok(()), |limit| {
+            let [ours, theirs] = [self, parent].map(|it| limit.describe(it.limits.get(limit)));
+            Err(Excess::new(Field::Limit(limit), ours, theirs))
+        })
     }
 
     fn check_paths_within(&self, parent: &Self) -> Result<(), Excess> {

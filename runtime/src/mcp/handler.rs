@@ -15,7 +15,7 @@ use subjail_base::{Error, Result};
 
 use super::call::Call;
 use super::ceiling::STATE_KEYS;
-use super::{MAX_CALLS, Server, output, tools};
+use super::{MAX_CALLS, Server, hints, output, tools};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(500);
 const MAX_ERROR_BYTES: usize = 8000;
@@ -64,7 +64,7 @@ impl ServerHandler for Handler {
             Err(error) => {
                 let lines = [format!("error: {}", error.message)].into_iter();
                 let lines =
-                    lines.chain(error.hints.iter().map(|hint| format!("hint: {}", reword(hint))));
+                    lines.chain(hints::of(&error).into_iter().map(|hint| format!("hint: {hint}")));
                 let text = self.0.redactor.text(lines.collect::<Vec<_>>().join("\n"));
                 let text = output::clip(&text, MAX_ERROR_BYTES);
                 CallToolResult::error(vec![ContentBlock::text(text)])
@@ -96,18 +96,6 @@ impl Handler {
             () = report_progress(&call, &context) => work.await,
         }
     }
-}
-
-/// Names the tools' arguments where a hint names the command line's flags for them.
-fn reword(hint: &str) -> String {
-    const WORDS: [(&str, &str); 5] = [
-        ("`-w` or `-T workspace-write`", "`sandbox: \"workspace-write\"`"),
-        ("`-T full`", "`sandbox: \"full\"`"),
-        ("`-C DIR`", "`cwd`"),
-        ("leave `--timeout` out", "leave `timeout` out"),
-        ("`--from`", "`from`"),
-    ];
-    WORDS.iter().fold(hint.to_owned(), |hint, (flag, argument)| hint.replace(flag, argument))
 }
 
 /// Tells the client what `call` is doing, if it asked, until it stops listening.

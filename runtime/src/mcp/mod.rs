@@ -7,6 +7,7 @@ mod agents;
 mod call;
 mod ceiling;
 mod handler;
+mod hints;
 mod output;
 mod records;
 mod tools;

@@ -42,7 +42,7 @@ impl UserSettings {
         let Some(text) = read(&path, std::fs::File::open(&path))? else {
             return Ok(Self { path, ..Self::default() });
         };
-        let settings: Self = parse(&path, &text)?;
+        let settings: Self = parse(&path, &text, true)?;
         for options in settings.profiles.values().chain([&settings.defaults]) {
             if options.profile.is_some() || options.cd.is_some() {
                 let key = if options.cd.is_some() { "cd" } else { "profile" };
@@ -73,7 +73,7 @@ impl UserSettings {
 /// Reads a project's file, if `opened` is one. What it holds is a bound, never a grant.
 pub fn load_project(path: &Path, opened: io::Result<impl Read>) -> Result<Option<Options>> {
     let Some(text) = read(path, opened)? else { return Ok(None) };
-    let options: Options = parse(path, &text)?;
+    let options: Options = parse(path, &text, false)?;
     let grants = [
         ("read", !options.read.is_empty()),
         ("write", !options.write.is_empty()),
@@ -114,21 +114,25 @@ fn read(path: &Path, opened: io::Result<impl Read>) -> Result<Option<String>> {
     }
 }
 
-fn parse<T: serde::de::DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+/// `has_sections` says that each key of the file belongs under a heading.
+fn parse<T: serde::de::DeserializeOwned>(path: &Path, text: &str, has_sections: bool) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        let line = before.matches('\n').count() + 1;
-        let message = error.message();
-        let (cause, fix) = match message.split_once(", expected ") {
-            Some((cause, known)) if known.contains("`profiles`") => {
-                (cause, "put each key under `[defaults]` or `[profiles.NAME]`".into())
-            }
-            Some((cause, known)) if known.starts_with("one of") => {
-                (cause, format!("write {known}"))
-            }
-            _ => (message, VALUE_FORMS.into()),
+        let span = error.span().unwrap_or_default();
+        let before = text.get(..span.start).unwrap_or_default();
+        let (line, after) =
+            (before.matches('\n').count() + 1, text.get(span.end..).unwrap_or_default());
+        let is_key = after.trim_start_matches([' ', '\t']).starts_with(['=', '.']);
+        let is_heading =
+            before.rsplit('\n').next().is_some_and(|it| it.trim_start().starts_with('['));
+        let is_at_top = !before.lines().any(|line| line.trim_start().starts_with('['));
+        let fix = if has_sections && (is_heading || is_key && is_at_top) {
+            "put each key under `[defaults]` or `[profiles.NAME]`"
+        } else if is_key || is_heading {
+            "correct the key; each is a flag's name, without the dashes before it"
+        } else {
+            VALUE_FORMS
         };
-        Error::bad_input(format!("`{}`, line {line}: {cause}", path.display()), fix)
+        Error::bad_input(format!("`{}`, line {line}: {}", path.display(), error.message()), fix)
     })
 }
 

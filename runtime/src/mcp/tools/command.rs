@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use subjail_base::error::Context;
 use subjail_base::{Error, Outcome, Report, Result, State};
-use subjail_launcher::{EntryError, Request, Running, Stdio};
+use subjail_launcher::{Request, Running, Stdio};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
@@ -86,7 +86,7 @@ impl RunCommand {
     fn start(self, call: &Call, stdio: Stdio) -> Result<Running> {
         let launcher = &call.server.launcher;
         if let Some(id) = &self.open_jail {
-            return launcher.start(self.request_in(call, id)?, stdio).map_err(in_terms_of_tools);
+            return launcher.start(self.request_in(call, id)?, stdio);
         }
         let mut request = call.ceiling.request(launcher, &self.jail.wish())?;
         request.command = self.command.into_iter().map(Into::into).collect();
@@ -112,16 +112,6 @@ impl RunCommand {
         request.cwd = policy.workspace.join(self.jail.wish().cwd.unwrap_or_default());
         Ok(request)
     }
-}
-
-fn in_terms_of_tools(mut error: Error) -> Error {
-    let hint = match error.cause() {
-        Some(EntryError::Ended { .. }) => "call `open_jail` for a new one",
-        Some(_) => "wait for its other command, or call `open_jail` with `from`",
-        None => return error,
-    };
-    error.hints = vec![hint.into()];
-    error
 }
 
 fn open_pipe() -> Result<(Receiver, OwnedFd)> {
