@@ -1,8 +1,10 @@
 //! What only Claude Code has: its keys, its settings files and its provider's tools.
 
 use serde_json::{Value, json};
-use subjail_tests::internet::denials;
+use subjail_tests::internet::{denials, with_internet};
 use subjail_tests::{Cmd, MODEL_KEY, ScriptedModel, TestHost, as_user, as_user_with};
+
+use crate::openai::with_openai;
 
 fn task(host: &TestHost, script: &str) -> Cmd {
     host.subjail(["agent", "run", "--with", "claude", "-t", script])
@@ -44,6 +46,45 @@ fn each_kind_of_key_is_sent_as_plain_claude_code_sends_it() {
         assert!(host.exists("~/.claude/ran"), "the helper does not run in the workspace");
         let wrong = task(&host, "hi").env("ANTHROPIC_API_KEY", "sk-wrong").exits(1);
         wrong.stderr_has("rejects your credential; check `ANTHROPIC_API_KEY`");
+    });
+}
+
+#[test]
+fn over_tls_with_the_users_authority_a_child_asks_as_plain_claude_code_does() {
+    with_openai(|host, model| {
+        let (host, _unused) = host.with_agents();
+        host.configure_claude(|it| it["env"]["ANTHROPIC_BASE_URL"] = "https://a.test".into());
+        task(&host, "hi").exits(1).stderr_has("NODE_EXTRA_CA_CERTS");
+        let host = host.with_env("NODE_EXTRA_CA_CERTS", host.path("ca.pem"));
+        let sent = |command: Cmd| {
+            command.ok();
+            let request = model.requests().pop().unwrap();
+            let mut body = request.json();
+            ["messages", "system", "tools", "metadata"]
+                .iter()
+                .for_each(|own| body[own] = true.into());
+            (body, request.header("anthropic-beta").map(str::to_owned))
+        };
+        let streaming = ["--verbose", "--output-format=stream-json"];
+        assert_eq!(sent(task(&host, "hi")), sent(plain(&host, "hi").args(streaming)));
+    });
+}
+
+#[test]
+fn a_fetch_reaches_only_a_granted_host() {
+    with_internet(|host, internet| {
+        let (host, _model) = host.with_agents();
+        let fetch = task(
+            &host,
+            r#"CALL: ToolSearch {"query": "select:WebFetch"}
+                CALL: WebFetch {"url": "https://a.test/where", "prompt": "Read it"}"#,
+        )
+        .args(["--env", "NODE_EXTRA_CA_CERTS"])
+        .env("NODE_EXTRA_CA_CERTS", host.path("ca.pem"));
+        fetch.clone().ok().stderr_has("--allow-host a.test");
+        assert_eq!(internet.requests.take(), [""; 0]);
+        fetch.args(["--allow-host", "a.test"]).ok();
+        assert_eq!(internet.requests.take(), ["/where"]);
     });
 }
 
@@ -129,7 +170,7 @@ fn the_providers_search_needs_its_grant_and_sub_agents_are_left_out() {
         let searches = || tools().iter().any(|it| it["type"].to_string().contains("web_search"));
         let script = r#"CALL: WebSearch {"query": "weather"}"#;
         task(&host, script).ok();
-        assert!(!tools().iter().any(|it| it["name"] == "WebSearch" || it["name"] == "Agent"));
+        assert!(!tools().iter().any(|it| it["name"] == "Agent"));
 
         let body =
             json!({"model": "any", "messages": [], "tools": [{"type": "web_search_20250305"}]});

@@ -209,6 +209,12 @@ fn with_a_provider_of_the_administrators() {
             agree(host, model, "a.test", Some("gpt-5.5"));
             let look = "RUN: cat /etc/codex/*\nSAY: {output}";
             host.subjail(["codex", "run", "-t", look]).ok().lacks(MODEL_KEY);
+            let before = model.requests().len();
+            let unconfined = ["codex", "run", "-T", "full", "--max-turns", "0", "-t", "hi"];
+            host.subjail(unconfined).exits(1);
+            let is_past_the_gateway =
+                model.requests()[before..].iter().any(|it| it.path.ends_with("/responses"));
+            assert!(!is_past_the_gateway);
             host.sh("cat /etc/codex/*").ok().stdout_has(MODEL_KEY);
             host.jailed(&[], "cat /etc/codex/*").ok().lacks(MODEL_KEY);
             std::fs::remove_file(file).unwrap();

@@ -4,7 +4,9 @@
 use std::io::{self, BufRead, Read};
 use std::sync::mpsc::Sender;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::agent::Agent;
 use crate::event::{Event, start_of};
@@ -211,6 +213,11 @@ pub(crate) fn read_line(source: &mut impl BufRead, line: &mut Vec<u8>) -> io::Re
     let kept = source.take(MAX_LINE_BYTES as u64).read_until(b'\n', line)?;
     let is_cut = kept == MAX_LINE_BYTES && !line.ends_with(b"\n");
     Ok(kept + if is_cut { source.skip_until(b'\n')? } else { 0 })
+}
+
+/// A part of a line as a `T`, if it is there and is one.
+pub(crate) fn decode<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
+    serde_json::from_str(raw?.get()).ok()
 }
 
 /// Whether `text` is a UUID. An agent may take anything else for a name, and start afresh.

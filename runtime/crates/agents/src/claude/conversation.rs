@@ -10,7 +10,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::dialect::Usage;
-use crate::conversation::{Ending, Input, MAX_ID_BYTES, Opening, Protocol, Transcript};
+use crate::conversation::{Ending, Input, MAX_ID_BYTES, Opening, Protocol, Transcript, decode};
 use crate::event::{Event, end_of, start_of};
 
 /// The most tool calls that are followed at once.
@@ -47,7 +47,7 @@ struct Line<'a> {
     /// Marks a message that only reports a failed request, or says why one is tried again.
     #[serde(borrow)]
     error: Option<&'a RawValue>,
-    is_error: bool,
+    is_error: Option<bool>,
     result: Option<String>,
     errors: Vec<String>,
     #[serde(borrow)]
@@ -82,10 +82,6 @@ struct Arguments {
     command: Option<String>,
     #[serde(alias = "notebook_path")]
     file_path: Option<String>,
-}
-
-fn decode<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(raw?.get()).ok()
 }
 
 impl Protocol for StreamTurn {
@@ -242,7 +238,7 @@ impl StreamTurn {
 
     /// A failed request keeps the subtype `success`, so only `is_error` tells.
     fn finish(&mut self, line: Line, transcript: &mut Transcript) {
-        let has_failed = line.is_error || line.subtype != "success";
+        let has_failed = line.is_error != Some(false) || line.subtype != "success";
         if self.is_interrupted && (has_failed || !self.steering.is_empty()) {
             transcript.end(Ending::Interrupted);
         } else if has_failed {
@@ -266,4 +262,51 @@ fn user_message(mut content: Vec<serde_json::Value>, text: &str) -> serde_json::
     let gap = if text.starts_with('/') { " " } else { "" };
     content.push(json!({"type": "text", "text": format!("{gap}{text}")}));
     json!({"type": "user", "message": {"role": "user", "content": content}})
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::agent::Agent;
+    use crate::conversation::Conversation;
+    use crate::kind::Kind;
+
+    const SUCCESS: usize = 4;
+
+    fn lines() -> [serde_json::Value; 6] {
+        let call =
+            json!({"type": "tool_use", "id": "c", "name": "Bash", "input": {"command": "é"}});
+        let failed = json!({"type": "tool_result", "tool_use_id": "c", "is_error": true, "content": "Exit code 3"});
+        [
+            json!({"type": "system", "subtype": "init", "session_id": "01a2d5d9-07af-72e0-9af0-1b507ad3968c"}),
+            json!({"type": "assistant", "message": {"id": "m", "content": [call]}}),
+            json!({"type": "user", "message": {"content": [failed]}}),
+            json!({"type": "control_request", "request_id": "q"}),
+            json!({"type": "result", "subtype": "success", "is_error": false}),
+            json!({"type": "result", "subtype": "success", "is_error": true}),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), cases: 500, failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_mangled_stream_yields_no_false_success(
+            order in prop::collection::vec(0..6usize, 1..12),
+            edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..6),
+        ) {
+            let mut output: Vec<_> = order.iter().flat_map(|&at| format!("{}\n", lines()[at]).into_bytes()).collect();
+            edits.into_iter().for_each(|(at, byte)| *at.get_mut(&mut output) = byte);
+            let (outbox, _sent) = std::sync::mpsc::channel();
+            let opening = Opening { prompt: "task", images: &[], schema: None, agent: &Agent::default() };
+            let mut turn = Conversation::open(Kind::Claude, outbox, |it| Box::new(StreamTurn::open(&opening, it)));
+            for line in output.split(|&byte| byte == b'\n') {
+                turn.receive(line, line.len());
+            }
+            prop_assert!(turn.transcript.ending != Some(Ending::Completed) || order.contains(&SUCCESS));
+        }
+    }
 }

@@ -18,7 +18,9 @@ const BETA: Option<&str> = Some("beta=true");
 const ENDPOINTS: &[Endpoint] = &[
     Endpoint { path: "/v1/messages", query: BETA, purpose: Purpose::Model },
     Endpoint { path: "/v1/messages/count_tokens", query: BETA, purpose: Purpose::Free },
+    // Claude Code warms its connection up with one of these.
     Endpoint::new("/api/hello", Purpose::Absent),
+    Endpoint::new("", Purpose::Absent),
 ];
 
 /// The fields of a request that only tune the answer.

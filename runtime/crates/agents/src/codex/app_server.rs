@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::conversation::decode;
 use crate::event::start_of;
 
 /// Each comes again, whole, when its item completes.
@@ -78,10 +79,6 @@ impl<T> Client<T> {
 
 pub(super) fn initialized() -> Value {
     json!({"method": "initialized"})
-}
-
-pub(super) fn decode<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(raw?.get()).ok()
 }
 
 #[derive(Deserialize)]

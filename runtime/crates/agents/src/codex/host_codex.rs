@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::app_server::{Client, Incoming, decode, initialized};
-use crate::conversation::read_line;
+use super::app_server::{Client, Incoming, initialized};
+use crate::conversation::{decode, read_line};
 use crate::helper;
 
 const TIMEOUT: Duration = Duration::from_secs(55);

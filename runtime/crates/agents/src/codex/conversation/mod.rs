@@ -5,11 +5,11 @@ use std::sync::mpsc::Sender;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::app_server::{Client, Failure, Incoming, decode, initialized};
+use super::app_server::{Client, Failure, Incoming, initialized};
 use super::notices::{Notice, Opened};
 use super::settings::PROVIDER;
 use crate::agent::{EFFORT, MODEL};
-use crate::conversation::{Ending, Input, MAX_ID_BYTES, Opening, Protocol, Transcript};
+use crate::conversation::{Ending, Input, MAX_ID_BYTES, Opening, Protocol, Transcript, decode};
 use crate::event::Event;
 use crate::inputs::Schema;
 use crate::kind::Kind;
