@@ -3,24 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::sink;
 
-use schemars::JsonSchema;
-use serde::Serialize;
 use subjail_agents::TaskResult;
 use subjail_base::{Report, Result};
 use subjail_launcher::review::{Apply, HeldBack, Verdict, Verify};
 
 use super::capture::last_lines;
+use super::plan::Verification;
 use super::{Conclusion, FanOut, Halt, Member, explain};
 use crate::Launcher;
-
-/// What `--verify` found.
-#[derive(Serialize, JsonSchema)]
-pub(crate) struct Verification {
-    pub passed: bool,
-    pub exit_code: u8,
-    /// The end of what a failed check printed.
-    pub output: String,
-}
 
 /// Runs `command` on one child's work in a fresh jail, and fails the task unless it passes.
 pub(super) fn verify_one(

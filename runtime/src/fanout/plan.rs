@@ -9,7 +9,6 @@ use subjail_base::report::State;
 use subjail_base::{Error, Result};
 use subjail_launcher::QueuedTask;
 
-use super::merge::Verification;
 use crate::Launcher;
 use crate::scheduler::DEFAULT_WIDTH;
 
@@ -41,6 +40,15 @@ pub(crate) struct Conclusion {
     /// Under `--apply`, whether its changes are now in the workspace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<bool>,
+}
+
+/// What `--verify` found.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Verification {
+    pub passed: bool,
+    pub exit_code: u8,
+    /// The end of what a failed check printed.
+    pub output: String,
 }
 
 impl FanOut {

@@ -4,6 +4,7 @@ mod agent_examples;
 mod background;
 mod batch;
 mod batch_tables;
+mod chat;
 mod claude;
 mod claude_wrap;
 mod codex_fanout;

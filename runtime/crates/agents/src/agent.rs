@@ -79,7 +79,8 @@ impl Agent {
     pub fn to_request(&self) -> Result<AgentRequest> {
         let details = serde_json::to_value(self).cannot("write the request")?;
         let kind = self.kind.unwrap_or_default().name().into();
-        Ok(AgentRequest { kind, resumes: self.session.is_some(), details })
+        let (resumes, is_attended) = (self.session.is_some(), self.is_interactive);
+        Ok(AgentRequest { kind, resumes, is_attended, details })
     }
 
     /// Sets one key of the agent's own settings from `KEY=VALUE`, as `codex -c` does. A key that

@@ -49,6 +49,17 @@ fn for_policy(policy: &Policy, kind: Kind, is_interactive: bool) -> String {
     format!("# Your jail\n\nYou run in a `{}` jail.\n\n- {}\n", policy.mode, lines.join("\n- "))
 }
 
+/// What the jail allows, in a line for the agent's own screen.
+pub(crate) fn for_the_user(policy: &Policy) -> String {
+    let files = match policy.mode {
+        Mode::ReadOnly => "Cannot change the workspace",
+        _ => "Edits are staged for `subjail diff` and `subjail apply`",
+    };
+    let hosts = reachable(policy);
+    let network = if hosts.is_empty() { "none".into() } else { hosts.join(", ") };
+    format!("{files}. Network: {network}. Only a new start can change this.")
+}
+
 /// Nothing, unless the agent's earlier edits left conflict markers in some files.
 fn for_conflicts(marked: &[Name]) -> String {
     if marked.is_empty() {
@@ -90,12 +101,15 @@ fn files(policy: &Policy) -> String {
     }
 }
 
-fn network(policy: &Policy) -> String {
-    let network = &policy.network;
+fn reachable(Policy { network, .. }: &Policy) -> Vec<String> {
     let public = network.on.then(|| "any public host".to_owned());
     let hosts = network.hosts.iter().map(ToString::to_string);
     let ports = network.host_ports.iter().map(|port| format!("localhost:{port}"));
-    let reachable: Vec<_> = public.into_iter().chain(hosts).chain(ports).collect();
+    public.into_iter().chain(hosts).chain(ports).collect()
+}
+
+fn network(policy: &Policy) -> String {
+    let reachable = reachable(policy);
     match policy.mode {
         Mode::Full => "You have the user's network.".into(),
         _ if reachable.is_empty() => "There is no network, so nothing can be downloaded.".into(),

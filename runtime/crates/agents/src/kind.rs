@@ -38,6 +38,11 @@ impl Kind {
         }
     }
 
+    /// The host that its terminal interface asks for news at each start. It works without.
+    pub fn announcement_host(self) -> Option<&'static str> {
+        (self == Self::Codex).then_some("raw.githubusercontent.com")
+    }
+
     /// Holds all that is put into a jail for this agent.
     pub(crate) fn folder(self) -> PathBuf {
         Path::new(own_folder::TOP).join(self.name())

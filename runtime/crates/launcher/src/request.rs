@@ -79,6 +79,9 @@ pub struct AgentRequest {
     pub kind: String,
     /// Whether it goes on with an earlier session, and so is handed that session's conflicts.
     pub resumes: bool,
+    /// Whether a person is talking to it, so that it has no time limit by default.
+    #[serde(default)]
+    pub is_attended: bool,
     /// The rest, in the adapter's own form.
     pub details: serde_json::Value,
 }

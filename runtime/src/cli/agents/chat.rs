@@ -2,7 +2,6 @@
 
 use std::io::{IsTerminal, stdin, stdout};
 
-use clap::Args as _;
 use clap::parser::ValueSource;
 use subjail_agents::{Kind, Session};
 use subjail_base::{Error, Report, Result};
@@ -21,7 +20,7 @@ Examples:
   subjail agent chat -w -s parser              go on, on top of its unapplied edits";
 
 /// These describe how a session began, so the command that resumes it leaves them out.
-const FOR_ONE_START: [&str; 5] = ["prompt", "session", "name", "from", "image"];
+const FOR_ONE_START: [&str; 5] = ["session", "name", "from", "report", "with"];
 
 #[derive(clap::Args)]
 #[command(about = ABOUT, mut_arg("sandbox", |arg| arg.short(None)), after_help = EXAMPLES)]
@@ -60,43 +59,64 @@ pub(super) fn run(args: &Args, only: Option<Kind>) -> Result<u8> {
     member.lower_mode_note("--sandbox").iter().for_each(|note| output::note(note));
 
     let report = foreground::run(&launcher, request)?;
-    run::summarize(&report);
-    tell_how_to_resume(&launcher, &report, &repeated_words());
+    summarize(member.outline.kind, &report);
+    // An agent saves nothing of a chat without a message.
+    if let Ok(session) = Session::find(&launcher, &report.id) {
+        let name = report
+            .name
+            .clone()
+            .or(args.session.clone())
+            .filter(|name| leads_to(&launcher, name, &session));
+        tell_how_to_resume(&session, name, given_flags::<Args>(2));
+    }
     Ok(report.exit_status())
 }
 
-/// An agent's own advice on exit does not work, since its conversation is in the store.
-fn tell_how_to_resume(launcher: &Launcher, report: &Report, words: &[String]) {
-    // An agent saves nothing of a chat without a message.
-    let Ok(session) = Session::find(launcher, &report.id) else { return };
-    let words =
-        words.iter().map(String::as_str).chain(["-s", report.name.as_ref().unwrap_or(&session.id)]);
-    let command = shlex::try_join(words).unwrap_or_default();
-    output::note(&format!("to go on in a jail, with these edits: {command}"));
+/// As for any run, but without the denial that every chat with `agent` gets.
+pub(super) fn summarize(agent: Kind, report: &Report) {
+    let mut report = report.clone();
+    report.denials.retain(|denial| Some(&*denial.target) != agent.announcement_host());
+    run::summarize(&report);
 }
 
-/// This command line, less what is for one start only.
-fn repeated_words() -> Vec<String> {
-    let line: Vec<_> = std::env::args_os().collect();
-    let parent = line.get(1).map(|word| word.to_string_lossy().into_owned());
-    let mut words = vec!["subjail".into(), parent.unwrap_or_default(), "chat".into()];
-    let command = Args::augment_args(clap::Command::new("chat"));
-    let Ok(matches) = command.clone().try_get_matches_from(line.iter().skip(2)) else {
-        return words;
-    };
+fn leads_to(launcher: &Launcher, name: &str, session: &Session) -> bool {
+    Session::find(launcher, name).is_ok_and(|found| found.id == session.id)
+}
+
+/// The agent's own advice on exit does not work, since its conversation is in the store.
+pub(super) fn tell_how_to_resume(session: &Session, name: Option<String>, flags: Vec<String>) {
+    let subcommand = if session.kind == Kind::Codex { "codex" } else { "agent" };
+    let session_flag = ["-s".into(), name.unwrap_or(session.id.clone())];
+    let words = ["subjail", subcommand, "chat"].map(String::from).into_iter().chain(flags);
+    let words: Vec<_> = words.chain(session_flag).collect();
+    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    output::note(&format!("only subjail can resume this session: {command}"));
+}
+
+/// The flags of `A` on this command line, whose word number `subcommand` they follow, less those
+/// that are for one start only.
+pub(super) fn given_flags<A: clap::Args>(subcommand: usize) -> Vec<String> {
+    let mut command = A::augment_args(clap::Command::new("subjail"));
+    command.build();
+    let line = std::env::args_os().skip(subcommand);
+    let Ok(matches) = command.clone().try_get_matches_from(line) else { return Vec::new() };
+    let mut words = Vec::new();
     for flag in command.get_arguments() {
         let id = flag.get_id().as_str();
         let is_given = matches.value_source(id) == Some(ValueSource::CommandLine);
-        let Some(long) = flag.get_long().filter(|_| is_given && !FOR_ONE_START.contains(&id))
-        else {
+        if !is_given || FOR_ONE_START.contains(&id) {
+            continue;
+        }
+        let long = flag.get_long().map(|long| format!("--{long}"));
+        let Some(name) = long.or(flag.get_short().map(|short| format!("-{short}"))) else {
             continue;
         };
         if !flag.get_action().takes_values() {
-            words.push(flag.get_short().map_or(format!("--{long}"), |short| format!("-{short}")));
+            words.push(name);
             continue;
         }
         for value in matches.get_raw(id).into_iter().flatten() {
-            words.extend([format!("--{long}"), value.to_string_lossy().into_owned()]);
+            words.extend([name.clone(), value.to_string_lossy().into_owned()]);
         }
     }
     words

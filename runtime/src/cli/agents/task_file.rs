@@ -74,7 +74,10 @@ fn document(text: &str) -> Result<Value, String> {
     }
     toml::from_str(text).map_err(|cause| {
         let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
-        format!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, cause.message())
+        let index = before.filter(|&byte| byte == b'\n').count();
+        // It shows a stray comment, code fence or odd space for what it is.
+        let line: String = text.lines().nth(index).unwrap_or_default().chars().take(60).collect();
+        format!("line {}, {line:?}: {}", index + 1, cause.message())
     })
 }
 

@@ -1,14 +1,16 @@
 //! `subjail wrap`.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::Path;
 
-use subjail_agents::Kind;
 use subjail_agents::wrap::Delegated;
+use subjail_agents::{Kind, Session};
 use subjail_base::{Error, ErrorKind, Report, Result};
 use subjail_launcher::Options;
 use subjail_launcher::review::State;
 
+use super::chat;
 use crate::Launcher;
 use crate::cli::foreground;
 use crate::cli::run::Launch;
@@ -44,7 +46,13 @@ pub(super) fn run(args: Args) -> Result<u8> {
     request.options.allow_agent.extend(named.map(|kind| kind.name().to_owned()));
     let launcher = Launcher::new()?;
     let report = foreground::run(&launcher, request)?;
-    crate::cli::run::summarize(&report);
+    match named.filter(|_| std::io::stdin().is_terminal()) {
+        Some(agent) => {
+            chat::summarize(agent, &report);
+            tell_how_to_resume(&launcher, &report)?;
+        }
+        None => crate::cli::run::summarize(&report),
+    }
     report_file.map(|file| file.write(&report)).transpose()?;
     let kept = kept_children(&launcher, &report)?;
     if kept.is_empty() {
@@ -61,6 +69,20 @@ pub(super) fn run(args: Args) -> Result<u8> {
     }
     crate::cli::output::error(&error);
     Ok(report.exit_status())
+}
+
+/// The wrapped agent's edits are now those of `wrapped`, so a chat has to start from that.
+fn tell_how_to_resume(launcher: &Launcher, wrapped: &Report) -> Result<()> {
+    let runs = launcher.list()?;
+    let child = runs.iter().find(|run| run.parent.as_ref() == Some(&wrapped.id));
+    if let Some(Ok(session)) = child.map(|child| Session::find(launcher, &child.id)) {
+        let mut flags = chat::given_flags::<Args>(1);
+        if wrapped.work.state == State::Pending {
+            flags.extend(["--from".into(), wrapped.label().into()]);
+        }
+        chat::tell_how_to_resume(&session, None, flags);
+    }
+    Ok(())
 }
 
 /// The runs that a stand-in started below `wrapped`, at any depth, whose changes never landed.

@@ -2,6 +2,7 @@
 
 mod app_server;
 mod bundle;
+mod chat;
 mod config;
 mod conversation;
 mod databases;

@@ -10,7 +10,7 @@ use subjail_policy::Policy;
 use toml::{Table, Value};
 
 use crate::agent::{EFFORT, MODEL};
-use crate::files::{Reserved, lookup, merge, nested};
+use crate::files::{Reserved, merge, nested};
 use crate::kind::Kind;
 
 /// The id of a child's only provider. A session resumes only under the id that it began with.
@@ -140,23 +140,6 @@ pub(super) fn run_codex(
 ) {
     extras.command = Some([Kind::Codex.real(binary).into()].into_iter().chain(arguments).collect());
     extras.variables.push(("CODEX_HOME".into(), Kind::Codex.home().into()));
-}
-
-/// Answers the question that the terminal interface would ask at each start. The project's own
-/// settings then load, inside the jail and under [`above_the_project`].
-pub(super) fn trusting(workspace: &Path) -> Table {
-    nested(&["projects", &workspace.to_string_lossy(), "trust_level"], "trusted")
-}
-
-/// The flags that keep what the jail fixes in `config`, whatever a trusted project says.
-pub(super) fn above_the_project(config: &Table) -> Vec<String> {
-    let keys =
-        "model_provider approval_policy sandbox_mode web_search agents.enabled features.hooks";
-    let flag = |key: &str| {
-        let path: Vec<_> = key.split('.').collect();
-        Some(format!("--config={key}={}", lookup(config, &path)?))
-    };
-    keys.split(' ').filter_map(flag).collect()
 }
 
 /// The `config.toml` of a child: the `chosen` settings under what its jail fixes. `manner` makes

@@ -20,7 +20,8 @@ use super::host_codex::{Answer, HostCodex};
 use super::login::{Login, Saved};
 use super::requirements::{self, Requirements};
 use super::wrap::UserChoices;
-use super::{databases, provider, role, settings};
+use super::{chat, databases, provider, role, settings};
+use crate::agent::MODEL;
 use crate::backend::{Limits, Setup, Turn};
 use crate::files::{self, Cache};
 use crate::filter::Filter;
@@ -104,6 +105,15 @@ impl CodexSetup {
         Ok(Self { binary, config, limits, requirements, route, manner: chosen.manner, catalog })
     }
 
+    /// The models that a child knows.
+    fn models(&self) -> Option<Json> {
+        let codex = HostCodex { binary: self.binary.clone(), home: self.config.home.clone() };
+        match &self.catalog {
+            Some(catalog) => serde_json::from_slice(catalog).ok(),
+            None => codex.models().inspect_err(|it| log::debug!("no list of models: {it}")).ok(),
+        }
+    }
+
     /// The user's settings, under the role's, under the agent's own, under the administrator's.
     fn child_settings(&self, turn: Option<&Turn>, extras: &mut JailExtras) -> Result<Table> {
         let (home, role) = (Kind::Codex.home(), turn.and_then(|turn| turn.role));
@@ -173,14 +183,15 @@ impl Setup for CodexSetup {
     fn equip(&self, launch: &Launch, turn: Option<&Turn>, extras: &mut JailExtras) -> Result<()> {
         let Launch { caller, request, policy, gateway_url, .. } = *launch;
         let (home, agent) = (Kind::Codex.home(), turn.map(|turn| turn.agent));
-        let is_interactive = agent.is_some_and(|agent| agent.is_interactive);
-        let mut chosen = self.child_settings(turn, extras)?;
-        if is_interactive {
-            files::merge(&mut chosen, settings::trusting(&policy.workspace));
-        }
-        let config = settings::for_child(chosen, &self.manner, policy, gateway_url)?;
-        extras.files.push((home.join("config.toml"), config.to_string().into()));
+        let chosen = self.child_settings(turn, extras)?;
+        let mut config = settings::for_child(chosen, &self.manner, policy, gateway_url)?;
         extras.replaced.extend(requirements::system_files());
+        let mut flags = Vec::new();
+        if agent.is_some_and(|agent| agent.is_interactive) {
+            let models = config.contains_key(MODEL).then(|| self.models()).flatten();
+            flags = chat::equip(&mut config, models.as_ref(), policy, extras);
+        }
+        extras.files.push((home.join("config.toml"), config.to_string().into()));
         // Codex reads this file anew when a session is resumed.
         let (path, own) = (home.join("AGENTS.md"), self.config.instructions()?);
         extras.instructions.push(briefing::instructions(path, own, Kind::Codex, agent, policy));
@@ -193,8 +204,6 @@ impl Setup for CodexSetup {
             Err(cause) => log::debug!("this Codex makes its own databases: {cause}"),
         }
         if let Some(turn) = turn {
-            let flags =
-                if is_interactive { settings::above_the_project(&config) } else { Vec::new() };
             let arguments = flags.into_iter().map(Into::into).chain(request.command.clone());
             settings::run_codex(&self.binary, arguments, extras);
             extras.kept.push((turn.kept.clone(), home.join("sessions")));

@@ -191,7 +191,7 @@ fn default_limits(caller: &Caller, request: &Request) -> Limits {
     let disk = rustix::fs::statvfs(caller.host.store.root()).ok();
     let is_agent = request.agent.is_some();
     Limits {
-        timeout_ms: is_agent.then_some(AGENT_TIMEOUT_MS),
+        timeout_ms: request.agent.as_ref().filter(|it| !it.is_attended).map(|_| AGENT_TIMEOUT_MS),
         memory_bytes: Some(machine.totalram * u64::from(machine.mem_unit) / 4 * 3),
         processes: Some(4096),
         disk_bytes: disk.map(|disk| disk.f_bavail * disk.f_frsize / 4 * 3),

@@ -27,6 +27,8 @@ pub struct JailExtras {
     pub kept: Vec<(PathBuf, PathBuf)>,
     /// Files of the system whose content a jail sees replaced, if it sees them at all.
     pub replaced: Vec<(PathBuf, Vec<u8>)>,
+    /// A file beneath `/etc` that the host need not have, for a jail below `full`.
+    pub added_to_etc: Option<(PathBuf, Vec<u8>)>,
     /// Files of the jail to cover with the `subjail` binary.
     pub stand_ins: Vec<PathBuf>,
     pub variables: Vec<(OsString, OsString)>,

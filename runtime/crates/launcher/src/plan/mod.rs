@@ -1,5 +1,6 @@
 //! The mounts that give a jail its view, as a plan for the shim.
 
+mod etc;
 mod extras;
 mod folders;
 mod home;
@@ -233,6 +234,9 @@ fn add_own_folder(
         } else {
             mounts.bind(Place::host(path), at, Access::ReadOnly);
         }
+    }
+    if let Some((path, content)) = &extras.added_to_etc {
+        etc::add_file(mounts, path, content.clone());
     }
     for (path, content) in &extras.replaced {
         mounts.replace_system_file(path, content.clone());

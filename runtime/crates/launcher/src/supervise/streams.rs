@@ -207,7 +207,9 @@ impl Relays {
             meter: self.meter.clone(),
         };
         let (jail, most) = (node.inbox.clone(), node.limits.max_output_bytes);
-        let (command, log, meter) = (self.command.clone(), self.log.clone(), self.meter.clone());
+        // The command's own meter holds its caller's terminal, which a server must not keep open.
+        let meter = Arc::new(self.meter.sibling());
+        let (command, log) = (self.command.clone(), self.log.clone());
         subjail_base::threads::spawn(move || {
             let carry = |output: Output, source| {
                 let end = |ending: Ending| {
