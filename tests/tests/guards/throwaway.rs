@@ -123,6 +123,20 @@ fn a_nested_jail_has_throwaway_writes_of_its_own() {
 }
 
 #[test]
+fn scratch_holds_in_an_open_jail_and_in_a_batch() {
+    as_user(|host| {
+        host.subjail(["open", "--scratch", "--name", "open"]).ok();
+        host.subjail(["exec", "open", "--", "touch", "a"]).ok();
+        host.subjail(["exec", "open", "--", "ls"]).ok().stdout_is("a\n");
+        host.subjail(["stop", "open"]).ok();
+        host.write("~/rows.csv", "name\nb\nc\n");
+        host.sh("subjail batch --scratch ~/rows.csv --out ~/out.csv -- touch '{name}'").ok();
+        host.sh("ls").ok().stdout_is("");
+        host.subjail(["list", "--json"]).ok().lacks("pending");
+    });
+}
+
+#[test]
 fn scratch_can_be_saved_by_the_user_alone() {
     as_user(|host| {
         host.write("~/.config/subjail/config.toml", "[defaults]\nscratch = true\n");

@@ -185,3 +185,33 @@ fn a_hook_has_the_environment_that_installed_it() {
         commit.exits(1).stderr_has("/home/tester/envs/hooks\n");
     });
 }
+
+#[test]
+fn a_global_hook_has_the_code_that_it_names_but_not_the_keys() {
+    as_user(|host| {
+        repository(host);
+        host.write("~/dotfiles/shared.sh", "greet() { echo shared; }\n");
+        host.write("~/dotfiles/exports.sh", "export GITHUB_TOKEN=made-up\n");
+        host.write("~/scripts/check.py", "print('checked')\n");
+        let hook = ". \"$(dirname \"$0\")/../shared.sh\"\ngreet\npython3 ~/scripts/check.py\n\
+                    cat ~/dotfiles/exports.sh\nexit 1";
+        host.write_script("~/dotfiles/hooks/pre-commit", hook);
+        host.sh("git config --global core.hooksPath ~/dotfiles/hooks").ok();
+        let commit = "git commit -q --allow-empty -m Checked";
+        host.sh(commit).exits(1).stderr_has("made-up");
+        host.jailed(&["-w"], commit).exits(1).stderr_has("shared\nchecked\n").lacks("made-up");
+    });
+}
+
+#[test]
+fn a_repositorys_filter_has_the_environment_that_installed_it() {
+    as_user(|host| {
+        repository(host);
+        host.sh("/usr/bin/python3 -m venv --without-pip ~/envs/tools").ok();
+        host.sh("echo 'print(1)' > $(echo ~/envs/tools/lib/*/site-packages)/strip.py").ok();
+        host.sh("git config filter.strip.clean \"'$HOME/envs/tools/bin/python' -m strip\"").ok();
+        host.write(".gitattributes", "*.ipynb filter=strip\n");
+        let script = "echo 2 > a.ipynb && git add a.ipynb && git show :a.ipynb";
+        host.jailed(&["-w"], script).ok().stdout_is("1\n");
+    });
+}

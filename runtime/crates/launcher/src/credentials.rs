@@ -100,8 +100,10 @@ pub fn find_in(probe: &Probe, folder: &Path) -> Vec<PathBuf> {
     static ALSO_SECRET: LazyLock<Vec<&str>> =
         LazyLock::new(|| secrets::listed("in toolchain").collect());
     let is_secret = |name: &OsStr| {
+        // A cache has hundreds of folders that are named for two digits of a hash.
         ALSO_SECRET.iter().any(|secret| name == *secret)
-            || secrets::file_kind(&folder.join(name), false) == Some(FileKind::Secret)
+            || name.len() > 2
+                && secrets::file_kind(&folder.join(name), false) == Some(FileKind::Secret)
     };
     let versions_in = |name: &OsStr| {
         let leads_through = |path: &str| path.split('/').next().is_some_and(|first| name == first);

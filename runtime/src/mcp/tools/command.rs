@@ -142,6 +142,11 @@ fn result(call: &Call, report: Report, stdout: String, stderr: String) -> Result
         let failure = report.failure().unwrap_or_default();
         result["error"] = format!("the command {failure}").into();
     }
+    if !report.policy.mode.is_writable() && report.exit_status() != 0 && !report.policy.scratch {
+        result["hint"] =
+            "if it failed on a write: `scratch: true` lets it write, and throws the writes away"
+                .into();
+    }
     let room_beside = |other: usize| PAGE_BYTES - other.min(PAGE_BYTES / 2);
     let (for_stdout, for_stderr) = (room_beside(stderr.len()), room_beside(stdout.len()));
     call.put_text(&mut result, "stdout", stdout, for_stdout);

@@ -152,7 +152,9 @@ impl Stripper {
             if markup.starts_with("<!--") {
                 let comment;
                 (comment, rest) = markup.split_once("-->").unwrap_or((markup, ""));
-                self.xml(&comment[4..]);
+                if !self.found {
+                    self.xml(&comment[4..]);
+                }
                 continue;
             }
             let tag;

@@ -133,7 +133,7 @@ fn add_setting(
         let words = shlex::split(value.trim_start_matches('!')).unwrap_or_default();
         let paths = Vec::from_iter(words.iter().filter_map(|word| finder.spelt(word)));
         for program in paths.iter().filter(|path| scripts::is_code(path)) {
-            programs::add_program(finder, program, origin);
+            programs::add_with_environment(finder, program, origin);
         }
     } else if let Some(path) = path_in(finder, value) {
         match key {

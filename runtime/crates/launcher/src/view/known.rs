@@ -150,7 +150,7 @@ fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projec
     }
     for file in existing(finder, home, &tool.scripts) {
         let Some(text) = finder.read_settings(&file) else { continue };
-        if script_holds_secret(&file, &text) {
+        if scripts::holds_secret(&file, &text) {
             log::debug!("the jail lacks `{}`, which holds a secret", file.display());
             finder.guard(&file, None);
         } else if !finder.found.is_system(&file) {
@@ -166,20 +166,6 @@ fn add_settings(finder: &mut Finder, tool: &Tool, home: Option<&Path>, in_projec
 fn note_references(finder: &mut Finder, text: &str) {
     let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
     finder.found.references.extend(names.map(str::to_owned));
-}
-
-/// A shell's start-up file is long and read at every launch, so only its assignments are searched.
-fn script_holds_secret(file: &Path, text: &str) -> bool {
-    let is_assignment = |line: &&str| {
-        let name = line.trim_start().trim_start_matches("export ").split_once('=');
-        name.is_some_and(|(name, _)| !name.contains(' '))
-    };
-    match file.extension().is_some_and(|extension| extension == "sh") {
-        true => {
-            text.lines().filter(is_assignment).any(|line| secrets::strip(file, line).had_secrets)
-        }
-        false => secrets::strip(file, text).had_secrets,
-    }
 }
 
 fn add_defaults(finder: &mut Finder, tool: &Tool) {

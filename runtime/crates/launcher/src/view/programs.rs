@@ -155,6 +155,33 @@ pub(super) fn add_scripts(finder: &mut Finder, folder: &Path) {
     for link in links_out_of(finder, &real) {
         add_program(finder, &real.join(link), origin);
     }
+    let names = finder.probe.names(&real, |_, kind| kind != FileType::Directory);
+    for name in names.iter().take(MAX_LAUNCHERS).filter(|_| origin == Origin::User) {
+        add_code_named_in(finder, &real.join(name));
+    }
+}
+
+/// Shows the code that the user's `script` runs or reads in, apart from any that holds a secret.
+fn add_code_named_in(finder: &mut Finder, script: &Path) {
+    let real = finder.route_for(script, Origin::Anyone).map(|route| route.real);
+    let real = real.filter(|real| finder.origin_of(real) == Origin::User);
+    let Some(text) = real.and_then(|real| Script::read(&real)) else { return };
+    let words = text.paths().flat_map(|word| text.readings(word, above(script)));
+    let paths = words.filter_map(|word| finder.spelt(&word));
+    let lacking = paths.filter(|path| !finder.found.is_system(path) && scripts::is_code(path));
+    for file in Vec::from_iter(lacking) {
+        if scripts::is_compiled(&file)
+            || finder.read_settings(&file).is_some_and(|code| !scripts::holds_secret(&file, &code))
+        {
+            add_with_environment(finder, &file, Origin::User);
+        }
+    }
+}
+
+/// Shows a program, and the virtual environment that it is in, if any.
+pub(super) fn add_with_environment(finder: &mut Finder, program: &Path, origin: Origin) {
+    add_environment(finder, above(above(program)), origin);
+    add_program(finder, program, origin);
 }
 
 fn above(path: &Path) -> &Path {
@@ -244,8 +271,7 @@ pub(super) fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Or
     let assigned = script.assigned().filter_map(|(_, word)| lacking(word));
     let assigned = assigned.filter(|it| scripts::is_program(it));
     for program in Vec::from_iter(commands.chain(assigned)) {
-        add_environment(finder, above(above(&program)), origin);
-        add_program(finder, &program, origin);
+        add_with_environment(finder, &program, origin);
     }
     let top = prefix_of(folder).unwrap_or(folder);
     if origin == Origin::Anyone

@@ -7,7 +7,7 @@ use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use subjail_base::secrets::is_secret_name;
+use subjail_base::secrets::{is_secret_name, strip};
 
 /// Launchers are short, and say early what they need.
 const MAX_BYTES: u64 = 8192;
@@ -30,6 +30,11 @@ impl Script {
         let hands_over = |line: &&str| line.contains("exec") || line.contains("\"$@\"");
         let lines = self.0.lines().take(1).chain(self.0.lines().skip(1).filter(hands_over));
         lines.flat_map(paths_in)
+    }
+
+    /// Every path in the script.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.0.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(paths_in)
     }
 
     /// The paths in lines such as `PYTHON=/path`, each with its variable.
@@ -77,6 +82,18 @@ fn paths_in(line: &str) -> impl Iterator<Item = &str> {
     line.split(ends_word).filter(|word| word.contains('/'))
 }
 
+/// Shell scripts are long and are read at every launch, so only their assignments are searched.
+pub(super) fn holds_secret(file: &Path, text: &str) -> bool {
+    let is_assignment = |line: &&str| {
+        let name = line.trim_start().trim_start_matches("export ").split_once('=');
+        name.is_some_and(|(name, _)| !name.contains(' '))
+    };
+    match file.extension().is_some_and(|extension| extension == "sh") {
+        true => text.lines().filter(is_assignment).any(|line| strip(file, line).had_secrets),
+        false => strip(file, text).had_secrets,
+    }
+}
+
 pub(super) fn is_program(file: &Path) -> bool {
     file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
@@ -96,7 +113,11 @@ pub(super) fn is_python(file: &Path) -> bool {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit() || ".t".contains(c));
     ["python", "pypy"].contains(&stem)
         && file.parent().is_some_and(|folder| folder.ends_with("bin"))
-        && start_of(file).is_some_and(|start| start.starts_with(b"\x7fELF"))
+        && is_compiled(file)
+}
+
+pub(super) fn is_compiled(file: &Path) -> bool {
+    start_of(file).is_some_and(|start| start.starts_with(b"\x7fELF"))
 }
 
 fn start_of(file: &Path) -> Option<Vec<u8>> {
