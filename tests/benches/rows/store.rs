@@ -12,7 +12,7 @@ pub fn run(bench: &Bench) {
     let runs = bench.scaled(100_000);
     full.jailed(&[], "true").ok();
     full.repeat_last_run(runs / 2);
-    full.jailed(&["-w", "--apply"], "echo edit > applied").ok();
+    full.jailed(&["-w"], "echo edit > pending").ok();
     full.repeat_last_run(runs / 2);
     for host in [full, &empty] {
         host.jailed(&["-w", "--name", "wanted"], "echo edit > new").ok();
@@ -23,15 +23,18 @@ pub fn run(bench: &Bench) {
     let stores = [("an empty store".to_owned(), &empty), (format!("{runs} stored runs"), full)];
     let launch = |host| peers::subjail(host, &["-w"]).arg("/bin/true");
     bench.compare("a launch", 200, stores.clone().map(|(name, host)| command(name, launch(host))));
-    let diff = |(name, host): (_, &TestHost)| command(name, host.subjail(["diff"]));
+    let diff = |(name, host): (_, &TestHost)| command(name, host.subjail(["diff", "wanted"]));
     bench.compare("diff", 50, stores.clone().map(diff));
     let apply = stores.map(|(name, host)| {
-        side(name, move || (time(&host.subjail(["apply"])), time(&host.subjail(["undo"]))).0)
+        side(name, move || {
+            (time(&host.subjail(["apply", "wanted"])), time(&host.subjail(["undo"]))).0
+        })
     });
     bench.compare("apply", 50, apply);
-    let peaks = ["diff", "apply", "undo"].map(|word| (word, peak_memory(&full.subjail([word]))));
+    let peaks =
+        ["diff", "apply", "undo"].map(|word| (word, peak_memory(&full.subjail([word, "wanted"]))));
     print_memory(&format!("peak memory with {runs} stored runs"), peaks);
-    let reading = ["show", "list --state pending", "list --last 20", "list --json"];
+    let reading = ["show", "list", "list --json"];
     let reading = reading.map(|words| command(words, full.subjail(words.split(' '))));
     bench.compare(&format!("with {runs} stored runs"), 10, reading);
 }

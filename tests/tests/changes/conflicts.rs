@@ -92,6 +92,32 @@ fn a_resumed_session_gets_markers_only_around_the_lines_that_clash() {
 }
 
 #[test]
+fn a_rename_that_a_run_started_from_still_carries_the_hosts_edits() {
+    as_user(|host| {
+        host.sh("seq 20 > old").ok();
+        edit(host, "first", "mv old new");
+        host.jailed(&["-w", "--name", "second", "--from", "first"], "sed -i 2s/.*/run/ new").ok();
+        host.sh("sed -i 20s/.*/host/ old").ok();
+        for applies in
+            ["subjail apply second", "subjail undo; subjail apply first; subjail apply second"]
+        {
+            host.sh(format!("set -e; {applies}; grep '[a-z]' *; ls"))
+                .ok()
+                .stdout_is("run\nhost\nnew\n");
+        }
+    });
+}
+
+#[test]
+fn a_text_too_large_for_a_patch_still_merges_by_lines() {
+    as_user(|host| {
+        host.sh("seq -f %0500g 20000 > table").ok();
+        meanwhile(host, "sed -i 1s/.*/run/ table", "echo host >> table");
+        host.sh("subjail apply && grep '[a-z]' table").ok().stdout_is("run\nhost\n");
+    });
+}
+
+#[test]
 fn either_name_chooses_a_whole_rename() {
     as_user(|host| {
         host.sh("mkdir d; seq 9 > d/f").ok();

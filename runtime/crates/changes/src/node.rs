@@ -14,7 +14,7 @@ use rustix::io::Errno;
 
 use super::folder::{Folder, Status, split};
 
-/// Larger files are binary to a patch and to a merge, so neither holds one in memory.
+/// Larger files are binary to a patch, so that it holds none in memory.
 pub(super) const MAX_TEXT_BYTES: u64 = 8 << 20;
 /// Up to this size, looking for holes and sharing blocks cost more than they save.
 const SMALL_BYTES: u64 = 8 << 10;
@@ -138,10 +138,12 @@ impl Content {
 
     /// All of it, unless it is too large to be text.
     pub fn bytes(&self) -> io::Result<Option<Cow<'_, [u8]>>> {
-        if self.size() > MAX_TEXT_BYTES {
-            return Ok(None);
-        }
-        self.reader()?.read(MAX_TEXT_BYTES).map(Some)
+        self.bytes_up_to(MAX_TEXT_BYTES)
+    }
+
+    /// All of it, unless that is more than `most`.
+    pub(crate) fn bytes_up_to(&self, most: u64) -> io::Result<Option<Cow<'_, [u8]>>> {
+        (self.size() <= most).then(|| self.reader()?.read(most)).transpose()
     }
 
     /// All of it, if git would take it for text.

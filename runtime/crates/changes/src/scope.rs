@@ -55,17 +55,19 @@ impl Scope {
     /// Keeps the sorted `entries` that are in scope and not applied yet. Returns whether that
     /// leaves no change over, besides ignored ones.
     pub fn narrow(&self, entries: &mut Vec<Entry>, is_applied: impl Fn(&Entry) -> bool) -> bool {
-        let is_done = with_whole_renames(entries, is_applied);
+        let mut is_done = with_whole_renames(entries, is_applied);
         let mut is_kept = with_whole_renames(entries, |it| self.covers(it));
-        is_kept.iter_mut().zip(&is_done).for_each(|(is_kept, is_done)| *is_kept &= !is_done);
-        let (needed, entered) =
-            (folders_above(entries, &is_kept), folders_above(entries, &is_done));
-        let mut is_whole = true;
+        // The folders that come or go around a path belong to it.
+        let is_passing =
+            |it: &Entry| it.before.is_folder() != it.after.is_folder() && !it.after.is_leaf();
+        let entered = folders_above(entries, &is_done);
+        for (index, it) in entries.iter().enumerate() {
+            is_done[index] |= is_passing(it) && entered.contains(&*it.path);
+            is_kept[index] &= !is_done[index];
+        }
+        let (needed, mut is_whole) = (folders_above(entries, &is_kept), true);
         for ((it, is_kept), is_done) in entries.iter().zip(&mut is_kept).zip(is_done) {
-            // The folders that come or go around a chosen path belong to it.
-            let is_passing = it.before.is_folder() != it.after.is_folder() && !it.after.is_leaf();
-            *is_kept |= is_passing && needed.contains(&*it.path);
-            let is_done = is_done || is_passing && entered.contains(&*it.path);
+            *is_kept |= is_passing(it) && needed.contains(&*it.path);
             is_whole &= *is_kept || is_done || it.ignored || it.reverted;
         }
         let mut is_kept = is_kept.into_iter();

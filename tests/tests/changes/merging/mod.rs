@@ -7,11 +7,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use operations::{Operations, new_file};
-use oracle::{Conflict, Oracle, merge_file, read_tree};
+use oracle::{Conflict, File, Oracle, merge_file, read_tree};
 use subjail_tests::{TestHost, as_user, as_user_with};
 
-/// The base holds no copy of a larger file.
-const MAX_COPIED_BYTES: usize = 32 << 20;
 const STEPS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,14 +52,17 @@ fn work_side_by_side(host: &TestHost, name: &str, mut operations: Operations) ->
             host.sh(&command).run();
             story += &format!("host:  {command}\n");
         } else {
-            let command = operations.for_child(&read_tree(copy.workspace()));
+            // A large file shows through from the host, so it is gone once the host has moved it.
+            let mut files = read_tree(copy.workspace());
+            files.retain(|tag, file| !file.is_large() || host.exists(&base[tag].path));
+            let command = operations.for_child(&files);
             copy.sh(&command).run();
             child.send(format!("({command}) </dev/null >&2; echo step {step}.\n"));
             child.wait_for_stdout(&format!("step {step}."));
             story += &format!("child: {command}\n");
         }
     }
-    let view = "find . -name .git -prune -o -type f -exec cksum {} + | sort";
+    let view = "find . -name .git -prune -o -type f -size -99k -exec cksum {} + | sort";
     child.send(format!("{view}\n"));
     let seen = child.wait().stdout;
     let seen = seen.rsplit_once(".\n").map_or(&*seen, |(_, listing)| listing);
@@ -73,7 +74,7 @@ fn work_side_by_side(host: &TestHost, name: &str, mut operations: Operations) ->
 /// Checks one seed, and returns whether it had a conflict.
 fn check(host: &TestHost, name: &str, oracle: &Oracle, story: &str) -> bool {
     let trial = host.subjail(["apply", name, "--dry-run", "--json"]).run();
-    let held_back = trial.json()["held_back"][0]["conflicts"].take();
+    let held_back = &trial.json()["held_back"][0]["conflicts"];
     let paths = held_back.as_array().into_iter().flatten().map(|it| it["path"].as_str().unwrap());
     let mut unexplained: Vec<_> = paths.map(|path| Path::new(path).file_name()).collect();
     let (all, mut reported) = (unexplained.clone(), Vec::new());
@@ -83,7 +84,7 @@ fn check(host: &TestHost, name: &str, oracle: &Oracle, story: &str) -> bool {
         let is_reported = names.iter().any(|name| all.contains(name));
         match oracle.merge(host, tag, "--markers").0 {
             Conflict::No => continue,
-            Conflict::May => {}
+            Conflict::May | Conflict::Large => {}
             _ => assert!(is_reported, "the conflict in `{tag}` was missed\n{story}{trial}"),
         }
         unexplained.retain(|name| !names.contains(name));
@@ -104,6 +105,16 @@ fn check(host: &TestHost, name: &str, oracle: &Oracle, story: &str) -> bool {
             let (conflict, expected) = oracle.merge(host, tag, flags.first().unwrap_or(&"--ours"));
             let (found, [_, ours, theirs]) = (merged.get(tag), oracle.versions(tag));
             let context = format!("`{tag}` after {flags:?}\n{story}{applied}");
+            if conflict == Conflict::Large {
+                let survives = |file: &File| merged.values().any(|it| it.bytes == file.bytes);
+                let sides = [ours, theirs].into_iter().flatten();
+                let mut edited = sides.filter(|it| it.bytes != oracle.base[tag].bytes);
+                assert!(
+                    reported.contains(&tag) || edited.all(survives),
+                    "an edit was lost in {context}"
+                );
+                continue;
+            }
             if conflict == Conflict::Whole || conflict == Conflict::May && reported.contains(&tag) {
                 let winner = if flags[0] == "--theirs" { theirs } else { ours };
                 let is_right =
@@ -111,10 +122,9 @@ fn check(host: &TestHost, name: &str, oracle: &Oracle, story: &str) -> bool {
                 assert!(is_right, "the wrong side won in {context}");
                 continue;
             }
-            let content = |file: Option<&oracle::File>| {
-                file.map(|it| (it.is_executable, String::from_utf8_lossy(&it.bytes).into_owned()))
-            };
-            assert!(content(found) == content(expected.as_ref()), "wrong content in {context}");
+            let is_right = found.map(|it| (it.is_executable, &it.bytes))
+                == expected.as_ref().map(|it| (it.is_executable, &it.bytes));
+            assert!(is_right, "wrong content in {context}");
             let (Some(found), Some(expected), false) = (found, expected, conflict == Conflict::May)
             else {
                 continue;
@@ -160,7 +170,7 @@ fn work_without_git_merges_as_two_copies_would() {
 
 #[test]
 fn no_edit_to_a_file_past_the_size_limit_is_lost() {
-    as_user(|host| check_seeds(host, "~/work", Workspace::LargeFiles, 2000..2005));
+    as_user(|host| check_seeds(host, "~/work", Workspace::LargeFiles, 2000..2006));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::oracle::{File, Tree};
+use super::oracle::Tree;
 
 const LINES: usize = 24;
 
@@ -55,12 +55,12 @@ impl Operations {
         self.count += 1;
         let (number, line) = (self.count, self.random.usize(1..LINES - 2));
         let mut pick = || self.random.choice(tree).expect("some file is left");
-        let ((tag, File { path, bytes, .. }), (_, neighbour)) = (pick(), pick());
+        let ((tag, file), (_, neighbour)) = (pick(), pick());
         let folder = neighbour.path.parent().filter(|it| *it != Path::new(""));
-        let (file, place) = (path.display(), folder.unwrap_or(".".as_ref()).display());
+        let is_large = file.is_large();
+        let (file, place) = (file.path.display(), folder.unwrap_or(".".as_ref()).display());
         // As long as any other line, so that only the times can tell of the edit.
         let text = format!("{tag} edit {number:03}");
-        let is_large = bytes.len() > super::MAX_COPIED_BYTES;
         match self.random.usize(..20) {
             0..6 if is_large => format!("echo {text} | dd of={file} conv=notrunc"),
             6..12 if is_large => format!("echo {text} >> {file}"),

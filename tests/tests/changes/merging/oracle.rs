@@ -18,6 +18,13 @@ pub struct File {
     pub bytes: Vec<u8>,
 }
 
+impl File {
+    /// The base holds no copy of such a file.
+    pub fn is_large(&self) -> bool {
+        self.bytes.len() > 32 << 20
+    }
+}
+
 /// A folder's files by their tags.
 pub type Tree = BTreeMap<String, File>;
 
@@ -35,8 +42,11 @@ pub fn read_tree(top: &Path) -> Tree {
             let tag = String::from_utf8_lossy(&start[..TAG_BYTES]).into_owned();
             let is_executable = path.metadata().unwrap().permissions().mode() & 0o100 != 0;
             let file = File { path: path.strip_prefix(top).unwrap().into(), is_executable, bytes };
-            let twin = tree.insert(tag.clone(), file);
-            assert!(twin.is_none(), "`{tag}` is in `{}` twice", top.display());
+            // If both sides rename a large file, both names stay.
+            if let Some(twin) = tree.insert(tag.clone(), file) {
+                assert!(twin.is_large(), "`{tag}` is in `{}` twice", top.display());
+                tree.insert(tag + " again", twin);
+            }
         }
     }
     tree
@@ -59,7 +69,7 @@ pub fn merge_file(host: &TestHost, texts: [&[u8]; 3], flag: &str) -> (bool, Vec<
     (marked.code() == 0, result.stdout_bytes)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conflict {
     No,
     /// Only over the file's name, which a merge may settle where a whole folder moved.
@@ -67,6 +77,8 @@ pub enum Conflict {
     /// Each flag has one right result.
     Lines,
     Whole,
+    /// Both sides touched a large file. It is a conflict, unless every edit survives.
+    Large,
 }
 
 pub struct Oracle {
@@ -96,6 +108,7 @@ impl Oracle {
                 (Conflict::No, theirs.cloned())
             }
             [base, ours, theirs] if theirs == base => (Conflict::No, ours.cloned()),
+            [Some(base), ..] if base.is_large() => (Conflict::Large, None),
             [Some(base), Some(ours), Some(theirs)] => {
                 merge_versions(host, base, ours, theirs, flag)
             }
@@ -117,10 +130,6 @@ fn merge_versions(
     theirs: &File,
     flag: &str,
 ) -> (Conflict, Option<File>) {
-    // The base has no copy of such a file, so there is nothing to merge from.
-    if base.bytes.len() > super::MAX_COPIED_BYTES {
-        return (Conflict::Whole, None);
-    }
     let (is_clean, bytes) = merge_file(host, [&base.bytes, &ours.bytes, &theirs.bytes], flag);
     let path = if ours.path == base.path { &theirs.path } else { &ours.path }.clone();
     let is_executable = base.is_executable

@@ -149,9 +149,16 @@ impl Merger<'_> {
         source: &Entry,
         target: &Entry,
     ) -> io::Result<bool> {
-        if self.strategy.is_strict || !source.has_plain_base() || !target.has_plain_base() {
+        // A `--from` run may have made the rename, and be applied already.
+        let base = run.base_of(source, &self.current(source)?)?;
+        let was_there = run.base_of(target, &self.current(target)?)?.is_none_or(Node::exists);
+        let is_plain = !self.strategy.is_strict && !target.is_unresolved && !was_there;
+        if !is_plain
+            || base.is_some_and(|base| !matches!(base, Node::File(..))) && run.has_inherited
+        {
             return Ok(false);
         }
+        let base = base.map(|base| if base.exists() { base } else { &source.before });
         let (mut source, mut target) = (source.clone(), target.clone());
         if let Some(path) = self.in_moved_folder(run, &target.path)? {
             target = run.relocate(&target, path);
@@ -175,7 +182,7 @@ impl Merger<'_> {
         } else if was_renamed_too && !stays && self.strategy.prefer.is_none() {
             Merged::Conflict(Reason::Renamed, None)
         } else {
-            merge(Some(&source.before), &old, &target.after, self.strategy.side_for_lines())?
+            merge(base, &old, &target.after, self.strategy.side_for_lines())?
         };
         target.from = (!stays).then(|| source.path.clone());
         if stays {

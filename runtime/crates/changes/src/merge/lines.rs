@@ -3,14 +3,23 @@
 use std::ops::Range;
 
 use imara_diff::{Algorithm, Diff, Hunk, InternedInput};
-
-use super::Side;
+use serde::{Deserialize, Serialize};
 
 pub(super) const OPENING: &str = "<<<<<<< ours";
 const DIVIDER: &str = "=======";
 pub(super) const CLOSING: &str = ">>>>>>> theirs";
 /// Conflicts with no more shared lines between them are easier to read as one.
 const MAX_JOINED_LINES: u32 = 3;
+
+/// Whose version to take where two conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Side {
+    /// The workspace's, or an earlier run's.
+    Ours,
+    /// The run's.
+    Theirs,
+}
 
 type Lines<'a> = &'a [&'a [u8]];
 

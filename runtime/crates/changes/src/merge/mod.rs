@@ -7,8 +7,9 @@ mod placement;
 mod resolve;
 mod spelling;
 
+pub use lines::Side;
 pub use moves::Moves;
-pub use resolve::{Reason, Side, has_markers};
+pub use resolve::{Reason, has_markers};
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};

@@ -58,7 +58,8 @@ impl Moves {
         let Some(base) = context.open_base()? else { return Ok(()) };
         let mut entries = Vec::new();
         for root in context.file_roots().filter(|root| now.view(&root.path).is_some()) {
-            let rules = rules_at(now, &root.path)?;
+            let rules =
+                Rules::starting_at(now, &root.path, Repository::discover(&root.path).as_ref())?;
             let mut pending = vec![(root.path.clone(), rules)];
             while let Some((folder, rules)) = pending.pop() {
                 for path in
@@ -67,7 +68,8 @@ impl Moves {
                     let entry = Entry::new(path.clone(), base.node(&path)?, now.node(&path)?);
                     let is_folder = entry.before.is_folder() || entry.after.is_folder();
                     // No edit may follow a file to a place that the run could not have written to.
-                    let is_closed = context.hides(&path) || context.policy.protect.covers(&path);
+                    let is_closed =
+                        context.hides(&path) || context.policy.protects(&path, is_folder);
                     let is_ignored = rules.matches(&path, is_folder);
                     if is_closed
                         || path.ends_with(".git")
@@ -87,10 +89,6 @@ impl Moves {
         self.add(&entries);
         Ok(())
     }
-}
-
-pub(super) fn rules_at(disk: &MergedFs, root: &Path) -> io::Result<Rules> {
-    Rules::starting_at(disk, root, Repository::discover(root).as_ref())
 }
 
 pub(super) fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {

@@ -1,24 +1,17 @@
 //! The three-way merge of one path.
 
+use std::borrow::Cow;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::lines;
+use super::lines::{self, Side};
 use crate::node::{Content, Node};
 
+/// Three versions of a file are held in memory to merge it. A base has no copy of a larger one.
+const MAX_MERGED_BYTES: u64 = 32 << 20;
 /// Git takes a file for binary if it has a zero byte this near its start.
 const SNIFFED_BYTES: usize = 8000;
-
-/// Whose version to take where two conflict.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Side {
-    /// The workspace's, or an earlier run's.
-    Ours,
-    /// The run's.
-    Theirs,
-}
 
 /// Why a path does not merge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,19 +125,20 @@ fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> i
             return Ok(Merged::Clean(Node::File(mode, taken.clone())));
         }
     }
-    let (Some(base), Some(ours), Some(theirs)) = (base.bytes()?, ours.bytes()?, theirs.bytes()?)
-    else {
+    let (Some(base), Some(ours), Some(theirs)) = (text(&base)?, text(ours)?, text(theirs)?) else {
         return unmergeable;
     };
-    let texts = [&*base, &ours, &theirs];
-    if texts.iter().any(|text| text.iter().take(SNIFFED_BYTES).any(|&byte| byte == 0)) {
-        return unmergeable;
-    }
     let file = |text: Vec<u8>| Node::File(mode, Content::Memory(text.into()));
-    Ok(match lines::merge(texts, side) {
+    Ok(match lines::merge([&base, &ours, &theirs], side) {
         Ok(text) => Merged::Clean(file(text)),
         Err(marked) => Merged::Conflict(Reason::SameLines, Some(file(marked))),
     })
+}
+
+/// All of `content`, if it merges by lines.
+fn text(content: &Content) -> io::Result<Option<Cow<'_, [u8]>>> {
+    let bytes = content.bytes_up_to(MAX_MERGED_BYTES)?;
+    Ok(bytes.filter(|bytes| !bytes.iter().take(SNIFFED_BYTES).any(|&byte| byte == 0)))
 }
 
 /// Each bit is taken from the side that changed it.
@@ -158,5 +152,5 @@ pub fn has_markers(node: &Node) -> io::Result<bool> {
     let is_marker = |it: &[u8]| {
         [lines::OPENING, lines::CLOSING].iter().any(|mark| it.starts_with(mark.as_bytes()))
     };
-    Ok(content.text()?.is_some_and(|text| text.split(|&byte| byte == b'\n').any(is_marker)))
+    Ok(text(content)?.is_some_and(|text| text.split(|&byte| byte == b'\n').any(is_marker)))
 }

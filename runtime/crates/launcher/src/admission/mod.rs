@@ -28,6 +28,7 @@ use subjail_policy::{self as lattice, Ceiling, Limits, Mode, Network, PathSet, P
 
 use crate::caller::Caller;
 use crate::credentials::Credentials;
+use crate::store::{Claim, Lock, Patience};
 use crate::view::Named;
 use crate::{Options, Request, Switch};
 use entry::Scope;
@@ -46,6 +47,8 @@ pub struct Admitted {
     pub repository: Option<Repository>,
     /// The host's files in that repository, or else in the workspace. A nested jail has no list.
     pub files: Option<Arc<FileList>>,
+    /// Keeps applies out of those files from the listing until the base is made.
+    _reading: Option<Lock>,
     /// Settings files, and what the jail sees in their place.
     pub redacted: Vec<(PathBuf, Vec<u8>)>,
     /// What is hidden or redacted by default, so that `--read` shows it.
@@ -137,7 +140,9 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         let git = repository.iter().map(|repository| &repository.common_dir);
         writable.extend(git.filter(|git| may_commit_to(caller, request, git)));
     }
+    let _reading = lock_for_base(caller, request, &policy, repository.as_ref())?;
     let mut admitted = Admitted {
+        _reading,
         snapshot: request.snapshot || options.snapshot || project.snapshot,
         policy,
         writable,
@@ -154,6 +159,22 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     };
     admitted.hide_what_is_there(caller, &request.cwd, idle)?;
     Ok(admitted)
+}
+
+/// A base that was listed or copied during an apply would hold a part of it.
+fn lock_for_base(
+    caller: &Caller,
+    request: &Request,
+    policy: &Policy,
+    repository: Option<&Repository>,
+) -> Result<Option<Lock>> {
+    let is_staged = policy.mode.is_writable() || policy.scratch;
+    if caller.parent.is_some() || !is_staged && request.agent.is_none() && !request.wrap {
+        return Ok(None);
+    }
+    let top = repository.map_or(&policy.workspace, |repository| &repository.top);
+    let claims = policy.write.iter().chain([&**top]).map(|it| Claim::Read(None, it.into()));
+    caller.host.store.lock(&claims.collect::<Vec<_>>(), Patience::Endless).map(Some)
 }
 
 fn may_commit_to(caller: &Caller, request: &Request, git: &Path) -> bool {

@@ -25,13 +25,16 @@ impl Caller {
         }
     }
 
-    /// Waits until no apply is under way in `folders`, and keeps others from starting.
+    /// Waits until no apply is under way in a jail's `folders`, and keeps others from starting.
+    /// The host's are locked by admission, before it lists them.
     pub(crate) fn lock_for_reading<'p>(
         &self,
         folders: impl IntoIterator<Item = &'p Path>,
-    ) -> Result<Lock> {
-        let claim = |folder: &Path| Claim::Read(self.viewer().map(str::to_owned), folder.into());
-        self.host.store.lock(&folders.into_iter().map(claim).collect::<Vec<_>>(), self.patience())
+    ) -> Result<Option<Lock>> {
+        let Some(jail) = self.viewer() else { return Ok(None) };
+        let claim = |folder: &Path| Claim::Read(Some(jail.to_owned()), folder.into());
+        let claims: Vec<_> = folders.into_iter().map(claim).collect();
+        self.host.store.lock(&claims, self.patience()).map(Some)
     }
 
     /// What an apply of `run`, or its undo, needs: the run, those that it holds, and its folders.

@@ -103,7 +103,8 @@ impl Inheritance<'_> {
             return Ok(());
         }
         let entries = ChangeSet::load(&part.folder)?.entries;
-        for entry in entries.iter().filter(|it| it.ignored && !run.has_applied(it)) {
+        let left = entries.iter().filter(|it| it.ignored && !run.has_applied(it));
+        for entry in left.filter(|it| !run.has_dropped(&it.path)) {
             layers.offer(&entry.path, &entry.after)?;
         }
         let mut folders = Vec::new();

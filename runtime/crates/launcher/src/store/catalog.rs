@@ -11,7 +11,6 @@ use subjail_base::report::State;
 use subjail_base::{Error, Report, Result};
 
 use super::index::{Index, Key, hash_path, hash_text, parse_id};
-use super::live::REPORT;
 use super::{Applied, ID_DIGITS, Run, Store};
 
 pub struct Catalog<'a> {
@@ -257,7 +256,7 @@ impl<'a> Catalog<'a> {
             let place = self.index.keys.iter().rposition(|key| Some(key.id()) == wanted);
             match place.map(|place| self.inline_report(place)).transpose()? {
                 Some(text) if !text.is_empty() => Ok(text),
-                _ => std::fs::read(self.store.run_folder(id).join(REPORT)),
+                _ => std::fs::read(self.store.report_path(id)),
             }
         };
         let mut report = match self.live.as_ref().and_then(|live| live.get(id)) {

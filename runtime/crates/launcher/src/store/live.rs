@@ -77,6 +77,10 @@ impl Store {
         fs::set_permissions(self.live_file(id), fs::Permissions::from_mode(STOP_MODE))
     }
 
+    pub(super) fn report_path(&self, id: &str) -> PathBuf {
+        self.run_folder(id).join(REPORT)
+    }
+
     pub fn log_path(&self, id: &str) -> PathBuf {
         self.run_folder(id).join(LOG)
     }

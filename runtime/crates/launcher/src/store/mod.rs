@@ -12,6 +12,7 @@ mod lock;
 mod names;
 mod place;
 mod record;
+mod run;
 mod space;
 mod sweep;
 mod tasks;
@@ -19,12 +20,12 @@ mod trash;
 
 pub use catalog::Catalog;
 pub use checkpoint::Checkpoint;
-pub use history::{Applied, Listing, Run};
 pub use journal::{Journal, NewRef, Undo};
 pub use live::LiveRun;
 pub(crate) use lock::tell_of_wait;
 pub use lock::{Claim, Lock, Patience, on_wait};
 pub use place::is_in_memory;
+pub use run::{Applied, Listing, Run};
 pub use sweep::Freed;
 
 use std::fs::{self, DirBuilder, File};
