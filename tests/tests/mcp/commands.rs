@@ -40,6 +40,21 @@ fn changes_wait_for_review_and_are_then_applied_or_discarded() {
 }
 
 #[test]
+fn the_runs_that_merge_can_be_applied_and_a_clashing_path_discarded() {
+    as_user(|host| {
+        let mut client = Client::start(host, &["-w"]);
+        let scripts = ["echo one > shared", "echo two | tee shared > own"];
+        let [one, two] = scripts.map(|script| client.sh(WRITE, script)["id"].take());
+        let both = client.call("apply_changes", json!({"ids": [one, two], "keep_going": true}));
+        assert_eq!((&both["applied"], &both["left_out"][0]["run"]), (&json!(true), &two));
+        let dropped = client.call("discard_changes", json!({"ids": [two], "paths": ["shared"]}));
+        assert_eq!(dropped["changes_left"], 1);
+        client.call("apply_changes", json!({"ids": [two]}));
+        host.sh("cat shared own").ok().stdout_is("one\ntwo\n");
+    });
+}
+
+#[test]
 fn a_conflict_or_a_sensitive_change_holds_everything_back() {
     as_user(|host| {
         host.write("a.txt", "old\n");

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subjail_base::{Check, Error, Result};
-use subjail_launcher::review::{Applied, Apply, Diff, HeldBack, Verdict, Verify};
+use subjail_launcher::review::{Applied, Apply, Diff, HeldBack, PartlyApplied, Verdict, Verify};
 use subjail_launcher::{Control, Request};
 use subjail_policy::{Mode, Network};
 
@@ -106,6 +106,9 @@ pub(super) struct ApplyChanges {
     branch: Option<String>,
     /// The message of that branch's last commit; by default the agent's answer.
     message: Option<String>,
+    /// Apply those of `ids` that merge and pass the check, and list the others in `left_out`.
+    #[serde(default)]
+    keep_going: bool,
 }
 
 impl Tool for ApplyChanges {
@@ -113,16 +116,16 @@ impl Tool for ApplyChanges {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: Arc<Call>) -> Result<Value> {
-        let (started, checks) = mpsc::channel();
+        let ((started, checks), keep_going) = (mpsc::channel(), self.keep_going);
         let apply = call.blocking(move |call| self.to_apply(call, started)).await?;
         if apply.verify.is_none() {
-            return call.blocking(move |call| carry_out(call, &apply)).await;
+            return call.blocking(move |call| carry_out(call, &apply, keep_going)).await;
         }
         call.set_activity("queued behind other jails".into());
         let _seat = call.wait(call.server.command_seats.acquire()).await?;
         call.set_activity("running the check".into());
         let own = call.clone();
-        let mut work = std::pin::pin!(blocking(move || carry_out(&own, &apply)));
+        let mut work = std::pin::pin!(blocking(move || carry_out(&own, &apply, keep_going)));
         let mut done = call.wait(&mut work).await.ok();
         loop {
             if let Some(done) = done {
@@ -183,9 +186,21 @@ fn check_within_ceiling(call: &Call, runs: &[String], command: String) -> Result
     Ok(Verify { command, options: options.for_check(), ceilings, ..Verify::default() })
 }
 
-fn carry_out(call: &Call, apply: &Apply) -> Result<Value> {
+fn carry_out(call: &Call, apply: &Apply, keep_going: bool) -> Result<Value> {
     let (mut patch, mut result) = (output::buffer(), json!({"applied": !apply.dry_run}));
-    let applied = explain(call.server.launcher.apply(apply, &mut patch)?, &apply.runs)?;
+    let launcher = &call.server.launcher;
+    let applied = if keep_going {
+        let PartlyApplied { applied, held_back, .. } =
+            launcher.apply_what_merges(apply, &mut patch)?;
+        let left = held_back.iter().map(
+            |(id, held)| json!({"run": id, "reason": held.to_string(), "details": held.details()}),
+        );
+        result["left_out"] = left.collect();
+        result["applied"] = (applied.is_some() && !apply.dry_run).into();
+        applied.unwrap_or_default()
+    } else {
+        explain(launcher.apply(apply, &mut patch)?, &apply.runs)?
+    };
     describe_changes(&mut result, &applied.changes);
     if let Some(switch) = applied.switches.first() {
         result["note"] = json!(switch.to_string());
@@ -247,6 +262,9 @@ pub(super) struct DiscardChanges {
     /// Ids from spawn_agent or run_command.
     #[serde(alias = "id")]
     ids: Ids,
+    /// Only the changes in these files or folders, relative to your own folder. The rest stays.
+    #[serde(default)]
+    paths: Vec<PathBuf>,
 }
 
 impl Tool for DiscardChanges {
@@ -261,8 +279,16 @@ impl Tool for DiscardChanges {
                     require_writable(call, "discard")?;
                 }
             }
-            launcher.discard(&runs)?;
-            Ok(json!({"discarded": self.ids.0}))
+            let paths: Vec<_> =
+                self.paths.iter().map(|it| call.ceiling.folder().join(it)).collect();
+            match (&runs[..], paths.is_empty()) {
+                (_, true) => launcher.discard(&runs).map(|_| json!({"discarded": self.ids.0})),
+                ([run], false) => {
+                    let left = launcher.discard_paths(run, &paths)?.run.changed;
+                    Ok(json!({"discarded": self.paths, "changes_left": left}))
+                }
+                _ => Err(Error::bad_input("`paths` are discarded from one run", "give one id")),
+            }
         })
         .await
     }
