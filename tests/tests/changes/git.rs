@@ -262,6 +262,10 @@ fn a_diff_shows_what_only_a_commit_holds() {
         let diff = host.subjail(["diff"]).ok();
         diff.stdout_has("#     modified f\n").stdout_has("# !     +made-up-key\n");
         host.sh("subjail diff | git apply").ok();
+        host.subjail(["apply", "--branch", "b"])
+            .ok()
+            .stderr_has("the final files do not: debug.cfg");
+        host.subjail(["show"]).ok().stdout_has("branch   `b`");
     });
 }
 

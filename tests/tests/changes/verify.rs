@@ -55,6 +55,7 @@ fn a_failed_check_is_stored_and_holds_its_run_back() {
         let check = &host.report("r")["check"];
         assert_eq!((&check["passed"], &check["exit_code"]), (&false.into(), &3.into()));
         host.subjail(["show"]).ok().stdout_has("| the reason");
+        host.subjail(["diff"]).ok().stderr_has("failed with status 3");
         host.subjail(["apply"]).exits(1).stderr_has("--allow-failed");
         host.subjail(["apply", "--branch", "b"]).exits(1).stderr_has("--allow-failed");
         host.subjail(["apply", "--", "f"]).exits(1);

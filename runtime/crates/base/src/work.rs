@@ -21,6 +21,9 @@ pub struct Work {
     /// The latest `--verify` of this run's changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,
+    /// The branch that its last apply made, in place of writing files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
 }
 
 /// A file or folder that the run changed and that ignore rules match.

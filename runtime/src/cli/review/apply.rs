@@ -195,7 +195,7 @@ fn tell(applied: &Applied) {
         "subjail: {}; `subjail undo` takes that back",
         summary::applied(applied)
     ));
-    summary::commit_lines(applied.commits_beside_branch()).for_each(|line| output::note(&line));
+    summary::applied_commits(applied).for_each(|line| output::note(&line));
     applied.switches.iter().for_each(|switch| output::note(&format!("subjail: {switch}")));
     for path in &applied.marked {
         output::note(&format!("  conflict: resolve the markers in {path}"));

@@ -40,6 +40,13 @@ pub(super) fn run(launcher: &Launcher, args: Args) -> Result<u8> {
     drop(out);
     if diff.paths.is_empty() && !name_only {
         note_omissions(launcher, &printed.runs, ignored)?;
+        for run in &printed.runs {
+            let report = launcher.show(Some(run))?;
+            if let Some(check) = report.work.check.as_ref().filter(|check| !check.passed) {
+                let (label, check) = (report.label(), summary::check_line(check));
+                output::note(&format!("subjail: on {label}, the check {check}"));
+            }
+        }
     }
     Ok(u8::from(exit_code && printed.has_changes))
 }

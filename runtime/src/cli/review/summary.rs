@@ -25,7 +25,9 @@ pub(in crate::cli) fn summary(report: &Report) -> Vec<String> {
         lines.extend(commit_lines(&work.commits));
     }
     lines.extend(omissions(work));
-    if work.state == State::Pending && work.has_changes() {
+    if work.state == State::Pending && work.has_failed_check() {
+        lines.push(format!("it failed its check; `subjail show {label}` has the output"));
+    } else if work.state == State::Pending && work.has_changes() {
         lines.push(format!("review with `subjail diff {label}`, then `subjail apply {label}`"));
     } else if work.ignored > 0 {
         lines.push(format!("`subjail apply --ignored {}` would bring those over", report.id));
@@ -64,6 +66,7 @@ pub(super) fn page(report: &Report) -> String {
         ("tokens", (usage.model_requests > 0).then(|| tokens.to_string())),
         ("check", work.check.as_ref().map(check_line)),
         ("state", Some(state(work.state, report.task.as_ref()))),
+        ("branch", work.branch.as_ref().map(|name| format!("`{name}` was made from it"))),
         ("changes", work.has_changes().then(|| totals(&work.changes, &work.commits))),
     ];
     let fields = fields.into_iter().filter_map(|(name, value)| Some(format!("{name:9}{}", value?)));
@@ -133,13 +136,22 @@ pub(super) fn commit_lines(commits: &[NewCommits]) -> impl Iterator<Item = Strin
         let names = names.map(String::as_str).collect::<Vec<_>>().join(", ");
         let line =
             format!("  {} as {names} in {}", count(it.count as u64, "commit"), it.repository);
-        let paths = &it.only_in_commits;
-        let warning = (!paths.is_empty()).then(|| {
-            let paths = some_of(paths.iter().cloned(), paths.len());
-            format!("  the commits hold content that the final files do not: {paths}")
-        });
-        [line].into_iter().chain(warning)
+        [line].into_iter().chain(only_in_commits(it))
     })
+}
+
+fn only_in_commits(commits: &NewCommits) -> Option<String> {
+    let paths = &commits.only_in_commits;
+    let named = some_of(paths.iter().cloned(), paths.len());
+    (!paths.is_empty())
+        .then(|| format!("  the commits hold content that the final files do not: {named}"))
+}
+
+/// What to know of the commits that an apply brought, before they are pushed.
+pub(super) fn applied_commits(applied: &Applied) -> impl Iterator<Item = String> {
+    let (branch, others) =
+        applied.commits.split_at(applied.commits.len().min(applied.branch.iter().count()));
+    branch.iter().flat_map(only_in_commits).chain(commit_lines(others))
 }
 
 /// What a plain `apply` leaves out.

@@ -91,13 +91,6 @@ pub struct Flagged {
     pub label: String,
 }
 
-impl Applied {
-    /// The commits that arrived under `refs/subjail/`.
-    pub fn commits_beside_branch(&self) -> &[NewCommits] {
-        self.commits.get(usize::from(self.branch.is_some())..).unwrap_or_default()
-    }
-}
-
 impl Verdict {
     /// Turns changes that were held back into an error that names the next steps.
     pub fn applied(self) -> Result<Applied> {

@@ -68,6 +68,7 @@ impl Operation for Show {
             None => latest(&catalog, self.cwd.as_path())?,
         };
         let mut report = remainder::report(&catalog, run)?;
+        report.work.branch = run.applies.last().and_then(|applied| applied.branch.clone());
         if report.work.state == State::Running {
             match catalog.store.checkpoint(&report.id, false) {
                 Ok(Some(checkpoint)) => report.work = checkpoint.work,

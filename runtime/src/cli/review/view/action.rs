@@ -108,7 +108,8 @@ fn write(launcher: &Launcher, mut apply: Apply, seen: Option<u64>) -> Result<Out
                 &format!("{}; u takes that back", summary::applied(&applied)),
                 Tone::Title,
             );
-            summary::commit_lines(applied.commits_beside_branch())
+            summary::applied_commits(&applied)
+                .chain(applied.switches.iter().map(ToString::to_string))
                 .for_each(|line| page.add(&inert(&line), Tone::Note));
             return Ok((page, None));
         }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use subjail_base::report::State;
 use subjail_base::tail::Tail;
-use subjail_base::text::{count, inert};
+use subjail_base::text::inert;
 use subjail_base::{Error, Result};
 
 use super::page::{Page, Tone};
@@ -93,10 +93,8 @@ impl Detail {
         self.picker.as_ref().is_some_and(Picker::has_decisions)
     }
 
-    /// Such as "2 of 3 hunks", if there are any.
     pub fn taken(&self) -> Option<String> {
-        let (taken, all) = self.picker.as_ref()?.counts();
-        (all > 0).then(|| format!("{taken} of {}", count(all as u64, "hunk")))
+        self.picker.as_ref()?.describe()
     }
 
     /// Scrolls, or decides on a hunk. Any other key is ignored.

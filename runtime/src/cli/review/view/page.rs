@@ -101,10 +101,8 @@ impl Page {
     /// Brings `lines` into view, or their start if they do not fit.
     pub fn reveal(&mut self, lines: Range<usize>) {
         let (start, end) = (self.first_row_of(lines.start), self.first_row_of(lines.end));
-        if start < self.top || end > self.top + self.height {
-            self.top = start;
-            self.scroll(0);
-        }
+        self.top = self.top.max(end.saturating_sub(self.height)).min(start);
+        self.scroll(0);
     }
 
     pub fn lines_in_view(&self) -> Range<usize> {

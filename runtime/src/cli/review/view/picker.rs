@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::path::PathBuf;
 
+use subjail_base::text::count;
 use subjail_changes::name::Name;
 use subjail_launcher::review::{Apply, FilePatch, Hunks, Patches};
 
@@ -49,6 +50,7 @@ pub(super) struct Picker {
     /// The path of each file.
     paths: Vec<Name>,
     pub fingerprint: u64,
+    has_commits: bool,
     pieces: Vec<Piece>,
     current: usize,
     /// Whether a piece counts as taken until its reader says otherwise.
@@ -61,7 +63,7 @@ impl Picker {
         for line in &patches.commits {
             page.add(&line.text, if line.stands_out { Tone::Warning } else { Tone::Note });
         }
-        let mut pieces = Vec::new();
+        let (mut pieces, has_commits) = (Vec::new(), !patches.commits.is_empty());
         for (file, patch) in patches.files.iter().enumerate() {
             let mut start = page.line_count();
             let mut end_piece = |head, page: &Page| {
@@ -71,9 +73,12 @@ impl Picker {
             let (title, is_divided) =
                 (page.line_count(), patch.is_divisible && patch.hunks.len() > 1);
             add_title(patch, page);
-            for hunk in &patch.hunks {
-                let head = page.line_count();
-                hunk.split('\n').for_each(|line| page.add(line, tone_of(line)));
+            for (number, hunk) in patch.hunks.iter().enumerate() {
+                let (head, mut lines) = (page.line_count(), hunk.split('\n'));
+                // The file's title may be out of view by now.
+                let file = if number > 0 { format!("{} ", patch.title) } else { String::new() };
+                page.add(&(file + lines.next().unwrap_or_default()), Tone::HunkHead);
+                lines.for_each(|line| page.add(line, tone_of(line)));
                 if is_divided {
                     end_piece(head, page);
                 }
@@ -84,7 +89,7 @@ impl Picker {
         }
         let (fingerprint, paths) =
             (fingerprint(&patches), patches.files.into_iter().map(|it| it.path).collect());
-        Self { paths, fingerprint, pieces, ..Self::default() }
+        Self { paths, fingerprint, has_commits, pieces, ..Self::default() }
     }
 
     /// How many pieces are taken, and how many there are.
@@ -109,6 +114,13 @@ impl Picker {
         for piece in &mut self.pieces {
             piece.decision = rejected.contains(self.paths[piece.file].as_path()).then_some(false);
         }
+    }
+
+    /// What an apply would take, such as "2 of 3 hunks".
+    pub fn describe(&self) -> Option<String> {
+        let (taken, all) = self.counts();
+        let commits = if self.has_commits && taken < all { " and no commit" } else { "" };
+        (all > 0).then(|| format!("{taken} of {}{commits}", count(all as u64, "hunk")))
     }
 
     pub fn has_decisions(&self) -> bool {
@@ -233,7 +245,6 @@ fn add_title(patch: &FilePatch, page: &mut Page) {
 /// The first character of a hunk's line is the patch's own, and not the file's.
 fn tone_of(line: &str) -> Tone {
     match line.bytes().next() {
-        Some(b'@') => Tone::HunkHead,
         Some(b'+') => Tone::Added,
         Some(b'-') => Tone::Removed,
         _ => Tone::Plain,

@@ -130,6 +130,7 @@ impl Branch {
             count: git.run(&["rev-list", "--stdin"], &range).cannot(ACTION)?.lines().count(),
             tips: vec![Tip { suffix: String::new(), id: tip }],
             branch: Some(format!("{BRANCHES}{name}")),
+            files: parts.iter().flat_map(|it| it.commits).flat_map(|it| it.files.clone()).collect(),
             lfs: builder.large.into_iter().collect(),
             is_partial,
             ..Commits::default()
