@@ -77,7 +77,10 @@ impl Staging {
             // An overlay cannot lie above its own scratch.
             let may_have_scratch = root.scratch.is_none() && !run.starts_with(&root.path);
             if may_have_scratch && !root.throwaway.intersection(&for_builds).is_empty() {
-                root.make_scratch(run, index)?;
+                let made = root.make_scratch(run, index);
+                made.unwrap_or_else(|cause| {
+                    log::debug!("throwaway writes stay in memory: {cause}")
+                });
             }
             let Some((upper, _)) = root.scratch.as_ref().filter(|_| root.purpose == Purpose::Read)
             else {

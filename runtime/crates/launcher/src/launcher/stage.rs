@@ -27,7 +27,7 @@ impl Caller {
             policy,
             repository: admitted.repository.as_ref(),
             files: admitted.files.as_deref(),
-            is_fixed: is_writable || request.agent.is_some() || request.wrap,
+            is_fixed: is_writable || policy.scratch || request.agent.is_some() || request.wrap,
             snapshot: admitted.snapshot,
             delete: &|path| self.host.store.delete(path),
         };
