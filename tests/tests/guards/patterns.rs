@@ -147,3 +147,16 @@ fn a_plain_path_that_matches_nothing_gets_a_notice() {
             .stderr_has(".subjail.toml`: `--protect Crago.lock` names nothing");
     });
 }
+
+#[test]
+fn a_commit_does_not_carry_a_protected_file_onto_a_branch() {
+    as_user(|host| {
+        project(host);
+        let script = "touch new.lock new.c; git add -A; git commit -qm both";
+        host.jailed(&["-w", "--protect", "*.lock"], script).ok();
+        host.subjail(["apply", "--branch", "b"]).exits(125).stderr_has("committed `new.lock`");
+        host.sh("subjail apply --branch b -- . && git diff --name-only HEAD b")
+            .ok()
+            .stdout_is("new.c\n");
+    });
+}

@@ -218,6 +218,24 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// Takes it for a success if the name exists already.
+pub(crate) fn unless_taken(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|it| if it.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(it) })
+}
+
+/// Opens `path` beneath `top`, and makes the folders on the way that are missing.
+pub(crate) fn make_folders(top: &Folder, path: &Path) -> io::Result<Folder> {
+    if let Some(existing) = if_present(top.folder(path))? {
+        return Ok(existing);
+    }
+    path.iter().try_fold(top.folder("")?, |folder, name| {
+        if folder.status(name)?.is_none() {
+            folder.make_folder(name)?;
+        }
+        folder.folder(name)
+    })
+}
+
 /// Adds the path to an error's text.
 pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("`{}`: {error}", path.display()))

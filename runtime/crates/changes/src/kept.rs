@@ -6,9 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::stored::{LAYERS, StoredLayer};
-use crate::base::write::make_folders;
 use crate::copy::Copier;
-use crate::folder::{Folder, split};
+use crate::folder::{Folder, make_folders, split};
 use crate::list::stamp::hash;
 use crate::node::Node;
 use crate::view::{Layer, LayerStack};

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::copy::{Copier, place_leaf};
-use super::folder::{Folder, at, if_present, split};
+use super::folder::{Folder, at, if_present, split, unless_taken};
 use super::node::Node;
 use super::root::{NO_STAMP, Root};
 use super::run_layers::{Context, RunLayers, Stack};
@@ -161,8 +161,4 @@ impl<'a> Layers<'a> {
         }
         Ok(Some(folder))
     }
-}
-
-pub(crate) fn unless_taken(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|it| if it.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(it) })
 }

@@ -21,9 +21,8 @@ use subjail_base::secrets;
 use subjail_base::threads::close_in_background;
 use subjail_base::threads::lock;
 
-use crate::base::write::make_folders;
 use crate::copy::unless_out_of_reach;
-use crate::folder::{Folder, split};
+use crate::folder::{Folder, make_folders, split, unless_taken};
 
 /// How often the folders are listed again where the kernel will not watch them.
 const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
@@ -202,5 +201,5 @@ impl Watcher {
 
 /// Another run's thread may have been quicker.
 fn cover(layer: &Folder, name: &OsStr) -> io::Result<()> {
-    crate::layers::unless_taken(layer.make_whiteout(name))
+    unless_taken(layer.make_whiteout(name))
 }

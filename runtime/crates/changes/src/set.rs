@@ -19,8 +19,6 @@ use super::staging::Staging;
 
 const CHANGES: &str = "changes";
 const IGNORED: &str = "ignored";
-/// The files that the child's commits touch and that are not among its changes.
-pub(crate) const COMMITTED: &str = "committed";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Header {
@@ -95,7 +93,7 @@ pub fn freeze(
         commits::collect(&run_layers, git_dirs, &unshown, folder, &mut left_out)?;
     committed.retain(|file| plain.binary_search_by(|it| it.path.cmp(&file.path)).is_err());
     if !committed.is_empty() {
-        set_file::publish(&folder.join(COMMITTED), &(), &committed)?;
+        set_file::publish(&folder.join(commits::OTHER_FILES), &(), &committed)?;
     }
     // This moves the ignored folders, so it comes after all that reads files in them.
     let run_layers =

@@ -14,10 +14,9 @@ use sha1::Digest;
 use subjail_base::threads::lock;
 
 use super::stored::StoredLayer;
-use super::write::make_folders;
 use super::{Base, Tenant};
 use crate::copy::set_time;
-use crate::folder::{Folder, Status, split};
+use crate::folder::{Folder, Status, make_folders, split};
 use crate::list::listing::{Item, find};
 use crate::list::stamp::{hash, index_fields, stamp};
 use crate::node::{Content, Node};

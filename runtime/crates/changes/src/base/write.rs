@@ -12,7 +12,7 @@ use super::plan::Edit;
 use super::progress::Meter;
 use super::stored::StoredLayer;
 use crate::copy::{place_leaf, set_time, unless_out_of_reach};
-use crate::folder::{Folder, at, if_present, split};
+use crate::folder::{Folder, at, if_present, make_folders, split};
 use crate::list::listing::{Item, Kind, OBJECT, RACY, UNCOPIED, find};
 use crate::list::stamp::stamp;
 use crate::list::tree::Tree;
@@ -116,19 +116,6 @@ impl Writer<'_> {
             }
         }
     }
-}
-
-/// Opens `path` beneath `top`, and makes the folders on the way that are missing.
-pub(crate) fn make_folders(top: &Folder, path: &Path) -> io::Result<Folder> {
-    if let Some(existing) = if_present(top.folder(path))? {
-        return Ok(existing);
-    }
-    path.iter().try_fold(top.folder("")?, |folder, name| {
-        if folder.status(name)?.is_none() {
-            folder.make_folder(name)?;
-        }
-        folder.folder(name)
-    })
 }
 
 fn reuse(spare: &Place, listed: &[Item], item: &Item, target: &Folder) -> bool {

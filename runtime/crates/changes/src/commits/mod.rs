@@ -35,6 +35,9 @@ use crate::view::MergedFs;
 use packer::{Found, Packer, Views};
 use tips::Tip;
 
+/// Where a run keeps the files that the child's commits touch and that are not among its changes.
+pub(crate) const OTHER_FILES: &str = "committed";
+
 const PACK_EXTENSIONS: [&str; 2] = ["pack", "idx"];
 const MAX_NAMED_PATHS: usize = 50;
 
@@ -100,7 +103,7 @@ impl Commits {
 
     /// The files that the commits of the run in `folder` touch, and that are not among its changes.
     pub fn other_files(folder: &Path) -> io::Result<Vec<Entry>> {
-        let stored = if_present(set_file::read::<()>(&folder.join(crate::set::COMMITTED)))?;
+        let stored = if_present(set_file::read::<()>(&folder.join(OTHER_FILES)))?;
         Ok(stored.map(|((), entries)| entries).unwrap_or_default())
     }
 

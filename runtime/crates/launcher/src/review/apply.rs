@@ -1,68 +1,23 @@
 //! `apply`: which runs it means, and its steps in order.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use subjail_base::error::Context;
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
 use subjail_changes::entry;
-use subjail_changes::merge::Strategy;
 use subjail_changes::name::Name;
-use subjail_changes::scope::{Hunks, Scope};
-use subjail_policy::Policy;
+use subjail_changes::scope::Scope;
 
 use super::apply_plan::ApplyPlan;
-use super::{
-    Applied, Diff, HeldBack, Side, State, Verdict, Verify, checks, current_folder, print, switches,
-};
+use super::terms::{Apply, ApplyRequest, Checking};
+use super::{Applied, Diff, HeldBack, State, Verdict, checks, current_folder, print, switches};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
 use crate::selection::{self, SelectedRun};
 use crate::store::{Catalog, Run};
-
-/// Which changes to write, and on what terms.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Apply {
-    /// Merged in this order. If there are none, the one run of this folder that has changes.
-    pub runs: Vec<String>,
-    /// Only these files and folders. A relative one starts from the current directory.
-    #[serde(skip)]
-    pub paths: Vec<PathBuf>,
-    /// Besides those, or else alone, these hunks of a single run.
-    #[serde(skip)]
-    pub hunks: Vec<Hunks>,
-    /// Make this branch from the runs, and leave the files, the index and `HEAD` alone.
-    pub branch: Option<String>,
-    /// For the branch's last commit. The default is an agent's answer, or else the run's command.
-    pub message: Option<String>,
-    /// Also the paths that ignore rules match.
-    pub ignored: bool,
-    /// Print the merged patch, and write nothing.
-    pub dry_run: bool,
-    /// As [`Diff::readable`](super::Diff::readable), for that patch.
-    pub readable: bool,
-    /// Write conflicts between lines into the files, as git does.
-    pub markers: bool,
-    /// Settle other conflicts by taking one side: its lines, or else its whole version.
-    pub prefer: Option<Side>,
-    pub allow_sensitive: bool,
-    pub allow_torn: bool,
-    /// Apply a run although it failed a check.
-    pub allow_failed: bool,
-    /// Refuse to write a file that this policy cannot write, and leave out such commits.
-    pub ceiling: Option<Policy>,
-    #[serde(skip)]
-    pub verify: Option<Verify>,
-}
-
-impl Apply {
-    pub(super) fn strategy(&self) -> Strategy {
-        Strategy { markers: self.markers, prefer: self.prefer, is_strict: false }
-    }
-}
 
 impl Launcher {
     /// Merges the runs' changes into the files as they are now, and writes all of them or none.
@@ -77,26 +32,6 @@ impl Launcher {
             None => self.perform(terms, out),
         }
     }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct ApplyRequest {
-    pub apply: Apply,
-    pub scope: Scope,
-    pub cwd: Name,
-    pub checking: Option<Checking>,
-}
-
-/// An apply with a check is asked for twice: to plan what is to be checked, and to write it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Checking {
-    pub command: String,
-    /// The command comes from saved settings.
-    pub is_saved: bool,
-    /// Files whose changes are no reason to check again.
-    pub being_written: Vec<Name>,
-    /// The second time, the fingerprint of what was checked.
-    pub checked: Option<u64>,
 }
 
 impl Operation for ApplyRequest {

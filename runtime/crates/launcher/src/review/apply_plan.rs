@@ -15,9 +15,9 @@ use subjail_changes::view::{LayerStack, MergedFs};
 use subjail_policy::PathSet;
 
 use super::State;
-use super::apply::ApplyRequest;
 use super::branch::{self, PlannedBranch};
 use super::delivery::Delivery;
+use super::terms::ApplyRequest;
 use crate::caller::Caller;
 use crate::selection::{self, SelectedRun};
 use crate::store::{self, Catalog, Journal, Lock, Run, Undo};

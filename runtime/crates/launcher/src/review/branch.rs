@@ -7,11 +7,11 @@ use subjail_base::error::Context;
 use subjail_base::text::readable;
 use subjail_base::{Error, Result};
 use subjail_changes::commits::{Branch, BranchError, Commits, Part, Target};
-use subjail_changes::entry::Entry;
+use subjail_changes::entry::{Entry, name_in};
 use subjail_changes::repository::Repository;
 use subjail_changes::view::MergedFs;
 
-use super::apply::ApplyRequest;
+use super::terms::ApplyRequest;
 use super::{Apply, diff};
 use crate::caller::Caller;
 use crate::selection::SelectedRun;
@@ -60,6 +60,13 @@ impl PlannedBranch {
         let committed = chosen.iter().map(load).collect::<Result<Vec<_>>>()?;
         let mut parts = Vec::new();
         for (part, committed) in chosen.iter().zip(&committed) {
+            // A restriction keeps a file out of a run's changes, but not out of its commits.
+            let policy = &part.header.context.policy;
+            if let Some(file) = committed.iter().find(|it| !policy.may_change(&it.path, false)) {
+                let (run, path) =
+                    (part.run.listing.label().into(), name_in(&policy.workspace, &file.path));
+                return Err(BranchError::Restricted { run, path }.into());
+            }
             if !part.entries.is_empty() || commits_of(part).is_some() {
                 if caller.viewer().is_none()
                     && let Err(error) = part.header.context.restore_base_commit(&part.folder)

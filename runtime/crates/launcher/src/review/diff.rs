@@ -15,33 +15,14 @@ use subjail_changes::name::Name;
 use subjail_changes::patch::FilePatch;
 use subjail_changes::scope::Scope;
 
-use super::print::{self, Page};
+use super::Diff;
+use super::print::{self, CommitLine, Page};
 use crate::Launcher;
 use crate::caller::Caller;
 use crate::operation::Operation;
 use crate::runs::{current_folder, latest};
 use crate::selection::{self, SelectedRun};
 use crate::store::{Catalog, Run};
-
-/// Which changes to print, and how.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Diff {
-    /// If there are none, this folder's latest run with changes. A single `A..B` stands for the
-    /// difference between the results of two runs.
-    pub runs: Vec<String>,
-    /// Only these files and folders. A relative one starts from the current directory.
-    #[serde(skip)]
-    pub paths: Vec<PathBuf>,
-    /// Also the paths that ignore rules match.
-    pub ignored: bool,
-    /// A line for each file, in place of the patch.
-    pub stat: bool,
-    /// Only the path of each change, in place of the patch.
-    pub name_only: bool,
-    /// For a reader and not for `git apply`: control characters are escaped, and a binary file
-    /// takes one line.
-    pub readable: bool,
-}
 
 /// What a diff was about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,13 +39,6 @@ pub struct Patches {
     /// Its commits and their files, as lines that are escaped already.
     pub commits: Vec<CommitLine>,
     pub files: Vec<FilePatch>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CommitLine {
-    pub text: String,
-    /// It tells of content that only a commit holds.
-    pub stands_out: bool,
 }
 
 impl Launcher {

@@ -12,17 +12,18 @@ mod held_back;
 mod keep_going;
 mod print;
 mod switches;
+mod terms;
 mod undo;
 mod verdict;
 mod verify;
 
-pub use apply::Apply;
-pub use diff::{CommitLine, Diff, Patches, Printed};
+pub use diff::{Patches, Printed};
 pub use keep_going::PartlyApplied;
+pub use print::CommitLine;
 pub use switches::Switch;
+pub use terms::{Apply, Diff, Verify};
 pub use undo::Undone;
 pub use verdict::{Applied, Conflict, Flagged, HeldBack, Verdict};
-pub use verify::Verify;
 
 pub use subjail_base::report::State;
 pub use subjail_changes::merge::{Reason, Side};
@@ -37,7 +38,7 @@ pub const OPERATIONS: &[Served] = &[
     serve::<diff::Split>(),
     serve::<checks::SavedCheck>(),
     serve::<checks::RecordCheck>(),
-    serve::<apply::ApplyRequest>(),
+    serve::<terms::ApplyRequest>(),
     serve::<keep_going::Candidates>(),
     serve::<undo::Undo>(),
 ];

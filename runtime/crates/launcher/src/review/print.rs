@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::text::{count, inert};
@@ -11,8 +12,15 @@ use subjail_changes::entry::Entry;
 use subjail_changes::patch::{Printer, for_git_apply};
 use subjail_changes::scope::Scope;
 
-use super::{CommitLine, Diff};
+use super::Diff;
 use crate::selection::SelectedRun;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CommitLine {
+    pub text: String,
+    /// It tells of content that only a commit holds.
+    pub stands_out: bool,
+}
 
 pub(super) struct Page<'a> {
     printer: Printer<'a>,

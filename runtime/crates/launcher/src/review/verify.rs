@@ -5,19 +5,17 @@ use std::ffi::OsString;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::mpsc::Sender;
 
 use subjail_base::error::Context;
 use subjail_base::tail::Tail;
 use subjail_base::{Check, Error, ErrorKind, Outcome, Report, Result};
 use subjail_changes::name::Name;
-use subjail_policy::Policy;
 
-use super::apply::{ApplyRequest, Checking};
 use super::checks::{RecordCheck, SavedCheck};
-use super::{Applied, HeldBack, Verdict};
+use super::terms::{ApplyRequest, Checking};
+use super::{Applied, HeldBack, Verdict, Verify};
 use crate::selection::inherit::ApplyTerms;
-use crate::{Control, Launcher, Options, Request, Stdio};
+use crate::{Launcher, Request, Stdio};
 
 /// How often the check is run if the workspace changes under it.
 const ATTEMPTS: usize = 3;
@@ -36,31 +34,6 @@ git clean -fdq 2>/dev/null
 exec sh -c "$check" </dev/null"#;
 /// The status with which [`ON_BRANCH`] gives up. It is no result of the check.
 const NOT_CHECKED_OUT: i32 = 121;
-
-/// A check that the merged result must pass before it is written.
-#[derive(Clone, Debug, Default)]
-pub struct Verify {
-    /// For `sh -c`. If it is empty, the check is the one in saved settings, if they have any.
-    pub command: String,
-    /// The check's grants, which each run must have had too. It gets the runs' folders and limits.
-    pub options: Options,
-    /// As [`Request::ceilings`].
-    pub ceilings: Vec<(String, Policy)>,
-    /// Gets what the check prints, as it prints it.
-    pub echo: Option<fn(&[u8])>,
-    /// Gets the control of each check as it starts, so that another thread can stop it.
-    pub started: Option<Sender<Control>>,
-}
-
-impl Verify {
-    /// One shell command that passes if each of `commands` does.
-    pub fn all_of(mut commands: Vec<String>) -> Option<String> {
-        if commands.len() > 1 {
-            commands.iter_mut().for_each(|command| *command = format!("({command}\n)"));
-        }
-        commands.into_iter().reduce(|all, next| format!("{all} && {next}"))
-    }
-}
 
 impl Launcher {
     /// The check that saved settings ask for before `runs` are applied.

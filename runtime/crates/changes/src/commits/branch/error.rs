@@ -33,6 +33,11 @@ pub enum BranchError {
         path: String,
         filter: String,
     },
+    /// A commit holds a file that the run was not allowed to change.
+    Restricted {
+        run: String,
+        path: String,
+    },
     NoIdentity,
     /// For `undo`.
     Moved(String),
@@ -68,6 +73,9 @@ impl std::fmt::Display for BranchError {
             Self::Filter { path, filter } => {
                 format!("`{path}` needs git's filter `{filter}`, which cannot be run here")
             }
+            Self::Restricted { run, path } => {
+                format!("`{run}` committed `{path}`, which it was not allowed to change")
+            }
             Self::NoIdentity => "git does not know your name and e-mail address".into(),
         };
         write!(f, "no branch was made: {cause}")
@@ -94,6 +102,9 @@ impl Cause for BranchError {
             Self::Conflict { .. } => "give each run a branch of its own, and merge those with git",
             Self::Outside { .. } | Self::Entangled { .. } | Self::Filter { .. } => {
                 "choose the other paths for the branch, or apply to the files and commit them yourself"
+            }
+            Self::Restricted { .. } => {
+                "add `-- .` to make the branch from its files, without its commits"
             }
             Self::NoIdentity => "set `user.name` and `user.email` with `git config`",
             Self::Moved(_) => "rename the branch to keep it, or delete it; then undo again",
