@@ -103,7 +103,11 @@ fn hook_managers_shells_editors_and_agents_count_under_each_spelling() {
             "src/hooks/use.ts config/mise.rs .config/other.toml package.json",
         );
 
-        host.write("package.json", r#"{"lint-staged": {"*": "prettier"}, "version": "1"}"#);
+        host.write(
+            "package.json",
+            r#"{"lint-staged": {"*": ["prettier", "./fix.sh"]}, "version": "1"}"#,
+        );
+        assert_holds(host, &[], "fix.sh", "");
         host.jailed(&["-w"], "sed -i s/1/2/ package.json").ok().lacks("SENSITIVE");
         host.jailed(&["-w"], "sed -i s/prettier/other/ package.json").ok().stderr_has("SENSITIVE");
     });

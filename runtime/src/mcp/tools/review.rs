@@ -229,29 +229,33 @@ fn require_writable(call: &Call, action: &str) -> Result<()> {
 
 /// The launcher's own hints name flags, which a caller here neither has nor may have.
 fn explain(verdict: Verdict, runs: &[String]) -> Result<Applied> {
-    let fix = match &verdict {
-        Verdict::HeldBack(HeldBack::Sensitive(_)) => format!(
+    let held = match verdict {
+        Verdict::Applied(applied) => return Ok(applied),
+        Verdict::HeldBack(held) => held,
+    };
+    let fix = match &held {
+        HeldBack::Sensitive(_) => format!(
             "apply the other files with `paths`; only the user can allow these, with `subjail \
              apply --allow-sensitive {}`",
             runs.join(" ")
         ),
-        Verdict::HeldBack(
-            HeldBack::Check { output, .. } | HeldBack::Failed { check: Check { output, .. }, .. },
-        ) => format!(
-            "have the work mended, and apply with `verify` again; the check printed:\n{output}"
-        ),
-        Verdict::HeldBack(HeldBack::Moved) => "call again when the files are at rest".into(),
-        Verdict::HeldBack(HeldBack::Torn(_)) => {
-            "call `discard_changes`, and have the work done again".into()
+        HeldBack::Check { output, .. } | HeldBack::Failed { check: Check { output, .. }, .. } => {
+            format!(
+                "have the work mended, and apply with `verify` again; the check printed:\n{output}"
+            )
         }
-        _ => "apply the other files with `paths`, or read `get_diff` and make the conflicting \
-              edits yourself; or call `discard_changes` and have the work done again"
-            .into(),
+        HeldBack::Moved => "call again when the files are at rest".into(),
+        HeldBack::Torn(_) => "call `discard_changes`, and have the work done again".into(),
+        HeldBack::Conflicts(_) => {
+            "apply the other files with `paths`, or read `get_diff` and make the \
+            conflicting edits yourself; or call `discard_changes` and have the work done again"
+                .into()
+        }
     };
-    verdict.applied().map_err(|mut error| {
-        error.hints.retain(|hint| !hint.contains("`--") && !hint.contains("`subjail "));
-        error.hint(fix)
-    })
+    let details = held.details();
+    let mut error = Error::from(held);
+    error.hints = details;
+    Err(error.hint(fix))
 }
 
 /// Deletes the staged changes of finished agents or runs, for good. The real files are not touched.

@@ -29,11 +29,13 @@ pub fn strip(path: &Path, text: &str) -> Stripped {
         stripper.xml(text)
     } else if let Some(table) = is_toml.then(|| text.parse::<toml::Table>().ok()).flatten() {
         stripper.toml(text, table)
-    } else if let Ok(mut value @ Value::Object(_)) =
-        serde_json::from_str(&stripper.plain_json(text))
-    {
+    } else if let Some(mut value) = stripper.json(text) {
         stripper.value(&mut value, false);
         format!("{value:#}\n")
+    } else if SECRET_TABLES.iter().any(|name| text.contains(&format!("\"{name}\":"))) {
+        // In JSON that does not parse, nothing tells where such a table ends.
+        stripper.found = true;
+        "{}\n".into()
     } else {
         stripper.lines(text)
     };
@@ -53,10 +55,10 @@ impl Stripper {
         toml::to_string(&value).unwrap_or_default()
     }
 
-    /// `text` without the comments and trailing commas that editors allow in JSON.
-    fn plain_json(&mut self, text: &str) -> String {
-        let (mut kept, mut rest) = (String::new(), text.trim_start());
-        while let Some(first) = rest.chars().next().filter(|_| text.trim_start().starts_with('{')) {
+    /// Parses a JSON object, with the comments and trailing commas that editors allow.
+    fn json(&mut self, text: &str) -> Option<Value> {
+        let (mut kept, mut rest, mut comments) = (String::new(), text, Vec::new());
+        while let Some(first) = rest.chars().next() {
             let end_of = |sign: &str| rest.find(sign).map_or(rest.len(), |at| at + sign.len());
             let (length, is_comment) = match first {
                 '"' => (string_length(rest), false),
@@ -70,11 +72,13 @@ impl Stripper {
                 kept.pop();
             }
             match is_comment {
-                true => piece.lines().for_each(|line| self.comment(line)),
+                true => comments.extend(piece.lines()),
                 false => kept += piece.trim(),
             }
         }
-        kept
+        let value = serde_json::from_str(&kept).ok().filter(Value::is_object)?;
+        comments.into_iter().for_each(|line| self.comment(line));
+        Some(value)
     }
 
     /// Strips a parsed value, and says whether to keep it. `is_secret` comes from the names above it.
@@ -292,9 +296,10 @@ mod tests {
             ),
             (
                 "mcp.json",
-                "{// old\n\"headers\": {\"X\": \"s\\\"\",}, /* b */ \"u\": \"a//b\"}",
+                "// old\n{\"headers\": {\"X\": \"s\\\"\",}, /* b */ \"u\": \"a//b\"}",
                 "{\n  \"headers\": {},\n  \"u\": \"a//b\"\n}\n",
             ),
+            ("a.json", "```\n{\"env\": {\"A\": \"s\"}}", "{}\n"),
             ("a.yml", "a:\n  environment:\n  - B=s\n  image: c\n", "a:\n  image: c\n"),
             (".condarc", "- https://conda.test/t/s/main\n", "- https://conda.test/main\n"),
             (

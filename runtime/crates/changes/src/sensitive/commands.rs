@@ -3,6 +3,7 @@
 //! A file that is only mentioned, such as a linter's argument, must not count: it is ordinary
 //! source, and holding it back would teach people to allow everything.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -21,11 +22,12 @@ const ENDS_WORD: &str = " \t\r\"',=:[]{}<>\\!";
 /// After one of these, a shell still expects the command.
 const KEYWORDS: [&str; 7] = ["if", "then", "else", "elif", "do", "while", "time"];
 
-/// A variable or a substitution before a slash, or else a comment line, or an agent's permission
-/// such as `"Bash(python main.py)"`, which runs nothing by itself.
+/// A variable or a substitution before a slash, or else what runs nothing by itself: a comment line,
+/// a table of mise's tasks, or an agent's permission such as `"Bash(python main.py)"`.
 static NOISE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let computed = r"\$\((?:[^()\n]|\([^()\n]*\))*\)|`[^`\n]*`|\$\{[^}\n]*\}|\{\{[^}\n]*\}\}";
-    let unread = r#"(?m:^[ \t]*(?:#|// ).*)|"[A-Z][A-Za-z]+\(.*?\)""#;
+    let unread =
+        r#"(?m:^[ \t]*(?:#|// ).*|^\[tasks.*\n(?:[^\[\n].*\n?|\n)*)|"[A-Z][A-Za-z]+\(.*?\)""#;
     Regex::new(&format!(r#"({computed}|\$[A-Za-z0-9_]+)\\?"?/|{unread}"#)).ok()
 });
 
@@ -65,6 +67,15 @@ pub(super) fn named_in(text: &str, is_shell: bool) -> Vec<Named> {
                 named.extend(spellings().map(Named::Folder));
             } else if let Some(folder) = folder_of_hooks(word) {
                 named.push(Named::Folder(folder.into()));
+            } else if last.starts_with("python") && command.contains(&format!("-m {word}")) {
+                let module = word.replace('.', "/");
+                named.extend(
+                    [".py", "/__main__.py"].map(|end| Named::Program(module.clone() + end)),
+                );
+            } else if last == "node" && is_path && Path::new(word).extension().is_none() {
+                named.extend(
+                    ["", ".js", "/index.js"].map(|end| Named::Program(word.to_owned() + end)),
+                );
             } else if names::is_runner(last) || is_first && is_path {
                 named.extend(spellings().map(Named::Program));
             } else if last == "cd" {
@@ -121,6 +132,10 @@ mod tests {
             (r#". "$(dirname -- "$0")/_/h.sh" && python3 -u b.py src/x.py"#, "./_/h.sh b.py"),
             (r#"exec "$(git rev-parse --show-toplevel)"/t/c "$@""#, "./t/c"),
             ("export PATH=$PWD/bin:$HOME/b:$PATH\nuse flake", "./bin ~/b flake.nix flake.lock"),
+            (
+                "python -m t.lint src/x.py; node t/a",
+                "t/lint.py t/lint/__main__.py t/a t/a.js t/a/index.js",
+            ),
             ("for h in hooks.d/* src/*; do x; done", "hooks.d"),
         ] {
             assert_eq!(programs(text, true), expected, "{text}");
@@ -133,6 +148,7 @@ mod tests {
             ("entry: t/check.py\nlanguage: python\nfiles: src/x.py\nargs: [a.toml]", "t/check.py"),
             ("{\"command\": \"node\",\n\"args\": [\n\"t/mcp.js\", \"src/x.js\"]}", "t/mcp.js"),
             (r#"{"command": "\"$CLAUDE_PROJECT_DIR\"/t/h.sh"}"#, "./t/h.sh"),
+            ("[tasks.a]\nrun = 'python src/a.py'\n\n[hooks]\nenter = 't/e.sh'", "t/e.sh"),
             (r#"{"allow": ["Bash(python src/main.py)"], "path": "src/a"}"#, ""),
         ] {
             assert_eq!(programs(text, false), expected, "{text}");

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
 use subjail_base::paths::expand_home;
 
 use super::search::Search;
@@ -26,6 +27,15 @@ impl Search {
             let top = &repository.top;
             self.add_programs_in(&repository.common_dir.join("hooks"), top, 0);
             shared.iter().chain(&own).for_each(|setting| self.add_setting(setting, top));
+            let mut values = hook_settings(&repository::read(&top.join("package.json")));
+            while let Some(value) = values.pop() {
+                match value {
+                    Some(Value::String(command)) => self.add_command(&command, top),
+                    Some(Value::Array(items)) => values.extend(items.into_iter().map(Some)),
+                    Some(Value::Object(fields)) => values.extend(fields.into_values().map(Some)),
+                    _ => {}
+                }
+            }
         }
     }
 
@@ -103,4 +113,11 @@ pub(super) fn selects_driver(before: &[u8], after: &[u8], drivers: &BTreeSet<Str
     }
     let mut added = after.lines().map(str::trim).filter(|line| !known.contains(line));
     added.any(|line| !line.starts_with('#') && selects(line, &selecting))
+}
+
+/// What hook managers read in a `package.json`.
+pub(super) fn hook_settings(text: &[u8]) -> Vec<Option<Value>> {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let package: Value = serde_json::from_str(&String::from_utf8_lossy(text)).unwrap_or_default();
+    names::listed("package key").map(|key| package.get(key).cloned()).collect()
 }

@@ -11,7 +11,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
 use subjail_base::paths::follow_links;
 use subjail_base::secrets::is_package_folder;
 use subjail_policy::PathSet;
@@ -140,17 +139,10 @@ impl Loaded {
             return true;
         };
         match is_package {
-            true => hook_settings(&before) != hook_settings(&after),
+            true => git::hook_settings(&before) != git::hook_settings(&after),
             false => git::selects_driver(&before, &after, &self.drivers),
         }
     }
-}
-
-/// What hook managers read in a `package.json`.
-fn hook_settings(text: &[u8]) -> Vec<Option<Value>> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let package: Value = serde_json::from_str(&String::from_utf8_lossy(text)).unwrap_or_default();
-    names::listed("package key").map(|key| package.get(key).cloned()).collect()
 }
 
 /// Marks a run's `entries`. `after` is the disk as the run left it.

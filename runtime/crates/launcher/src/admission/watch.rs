@@ -35,6 +35,11 @@ const MAX_WATCHES: usize = 4096;
 const FOLDERS_AT_ONCE: usize = 64;
 /// After reading folders, the thread rests this many times as long, so that it takes little CPU.
 const REST_FACTOR: u32 = 20;
+/// The same for folders that are read again, which goes on for as long as the run does.
+const REPEAT_REST_FACTOR: u32 = 100;
+/// The commonest new secrets. The jail's overlay remembers a name that it has found missing, so
+/// looking these up ahead leaves no moment in which they could be read.
+const LOOKED_UP: [&str; 2] = [".env", ".env.local"];
 /// The shortest time between two readings of a folder that has no watch.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -106,7 +111,7 @@ struct Folders {
 impl Watcher {
     fn serve(&mut self, stopped: &UnixStream) -> Result<()> {
         self.begin();
-        let mut next_reading = Instant::now();
+        let (mut next_reading, mut rest_factor) = (Instant::now(), REST_FACTOR);
         loop {
             let (started, written) = (Instant::now(), self.take_events());
             let is_due = started >= next_reading;
@@ -115,10 +120,11 @@ impl Watcher {
             let Folders { unread, polled, .. } = &mut self.folders;
             if is_due {
                 let least = if unread.is_empty() { POLL_INTERVAL } else { Duration::ZERO };
-                next_reading = Instant::now() + least.max(started.elapsed() * REST_FACTOR);
+                next_reading = Instant::now() + least.max(started.elapsed() * rest_factor);
             }
             if unread.is_empty() {
                 unread.extend(polled.drain(..));
+                rest_factor = if unread.is_empty() { REST_FACTOR } else { REPEAT_REST_FACTOR };
             }
             let rest = next_reading.saturating_duration_since(Instant::now());
             let has_work = !unread.is_empty() || !self.unseen.is_empty();
@@ -180,6 +186,7 @@ impl Watcher {
         let patterns = Patterns { hide: policy.patterns.hide.clone(), ..Patterns::default() };
         let mut search = Search::new(caller, policy, patterns, layout.secrets.named.is_some());
         let walk = Walk { caller, workspace: &policy.workspace };
+        let inside = Caller { host: caller.host.clone(), parent: Some(self.jail.clone()) };
         let mut wanted = if reads_on { FOLDERS_AT_ONCE } else { 0 };
         for (folder, path) in written {
             let kind = match path.symlink_metadata() {
@@ -205,6 +212,9 @@ impl Watcher {
             let Some(folder) = self.folders.unread.pop_front() else { break };
             if !folder.is_uninteresting || search.needs(&folder.path) {
                 self.folders.watch(self.events.as_ref(), &folder);
+                for name in LOOKED_UP.iter().filter(|_| layout.secrets.named.is_some()) {
+                    let _ = inside.resolve(&folder.path.join(name));
+                }
                 let mut inner = Vec::new();
                 walk.read_one(&folder, &mut search, &mut inner);
                 inner.retain(|it| self.folders.known.insert(it.path.clone()));
@@ -234,18 +244,19 @@ impl Watcher {
                 upper.is_some_and(|((upper, _), inner)| upper.join(inner).is_file())
             })
         };
+        let mut added = Vec::new();
         for path in found.iter().filter(|it| self.live.covers(it) && !policy.hide.covers(it)) {
             let mut later = lock(&layout.secrets.later);
             if !later.covers(path) && !is_jails_own(path) {
                 later.insert(path.to_owned());
-                self.unseen.push(path.to_owned());
+                added.push(path.to_owned());
             }
         }
-        for path in std::mem::take(&mut self.unseen) {
+        for path in std::mem::take(&mut self.unseen).into_iter().chain(added.clone()) {
+            if is_jails_own(&path) {
+                continue;
+            }
             match self.process.cover(self.jail.root.as_fd(), &path) {
-                Ok(()) => {
-                    log::debug!("`{}` appeared during the run, and is hidden", path.display())
-                }
                 Err(error) if error.kind() == io::ErrorKind::NotFound && path.exists() => {
                     self.unseen.push(path);
                 }
@@ -254,8 +265,11 @@ impl Watcher {
                     let mut later = lock(&layout.secrets.later);
                     *later = later.iter().filter(|it| *it != path).collect();
                 }
-                failed => failed.cannot_with(|| format!("hide the new `{}`", path.display()))?,
+                done => done.cannot_with(|| format!("hide the new `{}`", path.display()))?,
             }
+        }
+        for path in added {
+            log::debug!("`{}` appeared during the run, and is hidden", path.display());
         }
         Ok(())
     }
