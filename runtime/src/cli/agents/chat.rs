@@ -80,13 +80,13 @@ pub(super) fn summarize(agent: Kind, report: &Report) {
 }
 
 fn leads_to(launcher: &Launcher, name: &str, session: &Session) -> bool {
-    Session::find(launcher, name).is_ok_and(|found| found.id == session.id)
+    Session::find(launcher, name).is_ok_and(|found| found.id == session.newest_id)
 }
 
 /// The agent's own advice on exit does not work, since its conversation is in the store.
 pub(super) fn tell_how_to_resume(session: &Session, name: Option<String>, flags: Vec<String>) {
     let subcommand = if session.kind == Kind::Codex { "codex" } else { "agent" };
-    let session_flag = ["-s".into(), name.unwrap_or(session.id.clone())];
+    let session_flag = ["-s".into(), name.unwrap_or(session.newest_id.clone())];
     let words = ["subjail", subcommand, "chat"].map(String::from).into_iter().chain(flags);
     let words: Vec<_> = words.chain(session_flag).collect();
     let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();

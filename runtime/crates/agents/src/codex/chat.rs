@@ -11,8 +11,8 @@ use super::config::SYSTEM_FOLDER;
 use crate::briefing;
 use crate::files::{lookup, merge, nested};
 
-/// Codex's own default.
-const STATUS_LINE: [&str; 3] = ["model-with-reasoning", "current-dir", "thread-name"];
+/// The part of Codex's own default that every release knows.
+const STATUS_LINE: [&str; 2] = ["model-with-reasoning", "current-dir"];
 
 /// What the jail fixes, whatever a trusted project says.
 const ABOVE_THE_PROJECT: [&[&str]; 7] = [

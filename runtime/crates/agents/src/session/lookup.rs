@@ -23,6 +23,8 @@ use crate::kind::Kind;
 #[non_exhaustive]
 pub struct Session {
     pub id: String,
+    /// The id of the conversation that was begun last, since a chat can hold several.
+    pub newest_id: String,
     /// The agent that it is with.
     pub kind: Kind,
     pub workspace: PathBuf,
@@ -54,12 +56,14 @@ impl Operation for Find {
     type Reply = Session;
 
     fn perform(self, caller: &Caller, _out: &mut dyn Write) -> Result<Session> {
-        let (id, Stored { record, .. }) = self.find(caller)?;
+        let (id, stored) = self.find(caller)?;
+        let (newest_id, record) = (stored.ids().pop().unwrap_or(id.clone()), stored.record);
         let run = record.runs.last().map(|run| run.id.clone()).unwrap_or_default();
         let highest_mode = record.mode.max(record.earlier_mode);
         let Record { workspace, mode, agent, .. } = record;
         Ok(Session {
             id,
+            newest_id,
             kind: agent.kind.unwrap_or_default(),
             workspace,
             mode,
