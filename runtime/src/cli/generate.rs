@@ -1,4 +1,4 @@
-//! `subjail generate`: files that are derived from the command line's and the reports' types.
+//! `subjail generate`: completions, man pages, schemas and a container's profiles.
 
 use std::path::PathBuf;
 
@@ -16,6 +16,14 @@ pub(super) enum Command {
     Man { folder: PathBuf },
     /// Print the JSON schema of one kind of output
     Schema { of: Output },
+    /// Print a security profile for a container that subjail is to run in
+    ContainerProfile { kind: ContainerProfile },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum ContainerProfile {
+    Seccomp,
+    Apparmor,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -41,6 +49,10 @@ pub(super) fn run(command: Command) -> Result<u8> {
         Command::Man { folder } => std::fs::create_dir_all(&folder)
             .and_then(|()| clap_mangen::generate_to(cli, &folder))
             .cannot_with(|| format!("write man pages into `{}`", folder.display())),
+        Command::ContainerProfile { kind } => output::print(match kind {
+            ContainerProfile::Seccomp => include_str!("container-seccomp.json"),
+            ContainerProfile::Apparmor => include_str!("container-apparmor"),
+        }),
         Command::Schema { of: Output::Report } => {
             output::print_json(&schemars::schema_for!(Report))
         }

@@ -6,8 +6,6 @@ use subjail_base::error::Cause;
 use subjail_base::{Error, ErrorKind};
 use subjail_shim::{SetupError, Stage};
 
-const CONTAINER_DOCS: &str = "docs/hosts.md has the files";
-
 /// A step of the launch that this host refused.
 #[derive(Serialize, Deserialize)]
 pub struct HostError {
@@ -82,21 +80,13 @@ impl Fix {
     fn of(error: &SetupError) -> Self {
         let errno = error.errno.map(Errno::from_raw_os_error);
         let is_denied = matches!(errno, Some(Errno::PERM | Errno::ACCESS));
-        let is_container = ["/.dockerenv", "/run/.containerenv"]
-            .iter()
-            .any(|mark| std::path::Path::new(mark).exists());
-        let profile = std::fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
         match error.stage {
             // A container sees its host's settings, but cannot change them.
             Stage::Namespaces | Stage::Mounts
-                if is_container
-                    && errno == Some(Errno::ACCESS)
-                    && profile.contains("(enforce)") =>
+                if is_denied && is_in_container() && is_filtered() =>
             {
-                Self::ChangeContainerProfile
-            }
-            Stage::Namespaces | Stage::Mounts if is_container && is_denied => {
-                Self::ConfigureContainer
+                let is_apparmors = errno == Some(Errno::ACCESS);
+                if is_apparmors { Self::ChangeContainerProfile } else { Self::ConfigureContainer }
             }
             Stage::Namespaces | Stage::Mounts
                 if is_denied && setting_is("kernel/apparmor_restrict_unprivileged_userns", "1") =>
@@ -130,8 +120,8 @@ impl Fix {
             Self::EnableUserNamespaces => "user namespaces are switched off; run `sudo sysctl kernel.unprivileged_userns_clone=1`",
             Self::RaiseNamespaceLimit => "user namespaces are switched off or used up; run `sudo sysctl user.max_user_namespaces=16384`",
             Self::UseKernelWithNamespaces => "use a kernel that is built with user, PID and network namespaces",
-            Self::ConfigureContainer => return format!("a container, a chroot or a seccomp filter forbids this; start a container with `--security-opt seccomp=seccomp.json`; {CONTAINER_DOCS}"),
-            Self::ChangeContainerProfile => return format!("the container's AppArmor profile forbids mounts; start it with `--security-opt apparmor=subjail-container`; {CONTAINER_DOCS}"),
+            Self::ConfigureContainer => "a container, a chroot or a seccomp filter forbids this; start a container with `--security-opt seccomp=FILE`, where FILE holds what `subjail generate container-profile seccomp` prints",
+            Self::ChangeContainerProfile => "the container's AppArmor profile forbids mounts; on the host, load the one that `subjail generate container-profile apparmor` prints, and add `--security-opt apparmor=subjail-container`",
             Self::UnmaskProc => "a container masks parts of /proc; start it as a user other than root, with `--security-opt systempaths=unconfined`, or in Podman `--security-opt 'unmask=/proc/*'`",
             Self::LoadOverlayModule => "run `sudo modprobe overlay`",
             Self::AvoidOverlayOnThisFolder => "try `--snapshot`, or set `SUBJAIL_HOME` to a folder on a local disk; `subjail doctor` checks the store",
@@ -162,6 +152,15 @@ pub(crate) fn explain_exec(error: &SetupError, program: &std::ffi::OsStr) -> Err
         )
         .hint("name an executable file, or run a script through its interpreter")
     }
+}
+
+fn is_in_container() -> bool {
+    ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| std::path::Path::new(mark).exists())
+}
+
+fn is_filtered() -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.is_ok_and(|status| status.seccomp.is_some_and(|mode| mode != 0))
 }
 
 fn setting_is(name: &str, value: &str) -> bool {
