@@ -61,6 +61,9 @@ fn an_ambiguous_table_is_refused_with_its_line_unless_run_as_written() {
             batch(host, table, &["--as-written"]).ok();
             assert_eq!(values().len(), rows, "{table}");
         }
+        batch(host, "```csv\nid,v,w\na,b,c\n```\n", &[])
+            .exits(125)
+            .stderr_has("line 4: the table is inside");
         let two_openers = "id\tv\na\t\"Tis so\nb\t\"Twas so\n";
         batch(host, two_openers, &["--as-written"]).exits(125).stderr_has("line 2: a quote opens");
     });

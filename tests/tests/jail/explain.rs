@@ -175,7 +175,7 @@ fn a_host_without_user_namespaces_is_refused() {
         let switch_off = r#"echo 0 > /proc/sys/user/max_user_namespaces && exec "$@""#;
         let wrapper = ["unshare", "--map-root-user", "sh", "-c", switch_off, "sh"];
         refuses(host, &wrapper, "namespaces", "user.max_user_namespaces");
-        refuses(host, &failing("inject=clone:error=EPERM"), "namespaces", "seccomp=seccomp.json");
+        refuses(host, &failing("inject=clone:error=EPERM"), "namespaces", "seccomp=FILE");
     });
 }
 
@@ -260,7 +260,7 @@ fn a_home_on_an_overlay_needs_no_setting_for_the_store() {
         setup.give_to_user(setup.mkdir(setup.workspace()));
     };
     let edits = |host: &TestHost| {
-        host.write("old/file", "old\n");
+        host.sh("rm -rf old && mkdir old && echo old >old/file").ok();
         host.jailed(&["-w"], "rm -r old && mkdir old && echo new >old/other").ok();
         host.subjail(["diff"]).ok().stdout_has("+new").stdout_has("-old");
         host.subjail(["apply"]).ok();

@@ -60,6 +60,9 @@ fn it_finds_refused_writes_and_changes_nothing() {
         host.write("src/a", "");
         host.write("~/out/earlier", "");
         needs(host, &[], "echo x >made", "-w");
+        needs(host, &["-s", "read-only"], "echo x >made", "--scratch");
+        let nested = host.jailed(&[], "subjail why --json -- touch made").ok().json();
+        assert_eq!(flags_of(&nested), ["--scratch"]);
         needs(host, &["-w"], "echo x >~/out/made", "--write ~/out");
         needs(host, &[], "echo x >~/out/made", "--write ~/out -w");
 

@@ -1,6 +1,6 @@
 //! One watched run of the command, and what it shows.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read};
 
 use procfs::net::TcpState;
@@ -13,11 +13,13 @@ use subjail_launcher::{Request, Stdio, Trace};
 use super::event::Event;
 use super::finding::{Finding, Flag, Kind};
 use super::grants::Grants;
-use super::{paths, variables};
+use super::{paths, variables, widened};
 use crate::Launcher;
 use crate::cli::{foreground, output};
 
 const MAX_EVENT_BYTES: u64 = 64 << 20;
+/// Each check lists the workspace.
+const MAX_CHECKED_FLAGS: usize = 50;
 
 #[derive(Serialize)]
 pub(super) struct Attempt {
@@ -66,6 +68,7 @@ impl Attempt {
         findings.extend(
             withheld.findings.into_iter().chain(ports(&events)).chain(hosts(&report.denials)),
         );
+        keep_what_can_be_granted(&mut findings, launcher, request, &report);
         findings.sort();
         findings.dedup();
         let (succeeded, exit_status) = (report.succeeded(), report.exit_status());
@@ -80,13 +83,50 @@ impl Attempt {
         let has_firm = new.iter().any(|it| !it.is_optional);
         let flags = new.iter().filter(|it| !it.is_optional || !has_firm).map(|it| it.flag.clone());
         let mut flags: BTreeSet<_> = flags.collect();
-        // These two take a mode that stages.
-        if flags.iter().any(|flag| flag[0] == "--write" || flag[0] == "--snapshot")
-            && !self.report.policy.mode.is_writable()
-        {
+        if flags.iter().any(needs_staging) && !self.report.policy.mode.is_writable() {
             flags.insert(vec!["-w".into()]);
         }
         flags.into_iter().collect()
+    }
+}
+
+fn needs_staging(flag: &Flag) -> bool {
+    flag.first().is_some_and(|name| ["-w", "--write", "--snapshot"].contains(&name.as_str()))
+}
+
+/// Takes back the flags that the given ones, an enclosing jail or the project's file would rule out.
+fn keep_what_can_be_granted(
+    findings: &mut [Finding],
+    launcher: &Launcher,
+    request: &Request,
+    report: &Report,
+) {
+    let is_read_only = !report.policy.mode.is_writable();
+    let is_allowed = |flag: &Flag| {
+        let mut flags = vec![flag.clone()];
+        let changes_mode = is_read_only && needs_staging(flag);
+        flags.extend(changes_mode.then(|| vec!["-w".into()]));
+        let policy = widened(request, &flags).and_then(|wider| launcher.preview(&wider));
+        policy.is_ok_and(|it| {
+            !changes_mode || it.mode.is_writable() && request.options.mode().is_none()
+        })
+    };
+    let mut verdicts = HashMap::new();
+    for finding in findings.iter_mut().filter(|it| !it.flag.is_empty()) {
+        let has_room = verdicts.len() < MAX_CHECKED_FLAGS;
+        if *verdicts
+            .entry(finding.flag.clone())
+            .or_insert_with(|| !has_room || is_allowed(&finding.flag))
+        {
+            continue;
+        }
+        match finding.flag == ["-w"] {
+            true => finding.flag = vec!["--scratch".into()],
+            false => {
+                (finding.flag, finding.note) =
+                    (Flag::new(), Some("the policy cannot be widened to that"))
+            }
+        }
     }
 }
 

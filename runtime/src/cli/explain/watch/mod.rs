@@ -163,6 +163,9 @@ fn describe(attempt: &Attempt) -> Result<()> {
         match (group[0].note, &group[0].flag) {
             (Some(note), _) => say(&format!("    no flag is offered: {note}"))?,
             (None, flag) if flag.is_empty() => {}
+            (None, flag) if *flag == ["-w"] => {
+                say("    -w, or --scratch to throw the writes away")?
+            }
             (None, flag) => say(&format!("    {}", quoted(std::slice::from_ref(flag))))?,
         }
     }

@@ -79,7 +79,7 @@ fn unreadable(path: &Path, grants: &Grants) -> Option<Result<(PathBuf, Option<Pa
     if grants.is_secret(&real) || grants.is_secret(path) {
         return refused(CREDENTIAL);
     }
-    if grants.policy.hide.covers(&real) {
+    if grants.policy.hides(&real, real.is_dir()) {
         return refused("it is hidden");
     }
     let is_shown = |path: &Path| grants.policy.can_read(path) || is_under(path, SYSTEM);
@@ -116,13 +116,14 @@ fn unwritable(path: &Path, grants: &Grants) -> Option<Finding> {
     }
     let refused = |why| Some(Finding::not_offered(Kind::Write, real.display(), why));
     let allowed = |flag| Some(Finding::allowed_by(Kind::Write, real.display(), flag));
-    if policy.protect.covers(&real) || policy.hide.covers(&real) {
+    if policy.protects(&real, false) || policy.hides(&real, false) {
         return refused("it is protected or hidden");
     }
     if real.starts_with(&policy.workspace) {
-        return match &policy.only {
+        return match () {
+            _ if policy.scratch => None,
             _ if !policy.mode.is_writable() => allowed(Flag::from(["-w".into()])),
-            Some(only) if !only.covers(&real) => allowed(path_flag("--only", existing)),
+            _ if !policy.can_write(&real) => allowed(path_flag("--only", existing)),
             _ => None,
         };
     }

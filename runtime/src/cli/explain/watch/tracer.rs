@@ -41,6 +41,7 @@ enum Use {
 
 /// How a call uses a path, the index of the path's argument, and whether a folder's descriptor
 /// comes before that.
+#[expect(non_upper_case_globals, reason = "the kernel's names")]
 fn path_argument(call: i64) -> Option<(Use, usize, bool)> {
     use libc::*;
     Some(match call {
@@ -81,7 +82,7 @@ pub(in crate::cli) fn run(Args { command }: Args) -> Result<u8> {
         output::note(&format!("cannot run `{}`: {error}", program.display()));
         if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     };
-    let status = trace::run(traced, failed, |call| drop(tracer.observe(call)));
+    let status = trace::run(traced, failed, |call| _ = tracer.observe(call));
     let status = status.cannot("watch the command").map_err(|error| {
         error.hint("this host forbids `ptrace`; ask about one path with `subjail why PATH`")
     })?;

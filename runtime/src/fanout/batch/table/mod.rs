@@ -99,6 +99,10 @@ impl Table {
             self.columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         self.records.read(self.separator).skip(self.titles + 1).map(move |row| {
             let mut row = row?;
+            if row.cells == ["```"] && self.titles > 0 {
+                let what = "the table is inside a Markdown code block".into();
+                return Err(self.fault(row.line, what, "delete both lines with ```"));
+            }
             let has_more = row.cells.iter().skip(width).any(|cell| !cell.trim().is_empty());
             // A last cell that is empty is often left out, with its separator.
             if row.cells.len() + 1 < named || has_more {
