@@ -3,5 +3,5 @@ ARG BASE=buildpack-deps:bookworm
 FROM $BASE
 COPY subjail /usr/local/bin/
 RUN echo 'dev:x:1000:1000::/home/dev:/bin/bash' >>/etc/passwd && echo 'dev:x:1000:' >>/etc/group \
-    && install -d -o 1000 -g 1000 /home/dev
+    && mkdir /home/dev && chown 1000:1000 /home/dev
 USER dev

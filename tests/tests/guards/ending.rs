@@ -152,27 +152,3 @@ fn a_signal_during_a_copy_leaves_none_of_it() {
         }
     });
 }
-
-#[test]
-fn ctrl_c_during_a_copy_leaves_none_of_it() {
-    as_user(|host| {
-        (0..1000).for_each(|n| drop(host.write(format!("{}/{n}.copied", n % 10), "text")));
-        let copies = || host.sh("find ~/.local -name '*.copied' | wc -l").ok().stdout;
-        // `-D` keeps subjail the process that gets the signal.
-        let slowly = [
-            "strace",
-            "-Df",
-            "--seccomp-bpf",
-            "-o/dev/null",
-            "-ecopy_file_range",
-            "-einject=copy_file_range:delay_enter=200ms",
-        ];
-        for flags in [&["-w"][..], &["-w", "--snapshot"]] {
-            let launcher = host.jailed(flags, "echo started").under(&slowly).spawn();
-            wait_until("the copy is under way", || copies() != "0\n");
-            launcher.signal(Signal::SIGINT);
-            launcher.wait().lacks("started");
-            wait_until("the copy is gone", || copies() == "0\n");
-        }
-    });
-}

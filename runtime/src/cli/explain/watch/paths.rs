@@ -111,7 +111,11 @@ fn unwritable(path: &Path, grants: &Grants) -> Option<Finding> {
     let existing = real.ancestors().find(|above| above.exists())?;
     // Python does without its compiled files.
     let is_cache = real.iter().any(|name| name == "__pycache__");
-    if is_cache || is_under(&real, NEVER_NEEDED) || access(existing, Access::WRITE_OK).is_err() {
+    // In a jail, the workspace may be read-only for this process too, and a child can still get a scratch.
+    let is_closed = access(existing, Access::WRITE_OK).is_err_and(|errno| {
+        errno != rustix::io::Errno::ROFS || !real.starts_with(&policy.workspace)
+    });
+    if is_cache || is_under(&real, NEVER_NEEDED) || is_closed {
         return None;
     }
     let refused = |why| Some(Finding::not_offered(Kind::Write, real.display(), why));
