@@ -31,7 +31,7 @@ pub(super) fn show(progress: Progress) {
         ),
         Progress::Over => String::new(),
     };
-    if is_terminal {
+    if is_terminal && !super::output::is_quiet() {
         let _ = io::stderr().write_all(format!("{CLEAR}{line}").as_bytes());
     } else if !was_shown && !line.is_empty() {
         super::output::note(&line);

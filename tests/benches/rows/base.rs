@@ -126,7 +126,8 @@ fn after_a_build(bench: &Bench, host: &TestHost) {
              for _ in {{1..10}}; do subjail run -w -- true; done
              echo $(((${{EPOCHREALTIME/./}} - start) / 10))"
         );
-        let parent = host.subjail(["run", "-w", "--discard", "--disk", "4G", "--", "bash", "-c", &timed]);
+        let parent =
+            host.subjail(["run", "-w", "--discard", "--disk", "4G", "--", "bash", "-c", &timed]);
         side(run, move || Duration::from_micros(parent.clone().ok().stdout.trim().parse().unwrap()))
     };
     bench.compare(&title("a nested launch"), 3, runs.map(nested));
@@ -140,7 +141,8 @@ fn resumes(bench: &Bench, host: &TestHost) {
     let resume = host.subjail(["codex", "resume", "-w", "-s", "chain", "-t", task]);
     let times: Vec<_> = (0..bench.scaled(100)).map(|_| time(&resume)).collect();
     let tenth = times.len() / 10;
-    let ends = [("the first tenth", &times[..tenth]), ("the last tenth", &times[times.len() - tenth..])];
+    let ends =
+        [("the first tenth", &times[..tenth]), ("the last tenth", &times[times.len() - tenth..])];
     let title = format!("a turn in a chain of {} resumes", times.len());
     print_times(&title, ends.map(|(name, times)| (name, median(times.to_vec()))));
 }

@@ -1,5 +1,6 @@
 //! The benchmark that `scripts/bench` runs. Each row is a file, and a line in [`ROWS`].
 
+mod base;
 mod batch;
 mod changes;
 mod codex;
@@ -47,6 +48,7 @@ const ROWS: &[Row] = &[
     ("real-job", jobs::run_on_a_real_project),
     ("tools", tools::run),
     ("scratch", scratch::run),
+    ("base", base::run),
     ("changes", changes::run),
     ("store", store::run),
     ("review", review::run),

@@ -84,6 +84,21 @@ fn siblings_share_one_copy_and_old_versions_go_with_their_runs() {
 }
 
 #[test]
+fn a_launch_that_waits_for_anothers_copy_says_so() {
+    as_user(|host| {
+        project(host);
+        host.jailed(&["-w"], "true").ok();
+        let base = host.store().join("bases").read_dir().unwrap().next().unwrap().unwrap();
+        let other_launch = std::fs::File::open(base.path()).unwrap();
+        other_launch.lock().unwrap();
+        let run = host.jailed(&["-w"], "cat src/deep/c").spawn();
+        run.wait_for_stderr("waiting for another run to copy `project`");
+        drop(other_launch);
+        run.wait().exits(0).stdout_is("c\n");
+    });
+}
+
+#[test]
 fn no_secret_is_copied_into_the_store() {
     as_user(|host| {
         project(host);

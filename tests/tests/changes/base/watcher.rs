@@ -41,6 +41,8 @@ fn a_watched_workspace_is_not_walked_and_its_new_secrets_are_found() {
             host.jailed(flags, "ls -A new/er").ok().stdout_is("plain\n");
         }
         assert_eq!(watchers(host), [watcher]);
+        kill(watcher, Signal::SIGTERM).unwrap();
+        wait_until("it has ended", || watchers(host).is_empty());
     });
 }
 

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 use subjail_base::threads::lock;
 
 const QUIET_FOR: Duration = Duration::from_millis(200);
+/// For a wait, or a copy of few files. Those are seldom slow, unless the whole machine is.
+const LONG_QUIET_FOR: Duration = Duration::from_secs(3);
+const FEW_FILES: usize = 1000;
 const INTERVAL: Duration = Duration::from_millis(100);
 
 static LISTENER: OnceLock<fn(Progress)> = OnceLock::new();
@@ -40,7 +43,8 @@ pub(super) struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(folder: &'a Path, total: usize) -> Self {
-        Self { folder, total, done: 0.into(), next: (Instant::now() + QUIET_FOR, false).into() }
+        let quiet_for = if total < FEW_FILES { LONG_QUIET_FOR } else { QUIET_FOR };
+        Self { folder, total, done: 0.into(), next: (Instant::now() + quiet_for, false).into() }
     }
 
     /// Counts one file. Fails if the user has interrupted the launch.

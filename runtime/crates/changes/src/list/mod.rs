@@ -213,15 +213,6 @@ impl FileList {
         folder.strip_prefix(&self.top).is_ok_and(|relative| self.tree.get(relative).is_some())
     }
 
-    /// The outermost ignored folders. None of them holds a tracked file.
-    pub fn ignored_folders(&self) -> subjail_policy::PathSet {
-        let is_folder = |it: &Listed| matches!(it.kind, Kind::Folder | Kind::Unlisted);
-        self.entries()
-            .filter(|it| it.is_ignored && is_folder(it))
-            .map(|it| self.path_of(&it))
-            .collect()
-    }
-
     /// A number that changes when a file does, unless the file is ignored, git's own or
     /// among the absolute paths `skipped`.
     pub fn fingerprint(&self, skipped: &[&Path]) -> u64 {

@@ -289,8 +289,8 @@ impl Walk<'_> {
     }
 }
 
-/// Whether `item` may be a secret, a repository or something that the host loads, or may hold one
-/// that the list does not show.
+/// Whether `item` may be a secret, a repository, a placeholder or something that the host loads,
+/// or may hold one that the list does not show.
 fn is_notable(path: &Path, item: &Item) -> bool {
     !item.is(OBJECT)
         && (item.is(IGNORED)

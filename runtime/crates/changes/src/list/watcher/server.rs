@@ -39,6 +39,8 @@ pub fn main() -> ! {
 
 fn serve(top: &Path, store: PathBuf) -> io::Result<()> {
     rustix::process::setsid()?;
+    // The launcher blocks the signals that it handles, and a new process inherits that.
+    nix::sys::signal::SigSet::empty().thread_set_mask()?;
     close_inherited()?;
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let socket = socket_path(top, &store);
