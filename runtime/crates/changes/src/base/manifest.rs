@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::progress::Meter;
 use super::stored::StoredLayer;
 use crate::folder::if_present;
-use crate::list::tree_file::{Saved, TreeFile};
+use crate::list::tree::{Saved, TreeFile};
 use crate::name::Name;
 
 /// The most that the copies of one workspace's files may take up.

@@ -14,8 +14,7 @@ use super::write::Writer;
 use crate::folder::split;
 use crate::list::listing::RACY;
 use crate::list::stamp::{COARSEST_STEP, now};
-use crate::list::tree::Tree;
-use crate::list::tree_file::{Saved, TreeFile};
+use crate::list::tree::{Saved, Tree, TreeFile};
 use crate::view::LayerStack;
 
 /// Each layer slows every lookup in a jail a little.

@@ -6,7 +6,6 @@ mod git_folder;
 pub(crate) mod listing;
 pub(crate) mod stamp;
 pub(crate) mod tree;
-pub(crate) mod tree_file;
 pub(crate) mod walk;
 pub mod watcher;
 

@@ -22,8 +22,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use subjail_shim::Channel;
 
 use super::stamp::{Clock, hash, hash_bytes};
-use super::tree::Tree;
-use super::tree_file::{Saved, TreeFile};
+use super::tree::{Saved, Tree, TreeFile};
 use super::{FileList, store_folder};
 use crate::folder::{if_present, split};
 use crate::ignore::VARIABLES;

@@ -17,7 +17,7 @@ use super::events::Events;
 use super::{PATIENCE, identity, socket_path};
 use crate::list::git_folder::Zone;
 use crate::list::listing::{LINKED, MATCHED, RACY};
-use crate::list::tree_file::{Saved, TreeFile};
+use crate::list::tree::{Saved, TreeFile};
 use crate::list::walk::Stale;
 use crate::list::{FileList, host_disk, host_rules};
 

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::listing::Listing;
-use super::tree::{Body, Node, Summary, Tree};
+use super::{Body, Node, Summary, Tree};
+use crate::list::listing::Listing;
 
 /// A file is worth writing anew once it holds this much more than twice what is needed.
 const SLACK_BYTES: u64 = 64 << 10;

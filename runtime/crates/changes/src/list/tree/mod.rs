@@ -3,6 +3,10 @@
 //! As in git's trees, each folder has a digest of all that it holds, and is read from its file only
 //! when it is looked into. So to load, compare and save a list costs as much as what has changed.
 
+mod file;
+
+pub(crate) use file::{Saved, TreeFile};
+
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,14 +18,14 @@ use serde::{Deserialize, Serialize};
 
 use super::listing::{Item, Listing};
 use super::stamp::{hash, hash_bytes};
-use super::tree_file::{Address, TreeFile};
+use file::Address;
 
 /// Paths start at the top, whose own is empty. A clone shares all that neither side changes.
 #[derive(Clone, Default)]
-pub(crate) struct Tree(pub(super) Arc<Node>);
+pub(crate) struct Tree(Arc<Node>);
 
 #[derive(Clone, Default)]
-pub(super) struct Node {
+struct Node {
     pub path: Bytes,
     pub summary: OnceLock<Summary>,
     pub body: OnceLock<Body>,
@@ -30,7 +34,7 @@ pub(super) struct Node {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Body {
+struct Body {
     pub listing: Listing,
     /// By their paths.
     pub folders: BTreeMap<Bytes, Tree>,
@@ -143,7 +147,7 @@ impl Tree {
         Some(&self.body().listing).filter(|listing| !listing.0.is_empty())
     }
 
-    pub(super) fn body(&self) -> &Body {
+    fn body(&self) -> &Body {
         let read = || self.0.saved.as_ref().map(|(file, address)| file.read(*address));
         self.0.body.get_or_init(|| read().unwrap_or_default())
     }
