@@ -137,7 +137,14 @@ impl Rules {
         let verdict = self.files.iter().rev().find_map(|file| {
             let path = path.as_os_str().as_bytes().get(file.prefix..)?;
             let name_start = memchr::memrchr(b'/', path).map(|slash| slash + 1);
-            file.patterns.iter().rev().find(|pattern| {
+            // A walk asks about every file, and the last letter rules out most patterns.
+            let may_match = |pattern: &&Pattern| match pattern.text.last().zip(path.last()) {
+                Some((ours, theirs)) if ours.is_ascii_alphanumeric() => {
+                    ours.eq_ignore_ascii_case(theirs)
+                }
+                _ => true,
+            };
+            file.patterns.iter().rev().filter(may_match).find(|pattern| {
                 let mode = wildmatch::Mode::NO_MATCH_SLASH_LITERAL;
                 pattern.matches_repo_relative_path(
                     path.into(),
