@@ -118,6 +118,18 @@ fn a_text_too_large_for_a_patch_still_merges_by_lines() {
 }
 
 #[test]
+fn a_file_that_git_merges_as_a_union_keeps_both_sides() {
+    as_user(|host| {
+        host.write(".gitattributes", "\u{feff}*.md text merge=union\r\n# other.md -merge\r\n");
+        host.write("docs/.gitattributes", "plain.md !merge\n");
+        host.sh("echo old | tee docs/log.md > docs/plain.md").ok();
+        meanwhile(host, "echo run | tee -a docs/*.md", "echo host | tee -a docs/*.md");
+        host.subjail(["apply"]).exits(1).stderr_has("1 conflict").stderr_has("plain.md");
+        host.sh("subjail apply --ours && cat docs/log.md").ok().stdout_is("old\nhost\nrun\n");
+    });
+}
+
+#[test]
 fn either_name_chooses_a_whole_rename() {
     as_user(|host| {
         host.sh("mkdir d; seq 9 > d/f").ok();

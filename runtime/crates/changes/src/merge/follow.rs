@@ -182,7 +182,7 @@ impl Merger<'_> {
         } else if was_renamed_too && !stays && self.strategy.prefer.is_none() {
             Merged::Conflict(Reason::Renamed, None)
         } else {
-            merge(base, &old, &target.after, self.strategy.side_for_lines())?
+            merge(base, &old, &target.after, self.keep(&target.path, &old))?
         };
         target.from = (!stays).then(|| source.path.clone());
         if stays {

@@ -21,6 +21,15 @@ pub enum Side {
     Theirs,
 }
 
+/// What becomes of the lines that conflict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    Marked,
+    One(Side),
+    /// Ours and then theirs, with no markers.
+    Both,
+}
+
 type Lines<'a> = &'a [&'a [u8]];
 
 /// A stretch of the merged text.
@@ -29,8 +38,8 @@ enum Part<'a> {
     Conflict { ours: Lines<'a>, theirs: Lines<'a> },
 }
 
-/// The merged text or, as the error, that text with conflict markers. `side` wins each conflict.
-pub(super) fn merge(texts: [&[u8]; 3], side: Option<Side>) -> Result<Vec<u8>, Vec<u8>> {
+/// The merged text or, as the error, that text with conflict markers.
+pub(super) fn merge(texts: [&[u8]; 3], keep: Keep) -> Result<Vec<u8>, Vec<u8>> {
     let [base, ours, theirs]: [Vec<_>; 3] =
         texts.map(|text| text.split_inclusive(|&byte| byte == b'\n').collect());
     let is_clean = |parts: &Vec<Part>| parts.iter().all(|part| matches!(part, Part::Clean(_)));
@@ -45,16 +54,18 @@ pub(super) fn merge(texts: [&[u8]; 3], side: Option<Side>) -> Result<Vec<u8>, Ve
     let newline = if is_crlf(&ours) && is_crlf(&theirs) { "\r\n" } else { "\n" };
     let mut text = Vec::new();
     for part in &parts {
-        match (part, side) {
+        match (part, keep) {
             (Part::Clean(lines), _)
-            | (Part::Conflict { ours: lines, .. }, Some(Side::Ours))
-            | (Part::Conflict { theirs: lines, .. }, Some(Side::Theirs)) => {
+            | (Part::Conflict { ours: lines, .. }, Keep::One(Side::Ours))
+            | (Part::Conflict { theirs: lines, .. }, Keep::One(Side::Theirs)) => {
                 text.extend(lines.concat());
             }
-            (Part::Conflict { ours, theirs }, None) => mark(&mut text, ours, theirs, newline),
+            (Part::Conflict { ours, theirs }, _) => {
+                add_both(&mut text, [ours, theirs], keep, newline)
+            }
         }
     }
-    if side.is_some() || is_clean(&parts) { Ok(text) } else { Err(text) }
+    if keep != Keep::Marked || is_clean(&parts) { Ok(text) } else { Err(text) }
 }
 
 fn edits(before: Lines, after: Lines, algorithm: Algorithm) -> Vec<Hunk> {
@@ -110,11 +121,16 @@ fn combine<'a>(
     parts
 }
 
-/// Adds both sides to `text`, with markers around only the lines in which they differ.
-fn mark(text: &mut Vec<u8>, ours: Lines, theirs: Lines, newline: &str) {
+/// Adds both sides to `text`, and the lines that they share only once.
+fn add_both(text: &mut Vec<u8>, [ours, theirs]: [Lines; 2], keep: Keep, newline: &str) {
     let marker = |text: &mut Vec<u8>, marker: &str| {
         let is_mid_line = text.last().is_some_and(|&byte| byte != b'\n');
-        text.extend([if is_mid_line { newline } else { "" }, marker, newline].concat().bytes());
+        if is_mid_line && (keep == Keep::Marked || marker == DIVIDER) {
+            text.extend(newline.bytes());
+        }
+        if keep == Keep::Marked {
+            text.extend(marker.bytes().chain(newline.bytes()));
+        }
     };
     let (differences, mut done) = (edits(ours, theirs, Algorithm::Myers), 0);
     for group in differences.chunk_by(|a, b| b.before.start - a.before.end <= MAX_JOINED_LINES) {

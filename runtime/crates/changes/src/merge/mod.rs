@@ -1,5 +1,6 @@
 //! Fits the changes of one run or several to the files as they are now. Nothing is written.
 
+mod attributes;
 mod follow;
 mod lines;
 mod moves;
@@ -14,7 +15,7 @@ pub use resolve::{Reason, has_markers};
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,7 @@ use super::folder::at;
 use super::node::Node;
 use super::run_layers::Context;
 use super::view::MergedFs;
+use lines::Keep;
 use resolve::{Merged, merge};
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -31,13 +33,6 @@ pub struct Strategy {
     pub prefer: Option<Side>,
     /// Merge nothing: a path must be exactly as it was.
     pub is_strict: bool,
-}
-
-impl Strategy {
-    /// Who wins a conflict between lines, if it is not to be marked.
-    fn side_for_lines(self) -> Option<Side> {
-        self.prefer.filter(|_| !self.markers)
-    }
 }
 
 /// Where a run came from, by which its changes follow what was renamed since.
@@ -175,7 +170,7 @@ impl<'a> Merger<'a> {
         {
             Merged::Conflict(Reason::EditedSince, None)
         } else {
-            merge(run.base_of(entry, &ours)?, &ours, &entry.after, self.strategy.side_for_lines())?
+            merge(run.base_of(entry, &ours)?, &ours, &entry.after, self.keep(&entry.path, &ours))?
         };
         let merged = match merged {
             Merged::Clean(result) if entry.is_unresolved && self.disk.is_some() => {
@@ -187,6 +182,19 @@ impl<'a> Merger<'a> {
             self.set(run.index, entry, ours, result);
         }
         Ok(())
+    }
+
+    /// What becomes of the lines that conflict at `path`, which holds `ours`.
+    fn keep(&self, path: &Path, ours: &Node) -> Keep {
+        match self.strategy.prefer {
+            _ if ours.is_leaf()
+                && self.disk.is_some_and(|disk| attributes::is_union(disk, path)) =>
+            {
+                Keep::Both
+            }
+            Some(side) if !self.strategy.markers => Keep::One(side),
+            _ => Keep::Marked,
+        }
     }
 
     /// What the strategy makes of `merged`. `None` leaves the path as it is, maybe as a conflict.

@@ -5,7 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::lines::{self, Side};
+use super::lines::{self, Keep};
 use crate::node::{Content, Node};
 
 /// Three versions of a file are held in memory to merge it. A base has no copy of a larger one.
@@ -67,19 +67,19 @@ pub(super) enum Merged {
     Conflict(Reason, Option<Node>),
 }
 
-/// `base` is `None` if it is not known. `side` wins where both changed the same lines.
+/// `base` is `None` if it is not known.
 pub(super) fn merge(
     base: Option<&Node>,
     ours: &Node,
     theirs: &Node,
-    side: Option<Side>,
+    keep: Keep,
 ) -> io::Result<Merged> {
     let Some(base) = base else {
         if ours.same(theirs)? {
             return Ok(Merged::Clean(ours.clone()));
         }
         let (Merged::Clean(marked) | Merged::Conflict(_, Some(marked))) =
-            merge_files(&Node::Absent, ours, theirs, None)?
+            merge_files(&Node::Absent, ours, theirs, Keep::Marked)?
         else {
             return Ok(Merged::Conflict(Reason::BaseUnknown, None));
         };
@@ -104,11 +104,11 @@ pub(super) fn merge(
             Merged::Clean(new.clone())
         }
         (_, Node::Absent, _) | (_, _, Node::Absent) => Merged::Conflict(Reason::Deleted, None),
-        _ => merge_files(base, ours, theirs, side)?,
+        _ => merge_files(base, ours, theirs, keep)?,
     })
 }
 
-fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> io::Result<Merged> {
+fn merge_files(base: &Node, ours: &Node, theirs: &Node, keep: Keep) -> io::Result<Merged> {
     let unmergeable = Ok(Merged::Conflict(Reason::Unmergeable, None));
     let (Node::File(our_mode, ours), Node::File(their_mode, theirs)) = (ours, theirs) else {
         return unmergeable;
@@ -129,7 +129,7 @@ fn merge_files(base: &Node, ours: &Node, theirs: &Node, side: Option<Side>) -> i
         return unmergeable;
     };
     let file = |text: Vec<u8>| Node::File(mode, Content::Memory(text.into()));
-    Ok(match lines::merge([&base, &ours, &theirs], side) {
+    Ok(match lines::merge([&base, &ours, &theirs], keep) {
         Ok(text) => Merged::Clean(file(text)),
         Err(marked) => Merged::Conflict(Reason::SameLines, Some(file(marked))),
     })
