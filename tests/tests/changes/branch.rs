@@ -55,6 +55,7 @@ fn a_branch_holds_none_of_the_users_uncommitted_edits() {
         let script =
             "sed -i s/^15$/child/ f; git add -A; git commit -qm all; sed -i s/^29$/rest/ f";
         host.jailed(&["-w"], script).ok();
+        host.subjail(["diff"]).ok().stdout_has("modified f\n").stdout_has("notes  (your own edit");
         host.subjail(["apply", "--branch", "b", "-m", "rest"]).ok();
         assert_eq!(history(host, "b"), "# all -15 +child # rest -29 +rest\n");
 

@@ -124,7 +124,8 @@ fn an_agent_is_steered_and_its_answer_becomes_the_commit_message() {
         let tmux = Tmux::start(&host, "subjail review");
         wait_until("the agent is at work", || model.held("a") == 1);
         tmux.shows("fix  worker  running");
-        tmux.ask(&["send-keys", "s", "SAY: Add the file f", "Enter"]);
+        let rest = "It is empty, because the task did not say what it should hold.";
+        tmux.ask(&["send-keys", "s", &format!("SAY: Add the file f. {rest}"), "Enter"]);
         tmux.shows("the running turn has the message");
         model.release("a");
         let row = tmux.shows("pending").lines().nth(1).unwrap().to_owned();
@@ -133,9 +134,11 @@ fn an_agent_is_steered_and_its_answer_becomes_the_commit_message() {
             row.split_whitespace().skip(3).take(3).collect::<Vec<_>>(),
             [&tokens, "passed", "1"]
         );
-        tmux.press("Tab", "   Add the file f\n");
+        tmux.press("Tab", "   Add the file f. It is");
         tmux.press("b Enter", "made the branch `fix`");
-        host.sh("git log -1 --format=%B fix").ok().stdout_is("Add the file f\n\n");
+        host.sh("git log -1 --format=%B fix")
+            .ok()
+            .stdout_is(&format!("Add the file f\n\n{rest}\n\n"));
     });
 }
 

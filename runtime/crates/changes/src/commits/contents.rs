@@ -33,6 +33,9 @@ pub struct CommitFile {
     /// Set if the commit adds content that the final file lacks. It has the first such lines.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_here: Option<Vec<String>>,
+    /// The commit only took in an edit that was there, uncommitted, when the run started.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_earlier_edit: bool,
 }
 
 /// One line of git's `--raw` output.
@@ -62,13 +65,13 @@ impl RawChange {
         changes
     }
 
-    pub fn describe(&self, only_here: Option<Vec<String>>) -> CommitFile {
+    pub fn describe(&self, only_here: Option<Vec<String>>, is_earlier_edit: bool) -> CommitFile {
         let kind = match (&self.old, &self.new) {
             (None, _) => ChangeKind::Added,
             (_, None) => ChangeKind::Deleted,
             _ => ChangeKind::Modified,
         };
-        CommitFile { path: self.path.to_string_lossy().into(), kind, only_here }
+        CommitFile { path: self.path.to_string_lossy().into(), kind, only_here, is_earlier_edit }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::entry::Entry;
 use crate::git::Git;
 use crate::lfs;
 use crate::node::Node;
+use crate::patch::object_id;
 use crate::view::MergedFs;
 
 /// How many commits are listed, and how many more of those that hold what no final file does.
@@ -177,6 +178,15 @@ impl Packer<'_> {
         Ok(())
     }
 
+    /// Whether the file had the content that `change` gives it when the run started.
+    fn found_as_committed(&self, change: &RawChange) -> io::Result<bool> {
+        let Some(new) = change.new.as_ref().filter(|&new| change.old.as_ref() != Some(new)) else {
+            return Ok(false);
+        };
+        let found = self.file(&self.views.before, &change.path).content();
+        Ok(object_id(found.as_ref(), new.len() == 64)? == *new)
+    }
+
     /// The line of each commit that is listed, and its files.
     fn review(
         &self,
@@ -200,9 +210,16 @@ impl Packer<'_> {
             let [before, after] = [before, after].map(|view| self.file(view, path));
             touched.push(Entry::new(self.top.join(path), before, after));
         }
+        let mut commits_of = HashMap::<_, usize>::new();
+        changes.iter().for_each(|change| *commits_of.entry(&change.path).or_default() += 1);
         let mut by_commit = HashMap::<_, Vec<_>>::new();
         for (change, only_here) in changes.iter().zip(missing) {
-            by_commit.entry(&*change.commit).or_default().push(change.describe(only_here));
+            // A later commit could also bring a file back to what it was.
+            let is_earlier_edit = only_here.is_none()
+                && commits_of[&change.path] == 1
+                && self.found_as_committed(change)?;
+            let file = change.describe(only_here, is_earlier_edit);
+            by_commit.entry(&*change.commit).or_default().push(file);
         }
         let (mut log, mut listed) = (Vec::new(), Vec::new());
         for (index, NewCommit { id, subject, .. }) in commits.iter().enumerate() {

@@ -132,8 +132,11 @@ fn message_of(catalog: &Catalog, part: &SelectedRun) -> String {
     let answer = answer.map(str::trim).filter(|answer| !answer.is_empty());
     let words = report.iter().flat_map(|it| &it.command);
     let words: Vec<_> = words.map(|it| shlex::try_quote(it).unwrap_or(it.into())).collect();
-    let command = format!("Run `{}`", words.join(" ").replace('\n', " "));
-    as_message(&readable(answer.unwrap_or(&command).as_bytes()))
+    let mut command = format!("Run `{}`", words.join(" ").replace('\n', " "));
+    if command.chars().count() > MAX_SUBJECT_CHARS {
+        command = format!("Add the changes of {}\n\n{command}", part.run.listing.label());
+    }
+    as_message(&readable(answer.unwrap_or(&command).replace("\r\n", "\n").as_bytes()))
 }
 
 /// `text` with a short first line and a blank line after that.
@@ -145,7 +148,7 @@ fn as_message(text: &str) -> String {
     };
     let start = &first[..end];
     match start.split_once(". ") {
-        Some((sentence, _)) => format!("{sentence}\n\n{text}"),
+        Some((sentence, _)) => format!("{sentence}\n\n{}\n{rest}", &first[sentence.len() + 2..]),
         None => format!("{}…\n\n{text}", start.rsplit_once(' ').map_or(start, |(words, _)| words)),
     }
 }

@@ -94,12 +94,17 @@ pub(super) fn commit_lines(chosen: &[SelectedRun], scope: &Scope) -> Vec<CommitL
             add(format!("{number} for {} in {repository}", refs.join(", ")), false);
             for (index, line) in commits.log.iter().enumerate() {
                 add(format!("  {line}"), false);
-                for CommitFile { path, kind, only_here } in
+                for CommitFile { path, kind, only_here, is_earlier_edit } in
                     commits.files.get(index).into_iter().flatten()
                 {
                     let kind = kind.to_string();
                     let Some(held) = only_here else {
-                        add(format!("    {kind:9}{path}"), false);
+                        let note = if *is_earlier_edit {
+                            "  (your own edit, from before the run)"
+                        } else {
+                            ""
+                        };
+                        add(format!("    {kind:9}{path}{note}"), false);
                         continue;
                     };
                     add(
