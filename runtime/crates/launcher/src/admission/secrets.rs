@@ -99,8 +99,14 @@ impl Finder<'_> {
             Some(FileKind::Secret | FileKind::SecretIfIgnored) => None,
             Some(FileKind::Key) => {
                 let is_whole = |content: &[u8]| (content.len() as u64) < KEY_FILE_BYTES;
-                let is_public =
-                    |content: Vec<_>| is_whole(&content) && secrets::is_public_key(&content);
+                // A public key need not be PEM text, if its name says what it is.
+                let says_public =
+                    path.file_name().is_some_and(|it| it.to_string_lossy().contains("public"));
+                let is_public = |content: Vec<_>| {
+                    let is_plain =
+                        says_public && !String::from_utf8_lossy(&content).contains("PRIVATE KEY");
+                    is_whole(&content) && (is_plain || secrets::is_public_key(&content))
+                };
                 if start(KEY_FILE_BYTES).is_ok_and(is_public) {
                     return None;
                 }
