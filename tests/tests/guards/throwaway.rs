@@ -146,3 +146,17 @@ fn scratch_can_be_saved_by_the_user_alone() {
         host.jailed(&[], "true").exits(125).stderr_has("line 1: `scratch`");
     });
 }
+
+#[test]
+fn a_reviewer_can_write_in_the_build_folder_of_the_run_under_review() {
+    as_user(|host| {
+        monorepo(host);
+        host.jailed(&["-w", "--name", "fix"], "mkdir build; echo a | tee build/a > app/src/a.txt")
+            .ok();
+        for _ in 0..2 {
+            let script = "echo b >> build/a && cat build/a";
+            host.jailed(&["--from", "fix"], script).ok().stdout_is("a\nb\n").stderr_is("");
+        }
+        host.jailed(&["--from", "fix", "--scratch"], "rm -r app build").ok().stderr_is("");
+    });
+}

@@ -93,6 +93,7 @@ impl<'a> Layers<'a> {
             root.lower.insert(root.fixed() + root.kept, layer.files());
             (root.kept, root.unfixed) = (root.kept + 1, root.unfixed + 1);
         }
+        root.ignored.extend(shown.iter().copied());
         if let Some(uncopied) = &mut root.uncopied {
             let is_new = |path: &&Path| !uncopied.iter().any(|it| it.0.as_path() == *path);
             let added: Vec<_> =
