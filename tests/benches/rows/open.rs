@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use subjail_tests::{Cmd, TestHost};
+use subjail_tests::{Cmd, Process, TestHost};
 
 use crate::measure::{Bench, command, memory, print_memory, side, time};
 use crate::{fixtures, peers};
@@ -34,21 +34,23 @@ struct Footprint {
     threads: usize,
     descriptors: usize,
     proportional_bytes: u64,
-    private_bytes: u64,
+    anonymous_bytes: u64,
     cpu_time: Duration,
 }
 
 fn footprint(host: &TestHost) -> Footprint {
     let mut sum = Footprint::default();
-    for pid in host.processes().iter().map(|process| process.pid) {
+    // The workspace's watcher is no part of it, and leaves by itself.
+    let is_jails = |process: &&Process| process.command.ends_with("--name bench");
+    for pid in host.processes().iter().filter(is_jails).map(|process| process.pid) {
         let entries =
             |what| fs::read_dir(format!("/proc/{pid}/{what}")).into_iter().flatten().flatten();
         sum.processes += 1;
         sum.descriptors += entries("fd").count();
         // A process that guards its memory shows only its `status`.
-        let private = memory(pid, "status", "RssAnon:");
-        sum.private_bytes += private;
-        sum.proportional_bytes += memory(pid, "smaps_rollup", "Pss:").max(private);
+        let anonymous = memory(pid, "status", "RssAnon:");
+        sum.anonymous_bytes += anonymous;
+        sum.proportional_bytes += memory(pid, "smaps_rollup", "Pss:").max(anonymous);
         for thread in entries("task") {
             let times = fs::read_to_string(thread.path().join("schedstat")).unwrap_or_default();
             let nanoseconds = times.split(' ').next().and_then(|it| it.parse().ok());
@@ -94,17 +96,21 @@ pub fn run(bench: &Bench) {
     );
 
     let (before, idle) = (at_rest(host), Duration::from_secs(bench.scaled(30) as u64));
+    assert!(before.processes > 0, "the jail was not found");
     thread::sleep(idle);
     let used = footprint(host).cpu_time.saturating_sub(before.cpu_time);
-    let sizes = [("proportional", before.proportional_bytes), ("private", before.private_bytes)];
+    let sizes = [
+        ("proportional", before.proportional_bytes),
+        ("anonymous, summed", before.anonymous_bytes),
+    ];
     print_memory("memory of an idle jail and its keeper", sizes);
     println!("processor time in {idle:?} of idleness: {used:.1?}");
 
     let commands = bench.scaled(10_000);
     (0..commands).for_each(|_| _ = time(&once));
     let after = at_rest(host);
-    let sizes = [("before", before.private_bytes), ("after", after.private_bytes)];
-    print_memory(&format!("private memory around {commands} commands"), sizes);
+    let sizes = [("before", before.anonymous_bytes), ("after", after.anonymous_bytes)];
+    print_memory(&format!("anonymous memory around {commands} commands"), sizes);
     let counts = |it: &Footprint| (it.processes, it.threads, it.descriptors);
     assert_eq!(counts(&before), counts(&after), "processes, threads or descriptors leaked");
     stop(host).ok();

@@ -145,6 +145,12 @@ fn an_idle_jail_and_one_whose_keeper_is_killed_keep_their_changes() {
         host.subjail(["wait", "j"]).ok();
         host.subjail(["apply", "j"]).ok();
 
+        // These come to rest first, and must still wake in time.
+        for (flag, status) in [("--idle", 0), ("--timeout", 124)] {
+            open(host, &[flag, "2s"]);
+            host.subjail(["wait", "j"]).exits(status);
+        }
+
         open(host, &["-w"]);
         exec(host, "echo 2 >> a.txt; sleep 600 &").ok();
         let keeper = host.processes().into_iter().find(|process| process.parent == 1).unwrap();

@@ -29,8 +29,7 @@ use crate::{Control, Progress, Running, Span, delegation};
 
 /// How long PID 1 has to end its jail before it is killed, and a reader to take an ended run's output.
 const GRACE: Duration = Duration::from_secs(1);
-/// The time between the checks of an open jail in which nothing runs.
-const RESTING_TICK: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 /// Everything that belongs to a run while it goes.
 pub(crate) struct RunResources {
@@ -234,8 +233,7 @@ impl Supervisor {
             log::debug!("`exec` cannot enter this jail: {error}");
         }
         let tick = self.watchdog.tick();
-        self.next_check =
-            Instant::now() + if self.entrance.is_at_rest() { RESTING_TICK } else { tick };
+        self.next_check = Instant::now() + self.time_to_rest().unwrap_or(tick);
         self.ending = self.ending.take().or_else(|| self.reason_to_end());
         if let (None, true, Some(limit)) =
             (&self.ending, self.entrance.has_idled_out(), self.entrance.idle_limit)
@@ -246,6 +244,14 @@ impl Supervisor {
                 .push(format!("the jail closed after {} without a command", Span(limit)));
             self.ending = Some(Ending::Concluded { failure: None });
         }
+    }
+
+    /// An open jail in which nothing runs needs no check until a time is up, or someone comes in.
+    fn time_to_rest(&self) -> Option<Duration> {
+        let RunResources { report, started_at, .. } = &self.resources;
+        let timeout = report.policy.limits.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        let left = self.entrance.time_at_rest()?.min(timeout.saturating_sub(started_at.elapsed()));
+        Some(left.clamp(watchdog::SHORTEST_TICK, LONGEST_REST))
     }
 
     /// Wakes a jail that is at rest.

@@ -69,9 +69,11 @@ impl Entrance {
         self.idle_time().is_some_and(|time| Some(time) >= self.idle_limit)
     }
 
-    /// Whether the jail has been without any process but its spawner, and so cannot use anything up.
-    pub fn is_at_rest(&self) -> bool {
-        self.idle_time() > Some(SETTLING) && self.starter.has_only_the_spawner()
+    /// How long until the jail has idled out, if it has no process but its spawner, and so cannot use
+    /// anything up.
+    pub fn time_at_rest(&self) -> Option<Duration> {
+        let idle = self.idle_time().filter(|&time| time > SETTLING)?;
+        self.starter.has_only_the_spawner().then_some(self.idle_limit?.saturating_sub(idle))
     }
 
     /// Tells the commands that are running why the jail ends.
