@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::base::stored::{LAYERS, StoredLayer};
 use crate::copy::Copier;
@@ -79,7 +79,7 @@ pub(crate) fn fold(
     Ok(())
 }
 
-fn is_small(top: &PathBuf, layer: &Layer) -> bool {
+fn is_small(top: &Path, layer: &Layer) -> bool {
     let seen = Cell::new(0);
     let wants = |_: &Path, _: &Node| seen.replace(seen.get() + 1) < SMALL_ENTRIES;
     let view = LayerStack::partial(top, std::slice::from_ref(layer));

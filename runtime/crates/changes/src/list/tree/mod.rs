@@ -152,6 +152,7 @@ impl Tree {
         self.0.body.get_or_init(|| read().unwrap_or_default())
     }
 
+    #[allow(clippy::expect_used, reason = "`body` fills the cell, and a clone keeps it")]
     fn body_mut(&mut self) -> &mut Body {
         self.body();
         let node = Arc::make_mut(&mut self.0);

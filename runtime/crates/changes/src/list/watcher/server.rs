@@ -17,6 +17,7 @@ use super::events::Events;
 use super::{PATIENCE, identity, socket_path};
 use crate::list::git_folder::Zone;
 use crate::list::listing::{LINKED, MATCHED, RACY};
+use crate::list::stamp::hash;
 use crate::list::tree::{Saved, TreeFile};
 use crate::list::walk::Stale;
 use crate::list::{FileList, host_disk, host_rules};
@@ -97,7 +98,7 @@ struct Watched {
     saved: Saved,
     /// What the list was made with, from files that may lie outside it: the ignore rules at the
     /// top, and the index's status.
-    made_with: Option<(u64, Option<(u64, i64, i64)>)>,
+    made_with: Option<(u64, Option<u64>)>,
 }
 
 impl Watched {
@@ -143,7 +144,10 @@ impl Watched {
         let rules = host_rules(&host_disk()?, &self.list.top)?;
         let index = rules.checkout.as_ref().map(|it| it.repository.git_dir.join("index"));
         let index = index.and_then(|path| fs::metadata(path).ok());
-        let now = (rules.fingerprint(), index.map(|it| (it.ino(), it.ctime(), it.ctime_nsec())));
+        let now = (
+            rules.fingerprint(),
+            index.map(|it| hash([it.ino(), it.ctime() as u64, it.ctime_nsec() as u64])),
+        );
         match self.made_with.replace(now) {
             Some((rules, index)) if rules == now.0 => stale.has_new_index |= index != now.1,
             _ => stale.add_tree(Path::new("")),
