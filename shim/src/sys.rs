@@ -23,7 +23,11 @@ fn exit(status: i32) -> ! {
 
 /// Fails unless the caller is its process's only thread. The call itself changes nothing.
 fn require_one_thread() -> io::Result<()> {
-    Ok(nix::sched::unshare(CloneFlags::CLONE_VM)?)
+    match nix::sched::unshare(CloneFlags::CLONE_VM) {
+        // A container's filter may refuse the call. The launch then fails later, with the right fix.
+        Err(nix::Error::EPERM) if std::fs::read_dir("/proc/self/task")?.count() == 1 => Ok(()),
+        checked => Ok(checked?),
+    }
 }
 
 /// Runs `task` and exits. Not even a panic returns to the code that this process was forked from.

@@ -21,8 +21,6 @@ Examples:
   subjail run -w --allow-host @npm -- npm install    with one registry
   subjail run -w --timeout 10m --name try -- bash    a shell whose edits are staged";
 
-const GENERAL_OFFER: &str =
-    "subjail: if the jail was in the way, `subjail why FLAGS -- COMMAND` finds the flag";
 const MAX_OFFER_BYTES: usize = 120;
 
 #[derive(clap::Args)]
@@ -151,13 +149,23 @@ pub(super) fn remarks(report: &Report) -> impl Iterator<Item = String> {
     report.notices.iter().cloned().chain(denials).map(|line| format!("subjail: {line}"))
 }
 
-/// The kernel keeps no record of what a jail refused, so only a watched run can tell. The command
-/// is the last `words` of this process's arguments.
+/// The kernel keeps no record of what a jail refused, so only a watched run can tell.
 fn offer_why(report: &Report, words: usize) {
     let has_failed = report.outcome == Some(Outcome::Exited) && !report.succeeded();
     if !has_failed || report.direct_writes || report.limit.is_some() {
         return;
     }
+    let finder = why_line(words).unwrap_or_else(|| "subjail why FLAGS -- COMMAND".into());
+    let is_read_only = !report.policy.mode.is_writable() && !report.policy.scratch;
+    let start = match is_read_only {
+        true => "writes need `-w` or `--scratch`; if the jail",
+        false => "if the jail",
+    };
+    output::note(&format!("subjail: {start} was in the way, this finds the flag: {finder}"));
+}
+
+/// This `run` as a `why`, if that makes a short line. Its command is the last `words` arguments.
+fn why_line(words: usize) -> Option<String> {
     let arguments: Vec<_> =
         std::env::args_os().map(|it| it.to_string_lossy().into_owned()).collect();
     let (before, command) = arguments.split_at(arguments.len().saturating_sub(words));
@@ -170,21 +178,16 @@ fn offer_why(report: &Report, words: usize) {
             _ if flag.starts_with("--name=") || flag.starts_with("--report=") => {}
             // A value may be a secret, and this line may land in a log.
             _ if flag.contains('=') && !flag.starts_with("--") || flag.starts_with("--env=") => {
-                return output::note(GENERAL_OFFER);
+                return None;
             }
             flag => line.push(flag),
         }
     }
     line.push("--");
     line.extend(command.iter().map(String::as_str));
-    match shlex::try_join(line) {
-        Ok(line) if line.len() <= MAX_OFFER_BYTES && !line.contains(char::is_control) => {
-            output::note(&format!(
-                "subjail: if the jail was in the way, this finds the flag: {line}"
-            ));
-        }
-        _ => output::note(GENERAL_OFFER),
-    }
+    let is_plain =
+        |line: &String| line.len() <= MAX_OFFER_BYTES && !line.contains(char::is_control);
+    shlex::try_join(line).ok().filter(is_plain)
 }
 
 /// Checked before the run and written after it, so that the jail never sees a placeholder.

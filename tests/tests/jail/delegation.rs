@@ -168,7 +168,7 @@ fn a_jail_sees_only_its_own_descendants() {
 #[test]
 fn streams_statuses_and_signals_pass_through_a_nested_run() {
     as_user(|host| {
-        host.jailed(&[], child("", "cat; echo err >&2; exit 9"))
+        host.jailed(&["-q"], child("-q", "cat; echo err >&2; exit 9"))
             .stdin(*b"\0\xffbytes")
             .exits(9)
             .stderr_is("err\n");

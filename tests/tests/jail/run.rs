@@ -81,7 +81,7 @@ fn every_namespace_is_new_and_no_privilege_is_left() {
 #[test]
 fn exit_statuses_are_those_of_a_shell() {
     as_user(|host| {
-        host.jailed(&[], "exit 42").exits(42).stderr_is("");
+        host.jailed(&[], "exit 42").exits(42).stdout_is("");
         let (output, report) = host.jailed(&[], "kill -SEGV $$").run_with_report();
         output.exits(139);
         assert_eq!((&report["outcome"], &report["signal"]), (&"signaled".into(), &11.into()));

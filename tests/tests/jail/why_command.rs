@@ -182,6 +182,7 @@ fn a_failed_run_offers_a_command_that_works() {
         assert_eq!(offered, "subjail why -w -- sh -c 'cat ../notes/todo'\n");
         host.sh(offered).ok().stdout_has("Flags to add: --read /home/tester/notes\n");
         host.jailed(&["--env", "KEY=made-up"], "false").exits(1).stderr_has("why").lacks("made-up");
+        host.jailed(&[], "touch made").exits(1).stderr_has("`-w` or `--scratch`");
         host.jailed(&[], "true").ok().stderr_is("");
     });
 }
