@@ -76,13 +76,14 @@ impl Login {
 
     /// Takes the lock if a start of Codex might refresh the login.
     pub fn lock_if_expiring(&self) -> Result<Option<File>> {
-        let is_expiring = match self.saved() {
+        let is_expiring = || match self.saved() {
             Ok(Saved::ChatGpt(token)) => {
                 token.stale_at.is_none_or(|at| at < SystemTime::now() + REFRESH_WINDOW)
             }
             saved => matches!(saved, Ok(Saved::Unknown)),
         };
-        is_expiring.then(|| self.lock()).transpose()
+        // Whoever held the lock may have refreshed it, and then nobody need wait for this launcher.
+        Ok(is_expiring().then(|| self.lock()).transpose()?.filter(|_| is_expiring()))
     }
 
     /// A refresh token works once, and Codex takes no lock, so all launchers share this one.
