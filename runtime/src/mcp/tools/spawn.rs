@@ -44,7 +44,8 @@ struct Member {
 struct Assignment {
     /// All that the agent needs: the goal, the files that matter, and what to report.
     task: Option<String>,
-    /// Which agent. The user must have granted it; by default, one that they have.
+    /// `codex` or `claude`. The user must have granted it; by default, one that they have.
+    #[schemars(with = "Option<String>")]
     with: Option<Kind>,
     /// `explorer` (answers questions; always read-only), `worker` (makes changes; needs
     /// `workspace-write`), or the name of a role in `.codex/agents` or `.claude/agents`.
