@@ -219,8 +219,13 @@ impl<'a> Scanner<'a> {
         if !rules.matches(&entry.path.join(".gitignore"), false) {
             return Ok(false);
         }
-        let names = self.fresh.place(&entry.path)?.names()?;
-        Ok(names.iter().all(|name| rules.matches(&entry.path.join(name), false)))
+        let place = self.fresh.place(&entry.path)?;
+        for name in place.names()? {
+            if !rules.matches(&entry.path.join(&name), place.find(&name)?.node.is_folder()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn is_allowed(&self, path: &Path, is_folder: bool) -> bool {

@@ -108,3 +108,14 @@ fn a_new_folder_that_ignores_itself_is_left_out_and_named() {
         host.sh("ls").ok().stdout_is("kept\n");
     });
 }
+
+#[test]
+fn a_new_folder_that_ignores_all_but_a_subfolder_is_a_change() {
+    as_user(|host| {
+        host.git_init();
+        let script =
+            "mkdir -p pkg/src; echo x > pkg/src/m.rs; printf '/*\\n!/src/\\n' > pkg/.gitignore";
+        host.jailed(&["-w", "--apply"], script).ok();
+        assert_eq!(host.read("pkg/src/m.rs"), "x\n");
+    });
+}
