@@ -228,3 +228,72 @@ fn a_jail_makes_a_branch_in_its_own_scratch() {
         host.sh("subjail apply outer; git show refs/subjail/outer:g").ok().stdout_is("new\n");
     });
 }
+
+#[test]
+fn a_branch_holds_nothing_that_the_user_had_only_staged() {
+    as_user(|host| {
+        host.write("h", "old\n");
+        project(host);
+        let mine = "git rm -q --cached g; echo mine > n; echo staged > h; git add n h; rm n
+            echo mine > h";
+        host.sh(mine).ok();
+        host.jailed(&["-w"], "echo x >> f; git add f; git commit -qm c").ok();
+        host.subjail(["apply", "--branch", "b"]).ok();
+        assert_eq!(history(host, "b"), "# c +x\n");
+    });
+}
+
+#[test]
+fn a_branch_moves_a_submodule_only_if_the_child_did() {
+    as_user(|host| {
+        project(host);
+        let set_up = "set -e; git clone -q . ../lib
+            git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib
+            git -C lib -c user.name=u -c user.email=u@example.com commit -q --allow-empty -m mine";
+        host.sh(set_up).ok();
+        host.jailed(&["-w"], "echo x >> f; git commit -qam c").ok();
+        host.subjail(["apply", "--branch", "b"]).ok();
+        assert_eq!(history(host, "b"), "# c +x\n");
+
+        host.sh("git commit -qam moved").ok();
+        host.jailed(&["-w"], "git -C lib checkout -q HEAD^; git commit -qam back").ok();
+        host.subjail(["apply", "--branch", "c"]).ok();
+        host.sh("git diff --name-only main c").ok().stdout_is("lib\n");
+    });
+}
+
+#[test]
+fn the_check_of_a_branch_sees_no_edit_that_git_was_told_to_skip() {
+    as_user(|host| {
+        host.write("far/h", "old\n");
+        project(host);
+        host.sh("git update-index --skip-worktree f; echo mine > f").ok();
+        let check = |branch, check| {
+            host.jailed(&["-w"], "echo new > g").ok();
+            host.subjail(["apply", "--branch", branch, "--verify", check]).ok();
+        };
+        check("b", "grep -x 30 f");
+        host.sh("seq 30 > f; git sparse-checkout set near; git update-index --skip-worktree f")
+            .ok();
+        host.write("f", "mine\n");
+        check("sparse", "grep -x 30 f && test ! -e far");
+    });
+}
+
+#[test]
+fn the_check_of_a_branch_sees_no_edit_outside_the_workspace() {
+    as_user(|top| {
+        top.write("sub/g", "old\n");
+        top.write("hidden", "secret\n");
+        project(top);
+        let host = top.with_workspace(top.path("sub"));
+        host.jailed(&["-w", "--hide", "../hidden"], "echo new > g").ok();
+        let apply = host.subjail(["apply", "--branch", "b", "--verify", "grep new g"]);
+        for edit in ["echo mine > f", "echo mine > notes"] {
+            top.sh(edit).ok();
+            apply.clone().exits(125).stderr_has("outside the workspace");
+            top.sh("git stash -qu").ok();
+        }
+        apply.ok();
+    });
+}

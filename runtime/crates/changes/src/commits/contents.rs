@@ -13,6 +13,7 @@ use subjail_base::ChangeKind;
 
 use crate::git::{Git, fields, trimmed};
 use crate::lfs;
+use crate::name::Name;
 use crate::node::{Content, Node};
 use crate::patch::object_id;
 
@@ -38,11 +39,20 @@ pub struct CommitFile {
     pub is_earlier_edit: bool,
 }
 
+/// What a tree holds at a path from the top of the repository. Without an id, nothing.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct TreeEntry {
+    path: Name,
+    mode: String,
+    id: Option<String>,
+}
+
 /// One line of git's `--raw` output.
 pub(super) struct RawChange {
     /// The commit, if git was given a list of them.
     pub commit: String,
     pub path: PathBuf,
+    pub old_mode: String,
     pub mode: String,
     pub old: Option<String>,
     pub new: Option<String>,
@@ -54,15 +64,27 @@ impl RawChange {
         let (mut fields, mut commit, mut changes) = (fields(output), String::new(), Vec::new());
         let id = |id: &str| id.contains(|digit| digit != '0').then(|| id.to_owned());
         while let Some(field) = fields.next().map(trimmed) {
-            if let [_, mode, old, new, _] = field.split(' ').collect::<Vec<_>>()[..] {
+            if let [old_mode, mode, old, new, _] = field.split(' ').collect::<Vec<_>>()[..] {
                 let path = OsStr::from_bytes(fields.next().unwrap_or_default()).into();
                 let (commit, mode) = (commit.clone(), mode.into());
-                changes.push(Self { commit, path, mode, old: id(old), new: id(new) });
+                let old_mode = old_mode.trim_start_matches(':').into();
+                changes.push(Self { commit, path, old_mode, mode, old: id(old), new: id(new) });
             } else {
                 commit = field;
             }
         }
         changes
+    }
+
+    /// What the index of `git` holds and its `HEAD` does not.
+    pub fn staged(git: &Git) -> io::Result<Vec<Self>> {
+        let head = git.resolve("HEAD").map_or_else(|| git.empty_tree(), Ok)?;
+        let arguments = ["diff-index", "--cached", "-z", "--ita-invisible-in-index", &head];
+        git.bytes(&arguments, b"").map(|output| Self::parse(&output))
+    }
+
+    pub fn result(&self) -> TreeEntry {
+        TreeEntry { path: Name::new(&self.path), mode: self.mode.clone(), id: self.new.clone() }
     }
 
     pub fn describe(&self, only_here: Option<Vec<String>>, is_earlier_edit: bool) -> CommitFile {

@@ -80,16 +80,12 @@ pub(super) fn only_staged(
     after: &Git,
     final_file: &dyn Fn(&Path) -> Node,
 ) -> io::Result<Vec<String>> {
-    let staged = |git: &Git| -> io::Result<_> {
-        let head = git.resolve("HEAD").map_or_else(|| git.empty_tree(), Ok)?;
-        let arguments = ["diff-index", "--cached", "-z", "--ita-invisible-in-index", &head];
-        git.bytes(&arguments, b"").map(|output| RawChange::parse(&output))
-    };
-    let mut changes = staged(after)?;
+    let mut changes = RawChange::staged(after)?;
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let users: HashSet<_> = staged(before)?.into_iter().map(|it| (it.path, it.new)).collect();
+    let users: HashSet<_> =
+        RawChange::staged(before)?.into_iter().map(|it| (it.path, it.new)).collect();
     changes.retain(|it| !users.contains(&(it.path.clone(), it.new.clone())));
     let missing = missing_from_files(after, &changes, final_file)?;
     let lost = changes.iter().zip(missing).filter(|(_, missing)| missing.is_some());

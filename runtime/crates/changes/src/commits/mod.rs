@@ -8,6 +8,7 @@ mod packer;
 mod pruned;
 mod quarantine;
 mod tips;
+mod uncommitted;
 
 pub use branch::{Branch, BranchError, Part, Target};
 pub use contents::CommitFile;
@@ -32,6 +33,7 @@ use crate::repository::{Config, Repository};
 use crate::run_layers::{Context, RunLayers, Stack};
 use crate::set_file;
 use crate::view::MergedFs;
+use contents::TreeEntry;
 use packer::{Found, Packer, Views};
 use tips::Tip;
 
@@ -64,6 +66,9 @@ pub struct Commits {
     /// The files of each commit in `log`.
     pub files: Vec<Vec<CommitFile>>,
     pub moved: Vec<MovedRef>,
+    /// What the commits took in from the user's index and submodules, and no file of theirs showed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    uncommitted: Vec<TreeEntry>,
     /// The ref to create in place of `refs/subjail/RUN`, if these are the commits of a [`Branch`].
     #[serde(skip)]
     branch: Option<String>,

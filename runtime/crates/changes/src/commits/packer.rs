@@ -91,13 +91,13 @@ impl Packer<'_> {
         let quarantine = Quarantine::new(self.folder, before, self.common)?;
         quarantine.gather_objects(above_host, self.is_on_host)?;
         let old = quarantine.git("before", before, self.own)?;
+        let old = quarantine.with_index(old, "before", before, self.own)?;
         let new = quarantine.git("after", after, self.own)?;
         if has_refs {
             self.take_commits(&quarantine, &old, &new, found)?;
             self.name(found, GitItemKind::Ref, dropped::refs(&old, &new));
         }
         if has_staged {
-            let old = quarantine.with_index(old, "before", before, self.own)?;
             let new = quarantine.with_index(new, "after", after, self.own)?;
             let paths = dropped::only_staged(&old, &new, &|path| self.final_file(path));
             self.name(found, GitItemKind::Staged, paths);
@@ -115,7 +115,7 @@ impl Packer<'_> {
     }
 
     /// A hidden file counts as absent, or the review would tell a jail which lines it has.
-    fn file(&self, view: &MergedFs, relative: &Path) -> Node {
+    pub fn file(&self, view: &MergedFs, relative: &Path) -> Node {
         let path = self.top.join(relative);
         let is_inside = relative.iter().all(|name| name != ".." && name != "/");
         let is_visible = is_inside && !(self.is_hidden)(&path);
@@ -154,7 +154,9 @@ impl Packer<'_> {
 
         let is_partial = super::is_partial(&self.views.before, self.common)?;
         let pack = quarantine.pack(new, &range, is_partial)?;
-        let (log, files) = self.review(new, &commits, &mut found.touched)?;
+        let changes = NewCommit::changes(new, &commits)?;
+        let (log, files) = self.review(new, &commits, &changes, &mut found.touched)?;
+        let uncommitted = self.uncommitted(old, &changes)?;
         for name in PACK_EXTENSIONS.map(|extension| format!("{pack}.{extension}")) {
             fs::File::open(quarantine.path().join(&name))?.sync_all()?;
             fs::rename(quarantine.path().join(&name), self.folder.join(name))?;
@@ -173,6 +175,7 @@ impl Packer<'_> {
             log,
             files,
             moved,
+            uncommitted,
             branch: None,
         });
         Ok(())
@@ -192,18 +195,11 @@ impl Packer<'_> {
         &self,
         git: &Git,
         commits: &[NewCommit],
+        changes: &[RawChange],
         touched: &mut Vec<Entry>,
     ) -> io::Result<(Vec<String>, Vec<Vec<CommitFile>>)> {
-        let with_first_parent = |it: &NewCommit| match it.parents.first() {
-            Some(parent) => format!("{} {parent}\n", it.id),
-            None => format!("{}\n", it.id),
-        };
-        let input: String = commits.iter().map(with_first_parent).collect();
-        let output =
-            git.bytes(&["diff-tree", "--stdin", "-r", "-z", "--root"], input.as_bytes())?;
-        let changes = RawChange::parse(&output);
         let Views { before, after, .. } = self.views;
-        let missing = contents::missing_from_files(git, &changes, &|it| self.final_file(it))?;
+        let missing = contents::missing_from_files(git, changes, &|it| self.final_file(it))?;
 
         let plain = changes.iter().filter(|change| change.mode != SUBMODULE_MODE);
         for path in plain.map(|change| &change.path).collect::<BTreeSet<_>>() {
@@ -242,6 +238,18 @@ impl Packer<'_> {
 }
 
 impl<'a> NewCommit<'a> {
+    /// What each of `commits` changes in its first parent.
+    fn changes(git: &Git, commits: &[Self]) -> io::Result<Vec<RawChange>> {
+        let with_first_parent = |it: &Self| match it.parents.first() {
+            Some(parent) => format!("{} {parent}\n", it.id),
+            None => format!("{}\n", it.id),
+        };
+        let input: String = commits.iter().map(with_first_parent).collect();
+        let output =
+            git.bytes(&["diff-tree", "--stdin", "-r", "-z", "--root"], input.as_bytes())?;
+        Ok(RawChange::parse(&output))
+    }
+
     /// Reads pairs of lines: `commit ID`, and the parents and the subject with a tab between them.
     fn parse(log: &'a str) -> Vec<Self> {
         let lines: Vec<_> = log.split('\n').collect();

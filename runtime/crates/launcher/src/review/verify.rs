@@ -10,6 +10,7 @@ use subjail_base::error::Context;
 use subjail_base::tail::Tail;
 use subjail_base::{Check, Error, ErrorKind, Outcome, Report, Result};
 use subjail_changes::name::Name;
+use subjail_changes::repository::Repository;
 
 use super::checks::{RecordCheck, SavedCheck};
 use super::terms::{ApplyRequest, Checking};
@@ -23,13 +24,22 @@ const KEPT_OUTPUT_BYTES: usize = 8 << 10;
 /// Turns the check's own copy of the workspace into the commit `$1`, whose pack is on stdin, and
 /// runs `$2`. Further arguments are pathspecs. Ignored files stay, and so do the times of unchanged
 /// ones, so a build is still warm.
+///
+/// In a sparse checkout git itself clears the skip-worktree bit of each file that is there, and the
+/// others are to stay away. Files outside the workspace cannot be written, so they must be right.
 const ON_BRANCH: &str = r#"
-git() { command git -c core.hooksPath=/dev/null "$@"; }
+git() { command git -c core.hooksPath=/dev/null -c sparse.expectFilesOutsideOfPatterns=false "$@"; }
 commit=$1 check=$2; shift 2
 git -C "./$(git rev-parse --show-cdup)" index-pack --stdin >/dev/null || exit 121
 git update-ref --no-deref HEAD "$commit" || exit 121
 git update-index -q --refresh >/dev/null
-git restore -q --source="$commit" --staged --worktree -- . "$@" || exit 121
+skipped=--ignore-skip-worktree-bits
+test "$(git config --bool core.sparseCheckout)" = true && skipped=
+git restore -q $skipped --source="$commit" --staged --worktree -- . "$@" || exit 121
+if test -n "$(git rev-parse --show-cdup)"; then
+    outside=$(git status --porcelain -unormal -- :/ ':!.' "$@") || exit 121
+    test -z "$outside" || { printf '%s\n' "$outside"; exit 121; }
+fi
 git clean -fdq 2>/dev/null
 exec sh -c "$check" </dev/null"#;
 /// The status with which [`ON_BRANCH`] gives up. It is no result of the check.
@@ -119,7 +129,10 @@ impl Launcher {
             let cause = "no branch was made: it cannot be checked out for its check";
             return Err(Error::new(ErrorKind::Failed, cause)
                 .hint(format!("git said: {}", output.lines().next().unwrap_or_default()))
-                .hint("a protected file must be as the branch has it, so stash your edits to it"));
+                .hint(
+                    "a protected file, or one outside the workspace, must be as the branch has it; \
+                     `git stash -u` puts your edits aside",
+                ));
         }
         let passed = report.succeeded();
         let check = Check {
@@ -162,12 +175,16 @@ impl Launcher {
 
 /// Keeps git from bringing the files that `runs` could not see back from its history.
 fn hidden_pathspecs(runs: &[Report]) -> BTreeSet<OsString> {
-    let hidden = runs.iter().flat_map(|run| run.policy.hide.beneath(&run.policy.workspace));
-    hidden
-        .map(|path| {
-            [Path::new(":(exclude,literal)"), path].into_iter().map(Path::as_os_str).collect()
-        })
-        .collect()
+    let mut pathspecs = BTreeSet::new();
+    for Report { policy, .. } in runs {
+        let repository = Repository::discover(&policy.workspace);
+        for path in policy.hide.beneath(repository.as_ref().map_or(&policy.workspace, |it| &it.top))
+        {
+            let parts = [Path::new(":(exclude,literal)"), path];
+            pathspecs.insert(parts.into_iter().map(Path::as_os_str).collect());
+        }
+    }
+    pathspecs
 }
 
 /// The files that a process has open for writing: logs, such as the one that takes the check's own

@@ -167,6 +167,9 @@ impl Builder<'_> {
         let head = part.commits.and_then(Commits::head).map(str::to_owned);
         let (base, last) =
             (self.tree(&part.base)?, self.tree(&head.clone().or(part.base.clone()))?);
+        let uncommitted = part.commits.map_or(&[][..], |it| &it.uncommitted);
+        let unstaged = |tree: &str| self.trees.without(tree, uncommitted, &base).cannot(ACTION);
+        let last = unstaged(&last)?;
         let committed = if head.is_some() { part.committed } else { &[] };
         let mut found = self.files(part.entries, |it| &it.before)?;
         found.extend(self.files(committed, |it| &it.before)?);
@@ -186,7 +189,9 @@ impl Builder<'_> {
             Ok(merged.map_err(|paths| BranchError::Entangled { run: part.label.into(), paths })?)
         };
         let head = match head {
-            Some(head) if started != base => self.rewrite(part, &head, &without_edits)?,
+            Some(head) if started != base || !uncommitted.is_empty() => {
+                self.rewrite(part, &head, &|tree| without_edits(&unstaged(tree)?))?
+            }
             head => head.or(part.base.clone()),
         };
         Ok(Separated { head, tree: without_edits(&ended)? })

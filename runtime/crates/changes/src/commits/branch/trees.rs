@@ -1,7 +1,7 @@
 //! Makes git trees from files, as `git add` would, and merges them. It all happens in a quarantine,
 //! so the user's index and working tree are never touched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -11,7 +11,7 @@ use subjail_base::Result;
 use subjail_base::error::Context;
 
 use super::BranchError;
-use crate::commits::contents::SUBMODULE_MODE;
+use crate::commits::contents::{RawChange, SUBMODULE_MODE, TreeEntry};
 use crate::folder::{Folder, split};
 use crate::git::{Git, fields, nul_ended, trimmed};
 use crate::lfs;
@@ -67,6 +67,29 @@ impl Trees<'_> {
         }
         update_index(&git, "--add", &kept).cannot(ACTION)?;
         git.run(&["write-tree", "--missing-ok"], "").cannot(ACTION)
+    }
+
+    /// `tree` with what `base` has in the place of each of the `unwanted` entries that it holds.
+    pub fn without(&self, tree: &str, unwanted: &[TreeEntry], base: &str) -> io::Result<String> {
+        if unwanted.is_empty() {
+            return Ok(tree.into());
+        }
+        let unwanted: HashSet<_> = unwanted.iter().collect();
+        let changes =
+            RawChange::parse(&self.git.bytes(&["diff-tree", "-r", "-z", base, tree], b"")?);
+        let mut lines = Vec::new();
+        for change in changes.iter().filter(|it| unwanted.contains(&it.result())) {
+            // A mode of zero removes the path, whatever the id.
+            let id = change.old.as_deref().unwrap_or(base);
+            lines.extend(format!("{} {id}\t", change.old_mode).bytes());
+            lines.extend(nul_ended(&[&change.path]));
+        }
+        let draft = tempfile::tempdir_in(self.folder)?;
+        let git = self.git.clone().with_work_tree(draft.path());
+        let git = git.with_variable("GIT_INDEX_FILE", draft.path().join("index"));
+        git.run(&["read-tree", tree], "")?;
+        git.bytes(&["update-index", "-z", "--index-info"], &lines)?;
+        git.run(&["write-tree", "--missing-ok"], "")
     }
 
     /// What the clean filter `filter` makes of a file. Skipping one could publish what it encrypts.
