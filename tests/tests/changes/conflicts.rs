@@ -188,3 +188,38 @@ fn a_resumed_session_gets_its_conflicts_as_markers() {
         host.sh("subjail apply && cat f").ok().stdout_is("both\n");
     });
 }
+
+#[test]
+fn a_follow_up_takes_back_what_was_applied_of_its_earlier_runs() {
+    for (from, between) in [
+        ("--from A", "subjail apply A -- a"),
+        ("--from A", "subjail apply A"),
+        ("--from A --from other", "subjail apply A"),
+        ("--from A --from other", "subjail discard other; subjail apply A -- a"),
+    ] {
+        as_user(|host| {
+            host.sh("seq 9 > a; echo x > b").ok();
+            host.git_init();
+            edit(host, "A", "echo BUG >> a; echo y >> b");
+            edit(host, "other", "echo c > c");
+            host.sh(format!("subjail run -w --name B {from} -- sed -i /BUG/d a")).ok();
+            host.sh(format!("set -e; {between}; sed -i 1s/1/mine/ a; subjail apply B")).ok();
+            host.sh("sed -n '1p;$p' a; cat b").ok().stdout_is("mine\n9\nx\ny\n");
+        });
+    }
+}
+
+#[test]
+fn a_follow_up_brings_what_its_earlier_run_did_not_write() {
+    for aside in ["discard A -- b", "apply A --branch x -- b"] {
+        as_user(|host| {
+            host.sh("seq 9 > a; echo x > b").ok();
+            host.git_init();
+            edit(host, "A", "echo more >> a; echo y >> b");
+            host.jailed(&["-w", "--name", "B", "--from", "A"], "echo c > c").ok();
+            host.sh(format!("subjail {aside} && subjail apply A && cat b")).ok().stdout_is("x\n");
+            host.subjail(["diff", "B"]).ok().stdout_has("+y\n");
+            host.sh("subjail apply B && cat b c").ok().stdout_is("x\ny\nc\n");
+        });
+    }
+}

@@ -17,6 +17,8 @@ pub struct Entry {
     pub after: Node,
     /// What the run began with, where a `--from` run had changed `before`.
     pub inherited: Option<Node>,
+    /// An apply has written `inherited` to the files. This is not stored.
+    pub has_inherited: bool,
     /// The deleted path that this added one was moved from.
     pub from: Option<PathBuf>,
     /// `before` is what the host held at the end of the run, and not at its start.

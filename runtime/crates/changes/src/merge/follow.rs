@@ -154,7 +154,7 @@ impl Merger<'_> {
         let was_there = run.base_of(target, &self.current(target)?)?.is_none_or(Node::exists);
         let is_plain = !self.strategy.is_strict && !target.is_unresolved && !was_there;
         if !is_plain
-            || base.is_some_and(|base| !matches!(base, Node::File(..))) && run.has_inherited
+            || base.is_some_and(|base| !matches!(base, Node::File(..))) && run.has_inherited(source)
         {
             return Ok(false);
         }

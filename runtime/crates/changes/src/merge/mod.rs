@@ -48,7 +48,8 @@ pub struct Origin<'a> {
 struct RunChanges<'a> {
     index: usize,
     entries: &'a [Entry],
-    has_inherited: bool,
+    /// It is merged into real files, which may hold what it inherited.
+    has_disk: bool,
     origin: Option<&'a Origin<'a>>,
     /// Found when they are first needed, as that takes a walk of the workspace.
     host_moves: OnceCell<Option<Moves>>,
@@ -59,10 +60,16 @@ struct RunChanges<'a> {
 }
 
 impl RunChanges<'_> {
+    fn has_inherited(&self, entry: &Entry) -> bool {
+        self.has_disk && entry.has_inherited
+    }
+
     /// What the run began with at the path of `entry`, if that is known. `ours` is there now.
     fn base_of<'e>(&self, entry: &'e Entry, ours: &Node) -> io::Result<Option<&'e Node>> {
         Ok(match &entry.inherited {
-            Some(inherited) if self.has_inherited || inherited.same(ours)? => Some(inherited),
+            Some(inherited) if self.has_inherited(entry) || inherited.same(ours)? => {
+                Some(inherited)
+            }
             _ => (!entry.base_unknown).then_some(&entry.before),
         })
     }
@@ -111,10 +118,9 @@ impl<'a> Merger<'a> {
         Self { disk, strategy, merged_moves, taken, steps, conflicts, marked, has_followed: false }
     }
 
-    /// Merges one run's sorted `entries` in. `has_inherited` says that the runs which it started
-    /// from are already applied.
-    pub fn add(&mut self, run: usize, entries: &[Entry], has_inherited: bool) -> io::Result<()> {
-        self.add_from(None, run, entries, has_inherited)
+    /// Merges one run's sorted `entries` in.
+    pub fn add(&mut self, run: usize, entries: &[Entry]) -> io::Result<()> {
+        self.add_from(None, run, entries)
     }
 
     /// As [`add`](Self::add), and with an `origin` it follows the host's renames too.
@@ -123,11 +129,10 @@ impl<'a> Merger<'a> {
         origin: Option<&Origin>,
         index: usize,
         entries: &[Entry],
-        has_inherited: bool,
     ) -> io::Result<()> {
         let (host_moves, folders, relocated) = Default::default();
-        let run =
-            RunChanges { index, entries, has_inherited, origin, host_moves, folders, relocated };
+        let has_disk = self.disk.is_some();
+        let run = RunChanges { index, entries, has_disk, origin, host_moves, folders, relocated };
         let mut done = HashSet::new();
         for (target, from) in entries.iter().filter_map(|it| Some((it, it.from.as_ref()?))) {
             if let Ok(source) = moves::position(entries, from)

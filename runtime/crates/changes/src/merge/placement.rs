@@ -136,7 +136,7 @@ mod tests {
         let file = disk.node(&top.join("a")).unwrap();
         let added = Entry::new(top.join("A"), Node::Absent, file.clone());
         let mut merger = Merger::new(Some(&disk), Strategy::default());
-        merger.add(0, &[added, Entry::new(top.join("a"), file, Node::Absent)], false).unwrap();
+        merger.add(0, &[added, Entry::new(top.join("a"), file, Node::Absent)]).unwrap();
         let mut spelling = Spelling::new(&disk);
         spelling.listed.insert(top, [listed.into()].into());
         merger.mind_letter_case(spelling).unwrap();

@@ -62,7 +62,7 @@ impl Delivery {
 
     /// Adds the changes to a jail's git folders to its other changes.
     pub fn merge_into(&self, merger: &mut Merger) -> io::Result<()> {
-        self.for_jail.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?, false))
+        self.for_jail.values().try_for_each(|(it, run)| merger.add(*run, &it.entries()?))
     }
 
     /// Whether `path` lies in a git folder that `merge_into` writes to.

@@ -140,7 +140,7 @@ pub(super) fn combined<'a>(chosen: &'a [SelectedRun]) -> io::Result<Option<Cow<'
     }
     let mut merger = Merger::new(None, Strategy::default());
     for (index, part) in chosen.iter().enumerate() {
-        merger.add(index, &part.entries, false)?;
+        merger.add(index, &part.entries)?;
     }
     let plan = merger.finish()?;
     Ok(plan.conflicts.is_empty().then(|| plan.steps.into()))

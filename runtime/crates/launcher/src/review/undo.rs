@@ -154,7 +154,7 @@ fn reverse(steps: Vec<Entry>, disk: &MergedFs) -> io::Result<Plan> {
         Entry::new(step.path, step.after, old)
     };
     let mut merger = Merger::new(Some(disk), Strategy { is_strict: true, ..Strategy::default() });
-    merger.add(0, &steps.into_iter().map(back).collect::<Vec<_>>(), false)?;
+    merger.add(0, &steps.into_iter().map(back).collect::<Vec<_>>())?;
     merger.finish()
 }
 

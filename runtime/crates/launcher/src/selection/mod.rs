@@ -2,6 +2,7 @@
 
 mod hunks;
 pub mod inherit;
+mod landed;
 mod moves;
 pub mod remainder;
 
@@ -31,8 +32,6 @@ pub struct SelectedRun<'a> {
     pub is_whole: bool,
     /// Ignored folders were first read after the machine restarted.
     pub may_be_torn: bool,
-    /// The runs that it started from are applied.
-    pub has_inherited: bool,
     /// For a run that is still going, it holds `folder`.
     _checkpoint: Option<Checkpoint>,
 }
@@ -100,18 +99,8 @@ impl<'a> SelectedRun<'a> {
                 entry.is_unresolved = has_markers(&entry.after).cannot_with(action)?;
             }
         }
-        let is_applied = |id: &String| catalog.get(id).is_some_and(Run::is_in_workspace);
-        let has_inherited = !run.includes.is_empty() && run.includes.iter().all(is_applied);
-        Ok(Self {
-            run,
-            folder,
-            header,
-            entries,
-            is_whole,
-            may_be_torn,
-            has_inherited,
-            _checkpoint: checkpoint,
-        })
+        landed::mark_inherited(&mut entries, catalog, run).cannot_with(action)?;
+        Ok(Self { run, folder, header, entries, is_whole, may_be_torn, _checkpoint: checkpoint })
     }
 }
 
@@ -140,7 +129,7 @@ pub fn merge_onto<'a>(
                 moves::add_applied(moves, catalog, listing.started_ms)
             },
         };
-        merger.add_from(Some(&origin), index, &part.entries, part.has_inherited)?;
+        merger.add_from(Some(&origin), index, &part.entries)?;
     }
     Ok(merger)
 }
