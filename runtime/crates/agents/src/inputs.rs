@@ -14,6 +14,7 @@ use crate::event::end_of;
 /// Codex refuses a longer input.
 const MAX_PROMPT_CHARACTERS: usize = 1 << 20;
 const MAX_IMAGE_BYTES: u64 = 50 << 20;
+const SCHEMA_URL: &str = "schema:///output";
 
 pub(crate) fn check_prompt(prompt: &str) -> Result<()> {
     if prompt.trim().is_empty() {
@@ -30,7 +31,19 @@ pub(crate) fn check_prompt(prompt: &str) -> Result<()> {
 
 /// A JSON Schema that a task's final answer must fit. An agent does not make sure of that.
 #[derive(Clone, Debug)]
-pub struct Schema(Arc<(Value, jsonschema::Validator)>);
+pub struct Schema(Arc<Compiled>);
+
+struct Compiled {
+    source: Value,
+    schemas: boon::Schemas,
+    root: boon::SchemaIndex,
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.source.fmt(f)
+    }
+}
 
 impl Schema {
     pub fn new(schema: Value) -> Result<Self> {
@@ -43,8 +56,15 @@ impl Schema {
         if !schema.is_object() {
             return Err(invalid("it is not an object".into()));
         }
-        let validator = jsonschema::validator_for(&schema).map_err(|e| invalid(e.to_string()))?;
-        Ok(Self(Arc::new((schema, validator))))
+        let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+        // The default loader would read any file that a `$ref` names.
+        compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
+        let on_one_line = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let root = compiler
+            .add_resource(SCHEMA_URL, schema.clone())
+            .and_then(|()| compiler.compile(SCHEMA_URL, &mut schemas))
+            .map_err(|error| invalid(on_one_line(format!("{error:#}"))))?;
+        Ok(Self(Arc::new(Compiled { source: schema, schemas, root })))
     }
 
     pub fn read(path: &Path) -> Result<Self> {
@@ -60,7 +80,7 @@ impl Schema {
     }
 
     pub fn as_json(&self) -> &Value {
-        &self.0.0
+        &self.0.source
     }
 
     /// `answer` as JSON, or why it does not fit.
@@ -68,9 +88,11 @@ impl Schema {
         let value = serde_json::from_str(answer).map_err(|error| {
             format!("the answer is not the JSON that the schema asks for: {error}")
         })?;
-        if let Err(error) = self.0.1.validate(&value) {
-            let place = Some(error.instance_path().as_str()).filter(|path| !path.is_empty());
-            let cause = format!("at `{}`: {error}", place.unwrap_or("/"));
+        if let Err(error) = self.0.schemas.validate(&value, self.0.root) {
+            let causes = std::iter::successors(Some(&error), |error| error.causes.first());
+            let first = causes.last().unwrap_or(&error);
+            let place = Some(first.instance_location.to_string()).filter(|path| !path.is_empty());
+            let cause = format!("at `{}`: {}", place.as_deref().unwrap_or("/"), first.kind);
             return Err(format!("the answer does not fit the schema {}", end_of(&cause)));
         }
         Ok(value)
