@@ -153,11 +153,12 @@ impl Stripper {
         while let Some(start) = rest.find('<') {
             let (before, markup) = rest.split_at(start);
             kept += &self.without_logins(before);
-            if markup.starts_with("<!--") {
+            if let Some(opened) = markup.strip_prefix("<!--") {
                 let comment;
-                (comment, rest) = markup.split_once("-->").unwrap_or((markup, ""));
+                (comment, rest) = opened.split_once("-->").unwrap_or((opened, ""));
                 if !self.found {
-                    self.xml(&comment[4..]);
+                    // Comments do not nest, and each opener would cost a frame of the stack.
+                    self.xml(&comment.replace("<!--", " "));
                 }
                 continue;
             }
@@ -320,6 +321,13 @@ mod tests {
         ] {
             let stripped = strip(name.as_ref(), text);
             assert_eq!((&*stripped.text, stripped.had_secrets), (kept, true));
+        }
+    }
+
+    #[test]
+    fn broken_xml_comments_are_left_out() {
+        for text in ["<!-->".to_owned(), "<!--->".into(), "<!--".repeat(100_000)] {
+            assert_eq!(strip("a.xml".as_ref(), &text).text, "");
         }
     }
 
