@@ -75,6 +75,19 @@ fn what_a_checkout_names_is_shown_only_if_it_is_a_toolchain() {
 }
 
 #[test]
+fn git_settings_that_a_checkout_holds_bring_only_files_meant_for_git() {
+    as_user(|host| {
+        let files = ["~/private/github_token", "~/diary/today"];
+        files.iter().for_each(|file| drop(host.write(file, "made up\n")));
+        host.write("team.cfg", "[init]\ntemplatedir = ~/diary\n");
+        host.git_init();
+        host.sh("git config core.excludesFile '~/private/github_token'").ok();
+        host.sh("git config --global include.path \"$PWD/team.cfg\"").ok();
+        assert_hidden(host, &files);
+    });
+}
+
+#[test]
 fn the_users_git_commands_do_not_bring_the_keys_that_they_read() {
     as_user(|host| {
         host.write_script("~/filters/crypt", "cat");

@@ -17,6 +17,16 @@ fn write_secrets(host: &TestHost, files: &[&str]) {
 }
 
 #[test]
+fn a_cache_tag_does_not_end_the_search() {
+    as_user(|host| {
+        let files = ["../other/api/.env"];
+        write_secrets(host, &files);
+        host.write("../other/CACHEDIR.TAG", "");
+        assert_eq!(leaks(host, &["--read", "../other"], &files), "");
+    });
+}
+
+#[test]
 fn untracked_secrets_are_hidden_at_any_depth_with_one_notice() {
     let files = [
         "api/.env",

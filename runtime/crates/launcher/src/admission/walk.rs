@@ -120,8 +120,9 @@ impl Walk<'_> {
             }
             Vec::new()
         });
-        // A tool that marks its cache this way put everything there itself.
-        let is_cache = entries.iter().any(|(path, _)| path.ends_with("CACHEDIR.TAG"));
+        // Cargo put everything there itself. The mark alone is not enough, as a child can make one.
+        let is_cache = folder.path.ends_with("target")
+            && entries.iter().any(|(path, _)| path.ends_with("CACHEDIR.TAG"));
         let &Pending { is_ignored, is_secret: in_secret_folder, .. } = folder;
         for (path, kind) in &entries {
             let found = Found { path, kind: *kind, is_ignored, in_secret_folder };

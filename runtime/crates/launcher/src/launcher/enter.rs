@@ -157,7 +157,9 @@ impl Caller {
 fn check_within(jail: &Policy, request: &Request) -> Result<()> {
     request.ceilings.iter().try_for_each(|(holder, ceiling)| {
         // A jail need not hide what it cannot see anyway.
-        let hide = ceiling.hide.iter().filter(|path| !jail.can_read(path));
+        let readable = jail.readable();
+        let is_unseen = |path: &&_| !jail.can_read(path) && readable.beneath(path).next().is_none();
+        let hide = ceiling.hide.iter().filter(is_unseen);
         let mut jail = jail.clone();
         jail.hide.extend(hide.collect::<Vec<_>>());
         let refusal = |excess| Error::from(Refusal { excess, holder: holder.clone() });

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use procfs::{FromRead, ProcessCGroups};
 use rustix::fs::{Access, access};
 use subjail_shim::EmptyJail;
 
@@ -63,9 +64,10 @@ pub(super) fn find(jail: &EmptyJail, id: &str, is_worth_a_scope: bool) -> io::Re
 }
 
 fn cgroup_of(process: &str) -> io::Result<PathBuf> {
-    let memberships = fs::read_to_string(format!("/proc/{process}/cgroup"))?;
-    let path = memberships.lines().find_map(|line| line.strip_prefix("0::/"));
-    Ok(Path::new(HIERARCHY).join(path.ok_or(io::ErrorKind::NotFound)?))
+    let ProcessCGroups(memberships) =
+        FromRead::from_file(format!("/proc/{process}/cgroup")).map_err(io::Error::other)?;
+    let unified = memberships.iter().find(|it| it.hierarchy == 0).ok_or(io::ErrorKind::NotFound)?;
+    Ok(Path::new(HIERARCHY).join(unified.pathname.trim_start_matches('/')))
 }
 
 fn name_of(folder: &Path) -> &str {

@@ -43,9 +43,10 @@ const COMMAND_KEYS: [&str; 12] = [
 ];
 /// A repository's own configuration may have come in an archive, so a file that it names outside
 /// the repository counts only if its name says that it is meant for git.
-const NAMES_FOR_GIT: [&str; 9] = [
-    "git*",
-    "*.git*",
+const NAMES_FOR_GIT: [&str; 10] = [
+    "*gitmessage*",
+    "*.gitmsg",
+    ".git-blame*",
     "*gitconfig*",
     "*ignore*",
     "*exclude*",
@@ -92,6 +93,9 @@ pub(super) fn add(finder: &mut Finder) {
 fn add_config(finder: &mut Finder, file: &Path, level: Level, depth: usize) {
     let is_new = depth <= MAX_DEPTH && finder.seen.insert(file.to_owned());
     let Some(text) = is_new.then(|| finder.read_settings(file)).flatten() else { return };
+    // A pull can change a file in the workspace, whichever configuration includes it.
+    let is_anyones = file.canonicalize().is_ok_and(|it| finder.origin_of(&it) == Origin::Anyone);
+    let level = if is_anyones { Level::Repository } else { level };
     let settings = Config::parse(text.as_bytes()).settings();
     if settings.is_empty() && level == Level::Repository {
         return;
