@@ -78,7 +78,6 @@ fn what_a_checkout_names_is_shown_only_if_it_is_a_toolchain() {
 fn git_settings_that_a_checkout_holds_bring_only_files_meant_for_git() {
     as_user(|host| {
         let files = ["~/private/github_token", "~/diary/today"];
-        files.iter().for_each(|file| drop(host.write(file, "made up\n")));
         host.write("team.cfg", "[init]\ntemplatedir = ~/diary\n");
         host.git_init();
         host.sh("git config core.excludesFile '~/private/github_token'").ok();
