@@ -18,6 +18,11 @@ if ! command -v codex >/dev/null; then
     PATH=$checkout/target/codex/node_modules/.bin:$PATH
 fi
 
+# Ubuntu lets a program make a jail only with an AppArmor profile. This asks before it installs one.
+if grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns; then
+    subjail doctor --fix >&2 || true
+fi
+
 demo=$(mktemp -d /var/tmp/subjail-demo.XXXXXX)
 export CODEX_HOME=$demo/codex SUBJAIL_HOME=$demo/store
 mkdir "$CODEX_HOME" "$demo/project"

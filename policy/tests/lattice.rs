@@ -44,7 +44,7 @@ fn network() -> impl Strategy<Value = Network> {
             publish,
             publish_to: Vec::new(),
             web_search,
-            secrets: secrets.iter().map(|grant| grant.parse().unwrap()).collect(),
+            secrets: secrets.iter().flat_map(|grant| grant.parse()).collect(),
         },
     )
 }

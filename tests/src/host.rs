@@ -96,11 +96,6 @@ impl TestHost {
         Path::new(layout::TOOLS)
     }
 
-    /// The Rust toolchain that built the tests, read-only: it has `bin/cargo`.
-    pub fn rust_toolchain(&self) -> &Path {
-        Path::new(layout::RUST)
-    }
-
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         match path.as_ref().strip_prefix("~") {
             Ok(rest) => self.home().join(rest).components().collect(),

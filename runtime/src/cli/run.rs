@@ -157,11 +157,10 @@ fn offer_why(report: &Report, words: usize) {
     }
     let finder = why_line(words).unwrap_or_else(|| "subjail why FLAGS -- COMMAND".into());
     let is_read_only = !report.policy.mode.is_writable() && !report.policy.scratch;
-    let start = match is_read_only {
-        true => "writes need `-w` or `--scratch`; if the jail",
-        false => "if the jail",
-    };
-    output::note(&format!("subjail: {start} was in the way, this finds the flag: {finder}"));
+    let writes = if is_read_only { " (for writes, try `-w` or `--scratch`)" } else { "" };
+    output::note(&format!(
+        "subjail: if the jail was in the way{writes}, this finds the flag: {finder}"
+    ));
 }
 
 /// This `run` as a `why`, if that makes a short line. Its command is the last `words` arguments.

@@ -44,7 +44,8 @@ fn well_formed_requests(host: &TestHost) -> Vec<Value> {
 
     let (cwd, runs) = (host.workspace(), ["kept"]);
     let scope = json!({"paths": [host.path("b")], "ignored": false});
-    let diff = json!({"runs": runs, "ignored": false, "stat": false, "readable": false});
+    let mut diff = json!(subjail::review::Diff::default());
+    diff["runs"] = json!(runs);
     let mut apply = json!(subjail::review::Apply::default());
     (apply["runs"], apply["ceiling"]) = (json!(runs), policy);
     let second = json!({"secs": 1, "nanos": 0});
@@ -58,8 +59,8 @@ fn well_formed_requests(host: &TestHost) -> Vec<Value> {
         ("wait", json!({"runs": runs, "any": false, "timeout": second})),
         ("logs", json!({"run": "kept", "follow": true})),
         ("stop", json!({"runs": runs})),
-        ("discard", json!({"runs": ["spare"]})),
-        ("gc", json!({"age": second})),
+        ("discard", json!({"Named": ["spare"]})),
+        ("gc", json!({"age": second, "is_dry_run": false})),
         ("codex-check", agent),
         ("agent-session", json!({"Latest": ["codex", cwd]})),
         ("agent-last-message", json!({"run": "kept"})),
@@ -145,7 +146,9 @@ fn mutated_requests_are_all_answered_and_change_nothing_on_the_host() {
         host.write("send.py", SENDER);
 
         let before = contents(&host, "~ /srv/outside");
-        let output = host.jailed(&["-w", "--memory", "1G"], "python3 send.py").ok();
+        let output = host
+            .jailed(&["-w", "--memory", "1G", "--allow-agent", "codex"], "python3 send.py")
+            .ok();
         output.lacks("panicked").lacks(SECRET);
         assert_eq!(contents(&host, "~ /srv/outside"), before);
 

@@ -147,9 +147,7 @@ fn a_childs_text_neither_drives_the_screen_nor_hides_beyond_its_edge() {
     as_user(|host| {
         let script = r"text=$(printf '\033]2;owned\007\033[2J\342\200\256'); echo $text
             printf '%s\n%200s\n' $text far-right > f$text; yes ❤️ | head -70 | tr -d '\n' >> f$text; echo end >> f$text";
-        host.sh(format!("subjail wait $(subjail run -w --detach -- sh -c \"$(cat)\")"))
-            .stdin(script)
-            .ok();
+        host.sh("subjail wait $(subjail run -w --detach -- sh -c \"$(cat)\")").stdin(script).ok();
         let tmux = Tmux::start(host, "subjail review");
         let screen = tmux.shows("far-right");
         assert!(

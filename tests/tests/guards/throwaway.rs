@@ -14,9 +14,7 @@ fn monorepo(host: &TestHost) {
 
 #[track_caller]
 fn assert_read_only(host: &TestHost, flags: &[&str], path: &str) {
-    host.jailed(flags, format!("touch {path}"))
-        .exits(1)
-        .stderr_has(&Errno::EROFS.desc().to_owned());
+    host.jailed(flags, format!("touch {path}")).exits(1).stderr_has(Errno::EROFS.desc());
     host.sh(format!("test -w $(dirname {path})")).ok();
 }
 

@@ -59,11 +59,11 @@ impl Schema {
         let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
         // The default loader would read any file that a `$ref` names.
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-        let on_one_line = |text: String| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let root = compiler
-            .add_resource(SCHEMA_URL, schema.clone())
-            .and_then(|()| compiler.compile(SCHEMA_URL, &mut schemas))
-            .map_err(|error| invalid(on_one_line(format!("{error:#}"))))?;
+        let refused = |error: boon::CompileError| {
+            invalid(format!("{error:#}").split_whitespace().collect::<Vec<_>>().join(" "))
+        };
+        compiler.add_resource(SCHEMA_URL, schema.clone()).map_err(refused)?;
+        let root = compiler.compile(SCHEMA_URL, &mut schemas).map_err(refused)?;
         Ok(Self(Arc::new(Compiled { source: schema, schemas, root })))
     }
 

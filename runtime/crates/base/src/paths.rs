@@ -1,6 +1,7 @@
 //! Paths as people write them: from `~`, through symlinks, and not always there yet.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
 /// The kernel gives up on a path after this many symlinks.
@@ -81,4 +82,11 @@ pub fn link_and_target(
     let mut both: Vec<_> = itself.into_iter().chain([resolve_existing(path, &resolve)]).collect();
     both.dedup();
     both
+}
+
+/// Gives `call` a short way to `path`, since a socket's address holds only 107 bytes.
+pub fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let folder = std::fs::File::open(folder)?;
+    call(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
 }

@@ -31,10 +31,6 @@ pub fn hide_entries(policy: &Policy) -> impl Iterator<Item = String> {
     entries(&policy.hide).chain(policy.patterns.hide.iter().map(list_entry))
 }
 
-pub fn protect_entries(policy: &Policy) -> impl Iterator<Item = PathBuf> {
-    entries(&policy.protect).chain(policy.patterns.protect.iter().map(list_entry)).map(Into::into)
-}
-
 pub fn only_entries(policy: &Policy) -> impl Iterator<Item = PathBuf> {
     let paths = policy.only.iter().flat_map(entries);
     paths.chain(policy.patterns.only.iter().map(list_entry)).map(Into::into)

@@ -102,7 +102,7 @@ impl Merger<'_> {
         };
         self.has_followed = true;
         entries.sort_by(|a, b| a.path.cmp(&b.path));
-        sensitive::mark(&mut entries, &origin.context, disk)?;
+        sensitive::mark(&mut entries, origin.context, disk)?;
         // A relative link may lead anywhere from its new place.
         for entry in entries.iter().filter(|it| it.sensitive || matches!(it.after, Node::Link(_))) {
             self.steps.entry(entry.path.clone()).and_modify(|(step, _)| step.sensitive = true);

@@ -152,11 +152,6 @@ impl Staging {
         }
         Ok(disk)
     }
-
-    /// The copies and `--from` layers that lie in `folder`.
-    pub fn layers_in<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.roots.iter().flat_map(|root| &root.lower).filter(move |path| path.starts_with(folder))
-    }
 }
 
 struct Builder<'a> {

@@ -70,7 +70,7 @@ impl Scope<'_> {
                     |folder: &&Path| Reading { start: folder.into(), glob: Some(glob.clone()) };
                 readings.extend(self.folders.iter().map(deep));
             }
-            if !body.starts_with("**/") && !(is_deep && has_wildcard(body)) {
+            if !(body.starts_with("**/") || is_deep && has_wildcard(body)) {
                 readings.extend(self.anchored(&text)?);
             }
         }

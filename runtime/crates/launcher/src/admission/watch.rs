@@ -74,7 +74,7 @@ impl Watch {
             let mut watcher =
                 Watcher { host, jail, process, live, events: events.ok(), folders, unseen };
             watcher.serve(&stopped).unwrap_or_else(fail);
-            watcher.events.map(threads::close_in_background);
+            watcher.events.into_iter().for_each(threads::close_in_background);
         })?;
         Ok(Some(Self { stop, thread: Some(thread) }))
     }

@@ -1,10 +1,11 @@
 //! Unix sockets in the store, by which one launcher reaches another.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+
+use subjail_base::paths::by_short_path;
 
 use crate::store::Store;
 
@@ -34,11 +35,4 @@ impl Store {
     pub fn entrance(&self, id: &str) -> PathBuf {
         self.run_folder(id).join("entrance")
     }
-}
-
-/// A socket's address holds 107 bytes, and the store's path may be longer.
-fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    let folder = File::open(folder)?;
-    call(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
 }

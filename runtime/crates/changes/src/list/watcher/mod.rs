@@ -10,7 +10,7 @@ pub use server::main;
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use subjail_base::paths::by_short_path;
 use subjail_shim::Channel;
 
 use super::stamp::{Clock, hash, hash_bytes};
@@ -119,10 +120,4 @@ fn identity(top: &Path) -> io::Result<u64> {
     let group = rustix::process::getegid().as_raw().into();
     let born = folder.stx_btime.tv_nsec.into();
     Ok(hash(texts.chain([folder.stx_mnt_id, folder.stx_ino, born, group])))
-}
-
-/// A socket's address holds 107 bytes, and the store's path may be longer.
-fn by_short_path<T>(path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let folder = File::open(split(path).0)?;
-    call(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(split(path).1))
 }
