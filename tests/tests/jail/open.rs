@@ -98,7 +98,8 @@ fn commands_run_at_once_and_each_has_its_own_signals() {
 fn a_jail_outlives_a_command_that_kills_all_its_processes() {
     as_user(|host| {
         open(host, &[]);
-        exec(host, "echo kept > /tmp/t; kill -9 -1").exits(137);
+        // Its input arrives only once the launcher knows that it has started.
+        exec(host, "read go; echo kept > /tmp/t; kill -9 -1").stdin("go\n").exits(137);
         exec(host, "cat /tmp/t").ok().stdout_is("kept\n");
     });
 }
@@ -277,6 +278,8 @@ fn commands_leave_nothing_behind_in_the_keeper_or_the_jail() {
         let keeper = host.processes().into_iter().find(|process| process.parent == 1).unwrap().pid;
         let count =
             |what: &str| std::fs::read_dir(format!("/proc/{keeper}/{what}")).unwrap().count();
+        // The keeper starts some of its threads only once a jail has lived for a moment.
+        exec(host, "sleep 0.5").ok();
         let (descriptors, threads) = (count("fd"), count("task"));
         host.sh("for n in $(seq 50); do echo x | subjail exec j -- cat; done").ok();
         wait_until("all is freed", || count("fd") <= descriptors + 1 && count("task") <= threads);

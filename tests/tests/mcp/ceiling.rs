@@ -90,17 +90,17 @@ fn a_cwd_stays_under_the_ceiling_after_symlinks() {
 #[test]
 fn denied_and_read_only_paths_bind_children() {
     as_user(|host| {
-        for file in ["private/a", "deep/er/b.pem", "docs/c", "open/d"] {
+        for file in ["private/a", "deep/er/b.dat", "docs/c", "open/d"] {
             host.write(file, format!("in {file}\n"));
         }
-        let script = "cat private/a deep/er/b.pem docs/c; echo x > docs/c; echo x > open/d";
+        let script = "cat private/a deep/er/b.dat docs/c; echo x > docs/c; echo x > open/d";
         let mut client = Client::start(host, &[]).in_sandbox(writable_sandbox(host, &[]));
         let free = client.sh(WRITE, script);
-        assert_eq!(free["stdout"], "in private/a\nin deep/er/b.pem\nin docs/c\n");
+        assert_eq!(free["stdout"], "in private/a\nin deep/er/b.dat\nin docs/c\n");
         assert_eq!(free["changes"].as_array().unwrap().len(), 2);
 
         let glob =
-            json!({"path": {"type": "glob_pattern", "pattern": "**/*.pem"}, "access": "deny"});
+            json!({"path": {"type": "glob_pattern", "pattern": "**/*.dat"}, "access": "deny"});
         let rules = [entry(host.path("private"), "deny"), entry(host.path("docs"), "read"), glob];
         client.state = Some(writable_sandbox(host, &rules));
         let bound = client.sh(WRITE, script);
@@ -111,8 +111,8 @@ fn denied_and_read_only_paths_bind_children() {
         );
         client.refuses("run_command", at("private", sh(READ, "cat a")), "outside");
         client.refuses("get_diff", json!({"ids": [free["id"]]}), "you have no run");
-        let new = client.sh(WRITE, "touch new.pem");
-        client.refuses("apply_changes", json!({"ids": [new["id"]]}), "new.pem");
+        let new = client.sh(WRITE, "touch new.dat");
+        client.refuses("apply_changes", json!({"ids": [new["id"]]}), "new.dat");
     });
 }
 

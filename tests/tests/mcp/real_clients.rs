@@ -81,7 +81,8 @@ fn a_shell_in_codexs_sandbox_is_pointed_to_the_server() {
         let (host, _model) = host.with_codex();
         for sandbox in ["read-only", "workspace-write"] {
             for command in ["run -- true", "codex run -t hello"] {
-                let said = parent(&host, sandbox, &format!("RUN: subjail {command} 2>&1"));
+                // Plain Codex's login shell resets `PATH`.
+                let said = parent(&host, sandbox, &format!("RUN: /srv/bin/subjail {command} 2>&1"));
                 assert!(said.contains("`subjail mcp`"), "{sandbox}, {command}: {said}");
             }
             // With a store that exists, another step is the first to fail.
