@@ -82,7 +82,9 @@ fn a_shell_in_codexs_sandbox_is_pointed_to_the_server() {
         for sandbox in ["read-only", "workspace-write"] {
             for command in ["run -- true", "codex run -t hello"] {
                 // Plain Codex's login shell resets `PATH`.
-                let said = parent(&host, sandbox, &format!("RUN: /srv/bin/subjail {command} 2>&1"));
+                let path = host.sh("printf %s \"$PATH\"").ok().stdout;
+                let task = format!("RUN: PATH={path} subjail {command} 2>&1");
+                let said = parent(&host, sandbox, &task);
                 assert!(said.contains("`subjail mcp`"), "{sandbox}, {command}: {said}");
             }
             // With a store that exists, another step is the first to fail.
