@@ -146,7 +146,7 @@ fn merge_modes(base: u32, ours: u32, theirs: u32) -> u32 {
     base ^ ((base ^ ours) | (base ^ theirs))
 }
 
-/// Whether a line of the file opens or closes a conflict that [`merge`] marked.
+/// Whether a line of the file opens or closes a conflict that `merge` marked.
 pub fn has_markers(node: &Node) -> io::Result<bool> {
     let Node::File(_, content) = node else { return Ok(false) };
     let is_marker = |it: &[u8]| {
