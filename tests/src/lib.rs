@@ -2,7 +2,7 @@
 //!
 //! A test's body runs in namespaces of its own, on a [`TestHost`] with a fresh home and workspace.
 
-mod codex;
+mod agents;
 mod command;
 mod guard;
 mod host;
@@ -19,7 +19,7 @@ mod terminal;
 mod toolchains;
 mod wait;
 
-pub use codex::MODEL_KEY;
+pub use agents::MODEL_KEY;
 pub use command::{Background, Cmd};
 pub use host::TestHost;
 pub use isolation::{as_root, as_root_with, as_user, as_user_with, text_as_user};
