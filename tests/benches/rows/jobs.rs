@@ -49,6 +49,8 @@ pub fn run_on_a_real_project(bench: &Bench) {
             ~/.cargo/registry/vendor >> ~/.cargo/config.toml
         echo /target > .gitignore; mkdir notes; for n in 0 1 2 3 4 5; do touch notes/$n; done"#;
     host.sh(copy).arg(host.tools().join("peers/hexyl")).ok();
+    // As rustup leaves it. Plain Codex's login shell finds cargo this way.
+    host.write("~/.profile", "PATH=$HOME/.cargo/bin:$PATH\n");
     host.git_init();
     host.sh("cargo test").ok();
     // The edit that lands comes last, so that it shows that the tests passed.
