@@ -1,6 +1,8 @@
 //! Paths as people write them: from `~`, through symlinks, and not always there yet.
 
+use std::convert::Infallible;
 use std::io;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::os::fd::AsRawFd;
 use std::path::{Component, Path, PathBuf};
 
@@ -29,24 +31,47 @@ pub fn follow_links(
     path: &Path,
     mut read_link: impl FnMut(&Path) -> Option<PathBuf>,
 ) -> Option<PathBuf> {
-    let (mut reached, mut rest) = (PathBuf::new(), path.to_owned());
+    let look = |step: Step| Continue(step.is_name.then(|| read_link(step.reached)).flatten());
+    let Continue(reached) = walk::<Infallible>(PathBuf::new(), path, look)?;
+    Some(reached)
+}
+
+/// How far a [`walk`] has come.
+pub struct Step<'a> {
+    pub reached: &'a Path,
+    /// Whether a name led here, and not `/` or `..`.
+    pub is_name: bool,
+    pub rest: &'a Path,
+}
+
+/// Follows `path` from `start`, which has no symlink in it. At each step `look` gives the target of
+/// a symlink, or ends the walk. `None` if the links form a loop.
+pub fn walk<B>(
+    start: PathBuf,
+    path: &Path,
+    mut look: impl FnMut(Step) -> ControlFlow<B, Option<PathBuf>>,
+) -> Option<ControlFlow<B, PathBuf>> {
+    let (mut reached, mut rest) = (start, path.to_owned());
     'links: for _ in 0..=MAX_LINKS {
         let mut parts = rest.components();
         while let Some(part) = parts.next() {
             match part {
-                Component::CurDir => {}
+                Component::CurDir => continue,
                 Component::ParentDir => drop(reached.pop()),
                 _ => reached.push(part),
             }
-            if let Some(target) =
-                matches!(part, Component::Normal(_)).then(|| read_link(&reached)).flatten()
-            {
-                reached.pop();
-                rest = target.join(parts.as_path());
-                continue 'links;
+            let is_name = matches!(part, Component::Normal(_));
+            match look(Step { reached: &reached, is_name, rest: parts.as_path() }) {
+                Break(end) => return Some(Break(end)),
+                Continue(None) => {}
+                Continue(Some(target)) => {
+                    reached.pop();
+                    rest = target.join(parts.as_path());
+                    continue 'links;
+                }
             }
         }
-        return Some(reached);
+        return Some(Continue(reached));
     }
     None
 }

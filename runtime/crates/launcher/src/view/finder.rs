@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::ControlFlow::{Break, Continue};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
-use subjail_base::text;
+use subjail_base::{paths, text};
 use subjail_changes::repository::Repository;
 use subjail_policy::{Mode, PathSet, Policy};
 
@@ -18,9 +19,6 @@ use super::toolchains::Toolchains;
 use crate::host::Host;
 use crate::probe::Probe;
 use crate::{Request, credentials};
-
-/// As in the kernel.
-const MAX_LINKS: usize = 40;
 
 /// The folders that all tools share, each with its default in the home.
 const SHARED_HOMES: [(&str, &str); 4] = [
@@ -266,38 +264,31 @@ impl<'a> Finder<'a> {
     /// symlink may be anyone's, so their route ends there with the rest of the path as it is.
     pub fn route_for(&self, path: &Path, origin: Origin) -> Option<Route> {
         let home = &self.search.host.home;
-        let (mut real, mut rest) = match path.strip_prefix(home) {
-            Ok(rest) => (home.clone(), rest.to_owned()),
-            Err(_) => (PathBuf::from("/"), path.to_owned()),
+        let (start, rest) = match path.strip_prefix(home) {
+            Ok(rest) => (home.clone(), rest),
+            Err(_) => (PathBuf::from("/"), path),
         };
         let (mut links, is_users) = (Vec::new(), origin == Origin::User);
-        'restart: for _ in 0..MAX_LINKS {
-            let mut parts = rest.components();
-            while let Some(part) = parts.next() {
-                match part {
-                    Component::Normal(name) => real.push(name),
-                    Component::ParentDir => drop(real.pop()),
-                    Component::RootDir => real = "/".into(),
-                    _ => continue,
-                }
-                if is_users && self.granted.covers(&real) {
-                    return Some(Route { real: real.join(parts.as_path()), links });
-                }
-                if self.probe.kind(&real)? != FileType::Symlink {
-                    continue;
-                }
-                if is_users && self.callers.covers(&real) && !self.caller_may_read(path) {
-                    return None;
-                }
-                let target = real.read_link().ok()?;
-                links.push((real.clone(), target.clone().into()));
-                real.pop();
-                rest = target.join(parts.as_path());
-                continue 'restart;
+        let walked = paths::walk(start, rest, |paths::Step { reached, rest, .. }| {
+            if is_users && self.granted.covers(reached) {
+                return Break(Some(reached.join(rest)));
             }
-            return Some(Route { real, links });
-        }
-        None
+            let Some(kind) = self.probe.kind(reached) else { return Break(None) };
+            if kind != FileType::Symlink {
+                return Continue(None);
+            }
+            if is_users && self.callers.covers(reached) && !self.caller_may_read(path) {
+                return Break(None);
+            }
+            let Ok(target) = reached.read_link() else { return Break(None) };
+            links.push((reached.to_owned(), target.clone().into()));
+            Continue(Some(target))
+        });
+        let real = match walked? {
+            Break(end) => end?,
+            Continue(real) => real,
+        };
+        Some(Route { real, links })
     }
 
     /// The toolchains, with the credentials in them marked to be left out.

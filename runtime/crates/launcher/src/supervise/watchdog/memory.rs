@@ -5,7 +5,7 @@ use std::io::{Seek, read_to_string};
 use std::os::fd::OwnedFd;
 
 use procfs::process::{MMapPath, MemoryMap, MemoryMaps};
-use procfs::{FromRead, SharedMemorySegments};
+use procfs::{Current, FromRead, Meminfo, SharedMemorySegments};
 
 use super::processes::{MEMFD, UnlinkedFiles};
 use super::{Probes, processes};
@@ -87,6 +87,7 @@ fn in_shared_maps(proc: &OwnedFd, pid: u32, open: &UnlinkedFiles) -> Option<u64>
     Some(maps.iter().filter(is_uncounted).map(shared).sum())
 }
 
+#[derive(Default)]
 pub(super) struct HostMemory {
     total: u64,
     /// By everyone, in the ways that a jail's memory is counted.
@@ -96,12 +97,12 @@ pub(super) struct HostMemory {
 
 impl HostMemory {
     pub fn read() -> Self {
-        let table = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-        let bytes = |key| number_after(&table, key) << 10;
+        let table = Meminfo::current().inspect_err(|error| log::debug!("no host memory: {error}"));
+        let Ok(table) = table else { return Self::default() };
         Self {
-            total: bytes("MemTotal"),
-            used: bytes("AnonPages") + bytes("Shmem") + bytes("SUnreclaim"),
-            available: bytes("MemAvailable") + bytes("SwapFree"),
+            total: table.mem_total,
+            used: [table.anon_pages, table.shmem, table.s_unreclaim].into_iter().flatten().sum(),
+            available: table.mem_available.unwrap_or(table.mem_free) + table.swap_free,
         }
     }
 
