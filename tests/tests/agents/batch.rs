@@ -294,10 +294,8 @@ fn an_input_far_over_the_limit_is_refused_unread() {
 #[test]
 fn a_later_row_has_its_own_program_and_not_a_secret_that_came_meanwhile() {
     as_user(|host| {
-        let slow = host.write_script(
-            "~/one/slow",
-            "until test -e \"$((i += 1)).go\"; do sleep 0.05; done; cat .env; sleep 0.2",
-        );
+        let slow = host
+            .write_script("~/one/slow", "until test -e \"$((i += 1)).go\"; do sleep 0.05; done");
         let [quick, other] = ["~/two/quick", "~/three/other"]
             .map(|program| host.write_script(program, "cat .env || echo hidden"));
         let rows = [slow, quick, other].map(|program| program.display().to_string()).join("\n");
@@ -308,11 +306,12 @@ fn a_later_row_has_its_own_program_and_not_a_secret_that_came_meanwhile() {
             host.processes().iter().any(|process| process.command.contains("one/slow"))
         });
         host.write(".env", "made-up-secret");
+        host.sh("~/two/quick").ok().stdout_is("made-up-secret");
         // An overlay remembers a name that was missing, so the row tries a new one each time.
         (1..2000).for_each(|attempt| drop(host.write(format!("{attempt}.go"), "")));
         batch.wait().exits(0);
         let output = host.read("../out.csv");
         let counts = ["made-up-secret", "hidden"].map(|text| output.matches(text).count());
-        assert_eq!(counts, [1, 2], "{output}");
+        assert_eq!(counts, [0, 2], "{output}");
     });
 }
