@@ -112,7 +112,8 @@ fn denied_and_read_only_paths_bind_children() {
         client.refuses("run_command", at("private", sh(READ, "cat a")), "outside");
         client.refuses("get_diff", json!({"ids": [free["id"]]}), "you have no run");
         let new = client.sh(WRITE, "touch new.dat");
-        client.refuses("apply_changes", json!({"ids": [new["id"]]}), "new.dat");
+        assert!(new["changes"].as_array().is_none_or(Vec::is_empty), "{new}");
+        assert_eq!(new["left_out"]["forbidden"], 1);
     });
 }
 
