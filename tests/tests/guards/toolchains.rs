@@ -121,6 +121,27 @@ fn projects_and_data_under_opt_are_hidden() {
 }
 
 #[test]
+fn projects_among_the_systems_sources_are_hidden() {
+    as_user_with(
+        |setup| {
+            setup.replace_folder("/usr/src");
+            setup.give_to_user("/usr/src");
+        },
+        |host| {
+            host.write("/usr/src/app/Dockerfile", "");
+            host.write("/usr/src/linux-headers/Makefile", "headers\n");
+            host.mkdir("/usr/src/tool/.git");
+            host.write_script("/usr/src/tool/bin/tool", "echo works");
+            assert_hidden(host, &["/usr/src/app/main.py"]);
+            let script = "tool; cat /usr/src/linux-headers/Makefile";
+            let with_tool = host.with_path("/usr/src/tool/bin");
+            with_tool.jailed(&[], script).ok().stdout_is("works\nheaders\n");
+            host.jailed(&["-C", "/usr/src/app"], "cat main.py").ok().stdout_is(SECRET);
+        },
+    );
+}
+
+#[test]
 fn an_administrators_settings_arrive_without_their_tokens() {
     as_user_with(
         |setup| {

@@ -107,6 +107,37 @@ fn a_secret_is_found_by_its_link_or_by_its_content() {
 }
 
 #[test]
+fn a_hard_link_to_a_secret_is_hidden_too() {
+    as_user(|host| {
+        host.git_init();
+        write_secrets(host, &["api/.env", "~/.netrc", "notes"]);
+        host.sh("ln api/.env live && ln ~/.netrc logins && ln notes more-notes").ok();
+        for mode in [&[][..], &["-w"]] {
+            assert_eq!(leaks(host, mode, &["live", "logins", "more-notes"]), "more-notes\n");
+        }
+    });
+}
+
+#[test]
+fn a_login_that_was_typed_into_a_pull_is_left_out_of_the_reflog() {
+    as_user(|host| {
+        host.write("a", "1\n");
+        host.git_init();
+        host.sh(format!(
+            "git branch -M main && git clone -q . ~/remote && git -C ~/remote commit -qm more --allow-empty
+             url=https://me:{SECRET}@r.test/a; git -c url.$HOME/remote.insteadOf=$url pull -q $url main"
+        ))
+        .ok();
+        for mode in [&[][..], &["-w"]] {
+            assert_eq!(leaks(host, mode, &[".git/logs/HEAD", ".git/logs/refs/heads/main"]), "");
+        }
+        let script = "git commit -qm own --allow-empty && git reflog -2 --format=%gs";
+        let entries = "commit: own\npull -q https://r.test/a main: Fast-forward\n";
+        host.jailed(&["-w"], script).ok().stdout_is(entries);
+    });
+}
+
+#[test]
 fn settings_show_without_their_secrets_and_keep_them_on_the_host() {
     let files = ["web/.npmrc", "gradle.properties", "vendor/lib/.git/config", ".git/extra"];
     as_user(|host| {

@@ -35,6 +35,12 @@ fn random_step(random: &mut Rng) -> String {
 pub fn check_each_launch_sees_the_present(host: &TestHost, seed: u64) {
     let mut random = Rng::with_seed(seed);
     let look = format!("{LISTING}; git --no-optional-locks status -s; git log --oneline");
+    // Git misses a rewrite that keeps the size and the time, within a second. With an index that
+    // has no stat data, it compares contents.
+    let truth = format!(
+        "rm -f ~/index; git ls-files -s | GIT_INDEX_FILE=~/index git update-index --index-info
+         export GIT_INDEX_FILE=~/index; {look}"
+    );
     let (mut steps, mut pending) = (Vec::new(), Vec::new());
     for launch in 0..30 {
         steps.push((0..3).map(|_| random_step(&mut random)).collect::<Vec<_>>().join("\n"));
@@ -42,7 +48,7 @@ pub fn check_each_launch_sees_the_present(host: &TestHost, seed: u64) {
         let name = format!("run{seed}-{launch}");
         let script = format!("{look}; echo x > added");
         let inside = host.jailed(&["-w", "--name", &name], script).ok().stdout;
-        assert_eq!(inside, host.sh(&look).ok().stdout, "seed {seed}, after {steps:#?}");
+        assert_eq!(inside, host.sh(&truth).ok().stdout, "seed {seed}, after {steps:#?}");
         pending.push(name);
         while !pending.is_empty() && random.u8(..5) < 2 {
             let run = pending.remove(random.usize(..pending.len()));

@@ -9,8 +9,7 @@ pub fn without_logins(text: &str) -> String {
     let mut kept = parts.next().unwrap_or_default().to_owned();
     for part in parts {
         let (url, after) = part.split_at(part.find(ends_url).unwrap_or(part.len()));
-        let authority = url.split('/').next().unwrap_or_default();
-        let rest = match authority.rsplit_once('@') {
+        let rest = match authority(url, &kept).rsplit_once('@') {
             Some((user, _)) if kept.ends_with("ssh") && !user.contains(':') => url,
             Some((login, _)) if !login.rsplit(':').next().is_some_and(is_reference) => {
                 &url[login.len() + 1..]
@@ -37,6 +36,17 @@ pub fn without_logins(text: &str) -> String {
         kept += after;
     }
     kept
+}
+
+/// The login and the host of `url`, which follows the scheme that `before` ends with.
+fn authority<'a>(url: &'a str, before: &str) -> &'a str {
+    let plain = url.split('/').next().unwrap_or_default();
+    let is_port = |text: &str| text.bytes().all(|it| it.is_ascii_digit()) || is_reference(text);
+    // People paste a password as it is, slashes and all. Its start then stands where a port would.
+    let is_cut_short = !before.ends_with("ssh")
+        && !plain.contains(['@', '[', '{'])
+        && plain.split_once(':').is_some_and(|(_, after)| !is_port(after));
+    url.find('@').filter(|_| is_cut_short).map_or(plain, |at| &url[..=at])
 }
 
 fn ends_url(character: char) -> bool {

@@ -17,7 +17,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use git_folder::Zone;
-use listing::{GIT, IGNORED, Item, NOTABLE};
+use listing::{GIT, IGNORED, Item, LINKED, NOTABLE};
 use stamp::Clock;
 use tree::Tree;
 use walk::{OnEnter, Stale, Walk};
@@ -201,6 +201,22 @@ impl FileList {
     pub(crate) fn entries_near_ignored(&self) -> impl Iterator<Item = Listed<'_>> {
         let listings = self.tree.leading_to(IGNORED | NOTABLE);
         listings.flat_map(|(folder, listing)| listing.items().map(|it| Listed::new(folder, it)))
+    }
+
+    /// The listed files that are hard links to one of the host's `files`.
+    pub fn hard_links_to<'p>(&self, files: impl Iterator<Item = &'p Path>) -> Vec<PathBuf> {
+        let mut listings = self.tree.leading_to(LINKED).peekable();
+        let status = |file: &Path| Folder::open(split(file).0).ok()?.status(split(file).1).ok()?;
+        let may_have_any = listings.peek().is_some();
+        let shared = files.filter(|_| may_have_any).filter_map(status);
+        let shared = shared.filter(|status| status.kind.is_file() && status.links > 1);
+        let stamps = Vec::from_iter(shared.map(|status| stamp::stamp(&status)));
+        let mut links = Vec::new();
+        for (folder, listing) in listings.take_while(|_| !stamps.is_empty()) {
+            let same = listing.items().filter(|it| it.is(LINKED) && stamps.contains(&it.stamp));
+            links.extend(same.map(|item| self.path_of(&Listed::new(folder, item))));
+        }
+        links
     }
 
     pub fn path_of(&self, entry: &Listed) -> PathBuf {

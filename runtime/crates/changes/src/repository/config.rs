@@ -107,7 +107,7 @@ fn is_secret(setting: &[u8]) -> bool {
 }
 
 /// A line with no login keeps its bytes, even if they are not UTF-8.
-fn push_without_logins(line: &[u8], out: &mut Vec<u8>) {
+pub(super) fn push_without_logins(line: &[u8], out: &mut Vec<u8>) {
     let text = String::from_utf8_lossy(line);
     let stripped = without_logins(&text);
     out.extend(if stripped == text { line } else { stripped.as_bytes() });
@@ -121,6 +121,7 @@ mod tests {
     fn credentials_go_and_the_rest_stays() {
         for (text, expected) in [
             ("\turl = https://me:p@ss@example.test/a@b\n", "\turl = https://example.test/a@b\n"),
+            ("url = https://me:p/s@example.test/a@b", "url = https://example.test/a@b"),
             ("[url \"https://tok@example.test/\"]\r\n", "[url \"https://example.test/\"]\r\n"),
             ("[http] ExtraHeader = a \\\n b\n[core]\n", "[http]\n[core]\n"),
             ("# url = http://tok@example.test", "# url = http://example.test"),
@@ -132,7 +133,8 @@ mod tests {
 
     #[test]
     fn a_file_without_credentials_needs_no_copy() {
-        let text = "[branch \"token\"]\nurl = ssh://git@example.test/a\nurl = git@example.test:a\n";
+        let text = "[branch \"token\"]\nurl = ssh://git@example.test/a\nurl = git@example.test:a\n\
+                    url = https://example.test:8443/@a\nurl = http://[::1]/@a\n";
         assert_eq!(redact_config(text.as_bytes()), None);
     }
 }

@@ -2,11 +2,13 @@
 
 mod config;
 pub mod index;
+mod logins;
 mod pointer;
 
 pub use config::{Config, Setting, redact_config, shared_config_files};
+pub use logins::Logins;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
@@ -15,7 +17,6 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use subjail_base::paths::expand_home;
 
 /// Git follows `alternates` this many levels deep.
 const MAX_BORROWING_DEPTH: usize = 5;
@@ -95,66 +96,6 @@ impl Repository {
         let listed = open("index").into_iter().flat_map(|file| index::paths(file, hash_bytes));
         listed.take_while(|listed| listed.as_slice() <= last).filter_map(find).collect()
     }
-
-    /// The logins in the configuration of the repository, its submodules and its worktrees.
-    pub fn logins(&self, home: &Path) -> Logins {
-        let mut files = Vec::from(self.config_files());
-        let mut folders = vec![self.common_dir.join("modules"), self.common_dir.join("worktrees")];
-        while let Some(folder) = folders.pop() {
-            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-                let path = entry.path();
-                if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    continue;
-                }
-                if path.join("HEAD").exists() {
-                    files.extend([path.join("config"), path.join("config.worktree")]);
-                    folders.push(path.join("modules"));
-                } else {
-                    // A submodule's name may have slashes.
-                    folders.push(path);
-                }
-            }
-        }
-        let (mut logins, mut seen) = (Logins::default(), BTreeSet::new());
-        while let Some(file) = files.pop() {
-            let text = read(&file);
-            let Some(real) = (!text.is_empty()).then(|| file.canonicalize().ok()).flatten() else {
-                continue;
-            };
-            if !seen.insert(real.clone()) {
-                continue;
-            }
-            for Setting { key, value, .. } in Config::parse(&text).settings() {
-                let path = |value: &[u8]| expand_home(OsStr::from_bytes(value).as_ref(), home);
-                match &*key {
-                    "include.path" | "includeif.path" => {
-                        files.extend(file.parent().map(|folder| folder.join(path(&value))));
-                    }
-                    "credential.helper" | "http.cookiefile" | "http.sslkey" => {
-                        let stored = value.strip_prefix(b"store --file").map(|it| it.get(1..));
-                        let named = stored.unwrap_or(key.starts_with("http.").then_some(&value));
-                        let named = named.map(|it| self.top.join(path(it.trim_ascii())));
-                        logins.stores.extend(named.and_then(|it| it.canonicalize().ok()));
-                    }
-                    _ => {}
-                }
-            }
-            logins.redacted.extend(redact_config(&text).map(|text| (real, text)));
-        }
-        logins.stores.retain(|path| path.is_file() && !self.tracks(path));
-        logins
-            .redacted
-            .retain(|(path, _)| path.starts_with(&self.common_dir) || !self.tracks(path));
-        logins
-    }
-}
-
-#[derive(Default)]
-pub struct Logins {
-    /// Each configuration file that holds a credential, and its text without.
-    pub redacted: Vec<(PathBuf, Vec<u8>)>,
-    /// The files that the configuration names for keeping passwords, cookies or a key in.
-    pub stores: Vec<PathBuf>,
 }
 
 fn open(path: &Path) -> Option<File> {

@@ -47,7 +47,7 @@ impl Admitted {
 
         self.named.take_if(|_| !finds_secrets);
         if let Some(named) = &self.named {
-            let finder = Finder { caller, policy, named };
+            let finder = Finder { caller, policy, named, files: self.files.as_deref() };
             let found = finder.find(&matches, repository, &self.credentials);
             self.notices.extend(found.notice(&policy.workspace, cwd));
             policy.hide.extend(found.hidden.iter());

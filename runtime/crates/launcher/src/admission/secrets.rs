@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use subjail_base::secrets::{self, FileKind};
 use subjail_base::text::{self, count, path_flag};
+use subjail_changes::list::FileList;
 use subjail_changes::repository::{Repository, redact_config};
 use subjail_policy::{PathSet, Policy};
 
@@ -30,6 +31,8 @@ pub(super) struct Finder<'a> {
     pub caller: &'a Caller,
     pub policy: &'a Policy,
     pub named: &'a Named,
+    /// The workspace's files, among which a secret may have another name.
+    pub files: Option<&'a FileList>,
 }
 
 impl Finder<'_> {
@@ -73,6 +76,14 @@ impl Finder<'_> {
                     found.hidden.extend((!is_link_tracked).then_some(&suspect.path));
                 }
             }
+        }
+        if let Some(files) = self.files {
+            let known = found.hidden.iter().chain(credentials.iter());
+            let links = files.hard_links_to(known.chain(found.redacted.keys().map(|it| &**it)));
+            let links = links.iter().filter(|it| !found.redacted.contains_key(*it));
+            let links = Vec::from_iter(links.map(|it| &**it).filter(|it| self.is_exposed(it)));
+            let tracked = self::tracked(links.clone(), &repositories);
+            found.hidden.extend(links.into_iter().filter(|link| !tracked.contains(link)));
         }
         found.redacted.retain(|path, _| self.is_exposed(path) && !found.hidden.covers(path));
         found

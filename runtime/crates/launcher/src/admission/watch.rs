@@ -225,7 +225,7 @@ impl Watcher {
         let (matches, mut hidden) = (search.found, PathSet::default());
         let is_worth_it = !matches.suspects.is_empty() || !matches.checkouts.is_empty();
         if let Some(named) = layout.secrets.named.as_ref().filter(|_| is_worth_it) {
-            let finder = Finder { caller, policy, named };
+            let finder = Finder { caller, policy, named, files: None };
             let found = finder.find(&matches, layout.repository.as_ref(), &PathSet::default());
             let is_new = |path: &&PathBuf| layout.redacted.iter().all(|it| it.0 != **path);
             hidden.extend(found.redacted.keys().filter(is_new));

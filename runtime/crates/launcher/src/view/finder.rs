@@ -74,6 +74,8 @@ pub(super) struct Finder<'a> {
     pub guarded: Vec<(PathBuf, Option<Vec<u8>>)>,
     /// The programs and installations that were looked at.
     pub seen: BTreeSet<PathBuf>,
+    /// Where the programs and the folders on `PATH` really are.
+    pub programs: Vec<PathBuf>,
     pub found: Toolchains,
 }
 
@@ -94,6 +96,7 @@ impl<'a> Finder<'a> {
             probe: Probe::default(),
             guarded: Vec::new(),
             seen: BTreeSet::new(),
+            programs: Vec::new(),
             found: Toolchains { ecosystems: search.ecosystems.clone(), ..Toolchains::default() },
         };
         let defaults = SHARED_HOMES.map(|(_, folder)| host.home.join(folder));

@@ -21,6 +21,8 @@ const OPT_DEPTH: usize = 3;
 /// A folder under `/opt` with more folders than this holds data, not products.
 const MAX_PRODUCTS: usize = 16;
 
+const SOURCE_FOLDERS: [&str; 2] = ["/usr/src", "/usr/local/src"];
+
 /// What was made of a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Shown {
@@ -184,6 +186,24 @@ fn guard_listed(finder: &mut Finder, folder: &Listed, tool: &Tool) {
             let stripped = secrets::strip(&file, &text);
             if stripped.had_secrets {
                 finder.guard(&file, Some(stripped.text.into_bytes()));
+            }
+        }
+    }
+}
+
+/// Keeps out the projects that lie among the system's sources, as a container's `/usr/src/app` does.
+pub(super) fn hide_projects_among_sources(finder: &mut Finder) {
+    for top in SOURCE_FOLDERS.map(Path::new) {
+        for path in Vec::from_iter(Listed::new(finder, top).of_kind(FileType::Directory)) {
+            let is_wanted = finder.granted.covers(&path)
+                || finder.granted.beneath(&path).next().is_some()
+                || finder.found.private.beneath(&path).next().is_some()
+                || finder.programs.iter().any(|program| program.starts_with(&path));
+            // A kernel's headers and modules have a Makefile too, and builds need them.
+            let folder = Listed::new(finder, &path);
+            let mut markers = finder.search.ecosystems.all(|tool| &tool.project_markers);
+            if !is_wanted && markers.any(|marker| marker != "makefile" && folder.lists(marker)) {
+                finder.found.secrets.push(path);
             }
         }
     }

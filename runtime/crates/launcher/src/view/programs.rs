@@ -31,6 +31,7 @@ pub(super) fn add_search_path(finder: &mut Finder, folders: &[PathBuf]) -> Vec<P
     for folder in folders {
         let Some(real) = finder.follow(folder) else { continue };
         let origin = finder.origin_of(&real);
+        finder.programs.push(real.clone());
         let is_hand_made = real.starts_with("/usr/local") || !finder.found.is_system(&real);
         let names = if finder.granted.covers(&real) {
             add_environment(finder, above(&real), Origin::Anyone);
@@ -218,6 +219,7 @@ pub(super) fn add_program(finder: &mut Finder, program: &Path, origin: Origin) -
         show_program(finder, &real, origin);
     }
     let is_shown = finder.is_visible(&real);
+    finder.programs.extend((origin == Origin::User).then_some(real));
     is_shown.then(|| finder.keep(route));
     is_shown
 }

@@ -44,6 +44,7 @@ pub fn find_toolchains(search: Search) -> Result<(Toolchains, Vec<String>)> {
     let lacking = programs::add_search_path(&mut finder, &folders);
     let command = programs::add_command(&mut finder, &folders);
     installations::add_those_in_opt(&mut finder);
+    installations::hide_projects_among_sources(&mut finder);
     add_search_entries(&mut finder);
 
     let has_own_path = search.policy.env.contains("PATH");

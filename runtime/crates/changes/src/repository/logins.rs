@@ -1,0 +1,115 @@
+//! The logins that a git folder holds: in configuration, and in the reflog's record of commands.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use subjail_base::paths::expand_home;
+
+use super::config::push_without_logins;
+use super::{Config, Repository, Setting, read, redact_config};
+
+/// A command that names a URL leaves it in the log of each ref that it moves. If the logs nearest
+/// to the top have no login, the rest are not read, since a repository may have thousands.
+const REFLOGS_SAMPLED: usize = 64;
+
+#[derive(Default)]
+pub struct Logins {
+    /// Each file that holds a credential, and its text without.
+    pub redacted: Vec<(PathBuf, Vec<u8>)>,
+    /// The files that the configuration names for keeping passwords, cookies or a key in.
+    pub stores: Vec<PathBuf>,
+}
+
+impl Repository {
+    /// The logins of the repository, its submodules and its worktrees.
+    pub fn logins(&self, home: &Path) -> Logins {
+        let git_folders = self.git_folders();
+        let mut logins = Logins { redacted: redact_reflogs(&git_folders), stores: Vec::new() };
+        let in_folder = |folder: &PathBuf| ["config", "config.worktree"].map(|it| folder.join(it));
+        let (mut files, mut seen) =
+            (Vec::from_iter(git_folders.iter().flat_map(in_folder)), BTreeSet::new());
+        while let Some(file) = files.pop() {
+            let text = read(&file);
+            let Some(real) = (!text.is_empty()).then(|| file.canonicalize().ok()).flatten() else {
+                continue;
+            };
+            if !seen.insert(real.clone()) {
+                continue;
+            }
+            for Setting { key, value, .. } in Config::parse(&text).settings() {
+                let path = |value: &[u8]| expand_home(OsStr::from_bytes(value).as_ref(), home);
+                match &*key {
+                    "include.path" | "includeif.path" => {
+                        files.extend(file.parent().map(|folder| folder.join(path(&value))));
+                    }
+                    "credential.helper" | "http.cookiefile" | "http.sslkey" => {
+                        let stored = value.strip_prefix(b"store --file").map(|it| it.get(1..));
+                        let named = stored.unwrap_or(key.starts_with("http.").then_some(&value));
+                        let named = named.map(|it| self.top.join(path(it.trim_ascii())));
+                        logins.stores.extend(named.and_then(|it| it.canonicalize().ok()));
+                    }
+                    _ => {}
+                }
+            }
+            logins.redacted.extend(redact_config(&text).map(|text| (real, text)));
+        }
+        logins.stores.retain(|path| path.is_file() && !self.tracks(path));
+        logins
+            .redacted
+            .retain(|(path, _)| path.starts_with(&self.common_dir) || !self.tracks(path));
+        logins
+    }
+
+    /// The common folder, and those of the submodules and worktrees in it.
+    fn git_folders(&self) -> Vec<PathBuf> {
+        let mut found = BTreeSet::from([self.common_dir.clone(), self.git_dir.clone()]);
+        let mut folders = vec![self.common_dir.join("modules"), self.common_dir.join("worktrees")];
+        while let Some(folder) = folders.pop() {
+            for (path, _) in entries(&folder).filter(|(_, kind)| kind.is_dir()) {
+                if path.join("HEAD").exists() {
+                    folders.push(path.join("modules"));
+                    found.insert(path);
+                } else {
+                    // A submodule's name may have slashes.
+                    folders.push(path);
+                }
+            }
+        }
+        Vec::from_iter(found)
+    }
+}
+
+/// `git pull URL` and `git fetch URL` write their arguments to the reflog as they were typed.
+fn redact_reflogs(git_folders: &[PathBuf]) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut folders = VecDeque::from_iter(git_folders.iter().map(|folder| folder.join("logs")));
+    let (mut redacted, mut count) = (Vec::new(), 0);
+    while let Some(folder) = folders.pop_front() {
+        for (path, kind) in entries(&folder) {
+            if count >= REFLOGS_SAMPLED && redacted.is_empty() {
+                return redacted;
+            } else if kind.is_dir() {
+                folders.push_back(path);
+            } else if kind.is_file() {
+                count += 1;
+                redacted.extend(redact_reflog(&read(&path)).map(|text| (path, text)));
+            }
+        }
+    }
+    redacted
+}
+
+fn redact_reflog(text: &[u8]) -> Option<Vec<u8>> {
+    memchr::memmem::find(text, b"://")?;
+    let mut redacted = Vec::with_capacity(text.len());
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    lines.for_each(|line| push_without_logins(line, &mut redacted));
+    (redacted != text).then_some(redacted)
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = (PathBuf, fs::FileType)> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))
+}
