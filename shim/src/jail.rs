@@ -145,6 +145,16 @@ impl Jail {
         });
     }
 
+    /// The jail's mount namespace. Whoever lets go of it last waits while it is torn down.
+    pub fn mounts(&self) -> BorrowedFd<'_> {
+        self.namespaces.0[1].as_fd()
+    }
+
+    /// Lets PID 1 exit after [`Event::Exited`], and take the jail's cgroup with it.
+    pub fn hang_up(&self) {
+        let _ = self.process.channel.socket().shutdown(std::net::Shutdown::Write);
+    }
+
     /// Has PID 1 start a spawner. Its commands are in a Landlock domain of their own, beside that
     /// of the jail's earlier processes.
     pub fn new_spawner(&self) -> io::Result<Spawner> {

@@ -1,10 +1,11 @@
 //! Where the host has mounts, since no overlay can sit on a folder with one beneath it.
 
+use std::ffi::OsString;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use procfs::ProcResult;
-use procfs::process::MountInfo;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::threads::lock;
@@ -34,23 +35,26 @@ pub fn has_mounts_beneath(folder: &Path) -> bool {
     mount_points().iter().any(|point| point.starts_with(folder) && point != folder)
 }
 
-fn read() -> ProcResult<Known> {
+/// Only the fifth field of each line is needed. Parsing the rest would slow every launch.
+fn read() -> io::Result<Known> {
     let mut table = std::fs::File::open(TABLE)?;
     let mut text = Vec::with_capacity(16 << 10);
-    std::io::Read::read_to_end(&mut table, &mut text)?;
-    // The crate's own reader fails on a name that is not UTF-8.
-    let text = String::from_utf8_lossy(&text);
-    let mounts = text.split_terminator('\n').map(MountInfo::from_line);
-    let points = mounts.map(|mount| mount.map(|mount| unescape(&mount.mount_point)));
-    Ok(Known { table, points: points.collect::<ProcResult<_>>()? })
+    table.read_to_end(&mut text)?;
+    let lines = text.split(|&byte| byte == b'\n');
+    let points = lines.filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
+    Ok(Known { table, points: points.map(unescape).collect() })
 }
 
-/// The kernel writes these four characters in octal, and `procfs` leaves them so.
-fn unescape(point: &Path) -> PathBuf {
-    let text = point.to_string_lossy();
-    text.replace("\\040", " ")
-        .replace("\\011", "\t")
-        .replace("\\012", "\n")
-        .replace("\\134", "\\")
-        .into()
+/// The kernel writes white space and backslashes as a backslash and three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    while let [first, rest @ ..] = field {
+        let byte;
+        (byte, field) = match (first, rest.split_first_chunk::<3>()) {
+            (b'\\', Some((digits, rest))) => (digits.iter().fold(0, |sum, it| sum << 3 | it & 7), rest),
+            _ => (*first, rest),
+        };
+        bytes.push(byte);
+    }
+    OsString::from_vec(bytes).into()
 }

@@ -10,9 +10,10 @@ use std::path::Path;
 
 /// The names in the section `wanted` of `text`.
 pub fn section(text: &'static str, wanted: &str) -> impl Iterator<Item = &'static str> {
-    let is_heading = move |line: &str| line.trim_matches(['[', ']']) == wanted;
-    let lines = text.lines().skip_while(move |line| !line.starts_with('[') || !is_heading(line));
-    let lines = lines.skip(1).take_while(|line| !line.starts_with('['));
+    let heading = format!("[{wanted}]\n");
+    let mut starts = memchr::memmem::find_iter(text.as_bytes(), &heading);
+    let start = starts.find(|&at| at == 0 || text[..at].ends_with('\n')).unwrap_or(text.len());
+    let lines = text[start..].lines().skip(1).take_while(|line| !line.starts_with('['));
     lines.filter(|line| !line.starts_with('#')).flat_map(str::split_ascii_whitespace)
 }
 

@@ -10,8 +10,8 @@ use std::thread::JoinHandle;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
-use crate::Result;
 use crate::error::Context;
+use crate::{Error, ErrorKind, Result};
 
 /// Nothing that these mutexes guard is left half-changed by a panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -39,6 +39,24 @@ pub fn for_each<T>(threads: usize, items: impl Iterator<Item = T> + Send, work: 
     });
 }
 
+/// Calls both functions at the same time. `aside` waits for `here` if no thread takes it up by then.
+pub fn join<A: Send, B>(
+    aside: impl FnOnce() -> A + Send,
+    here: impl FnOnce() -> B,
+) -> Result<(A, B)> {
+    let aside = Mutex::new(Some(aside));
+    let take_up = || {
+        let work = lock(&aside).take();
+        work.map(|work| work())
+    };
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().spawn_scoped(scope, take_up);
+        let own = here();
+        let other = take_up().or_else(|| thread.ok()?.join().ok()?);
+        Ok((other.ok_or_else(|| Error::new(ErrorKind::Failed, "a thread has failed"))?, own))
+    })
+}
+
 /// For a thread that lingers in the background. It never takes a signal, which the program may
 /// later block in order to handle it.
 pub fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
@@ -48,14 +66,15 @@ pub fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>
     thread
 }
 
-/// Closing an inotify instance waits some 5 ms for the kernel, longer than a whole short run takes.
-/// Left in the queue of a socket that only holds itself, it is closed by the kernel's own worker.
-pub fn close_in_background(events: OwnedFd) {
+/// Closing an inotify instance or a mount namespace waits for the kernel, for longer than a short
+/// run takes. Left in the queue of a socket that only holds itself, it is closed by the kernel's
+/// own worker.
+pub fn close_in_background(slow: OwnedFd) {
     let Ok((sender, receiver)) = UnixStream::pair() else { return };
-    let sent = [events.as_fd(), receiver.as_fd()];
+    let sent = [slow.as_fd(), receiver.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&sent));
     let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::empty());
-    drop(events);
+    drop(slow);
 }

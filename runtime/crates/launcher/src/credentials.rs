@@ -65,9 +65,10 @@ impl Credentials {
 /// than looking for each.
 fn existing<const N: usize>(folder: &Path, sections: [&str; N]) -> [Vec<PathBuf>; N] {
     let names = names_in(folder, |_, _| true);
+    let is_unlistable = names.is_empty() && folder.exists();
     let may_exist = |path: &&str| {
         let first = path.split('/').next().unwrap_or_default();
-        names.is_empty() || names.iter().any(|name| name == first)
+        is_unlistable || names.iter().any(|name| name == first)
     };
     sections.map(|section| {
         let paths = secrets::listed(section).filter(may_exist);

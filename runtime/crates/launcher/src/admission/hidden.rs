@@ -16,13 +16,8 @@ use super::secrets::Finder;
 use crate::caller::Caller;
 
 impl Admitted {
-    /// `cwd` is where the caller is, and `idle` are the entries that may have matched nothing.
-    pub(super) fn hide_what_is_there(
-        &mut self,
-        caller: &Caller,
-        cwd: &Path,
-        idle: Vec<Idle>,
-    ) -> Result<()> {
+    /// `cwd` is where the caller is.
+    pub(crate) fn hide_what_is_there(&mut self, caller: &Caller, cwd: &Path) -> Result<()> {
         let (policy, store) = (&mut self.policy, caller.host.store.root());
         let confined_parent = caller.parent.as_ref().filter(|jail| jail.policy.mode < Mode::Full);
         // A jail's hidden paths are inherited, and what it made itself is no secret of the user's.
@@ -75,7 +70,7 @@ impl Admitted {
         self.read_only = policy.protect.clone();
         self.read_only.extend(&matches.unselected);
         let is_idle = |it: &Idle| it.name.as_ref().is_none_or(|name| !matches.names.contains(name));
-        self.notices.extend(idle.into_iter().filter(is_idle).map(|idle| idle.notice));
+        self.notices.extend(self.idle.drain(..).filter(is_idle).map(|idle| idle.notice));
         if matches.is_past_limit && policy.mode.is_writable() {
             let notice = "too many paths are read-only to mount each so; a write to one may \
                           succeed in the jail, and is left out of its changes";

@@ -62,10 +62,13 @@ pub struct Admitted {
     /// What `--env` adds.
     pub variables: Vec<(OsString, OsString)>,
     pub notices: Vec<String>,
+    /// The restrictions that may have matched nothing.
+    idle: Vec<restrictions::Idle>,
     /// Whether the request or a saved setting asks for a private copy.
     pub snapshot: bool,
 }
 
+/// The result is not ready for a jail before [`Admitted::hide_what_is_there`].
 pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     let (options, saved) = saved::with_saved_settings(caller, request)?;
     let resolver = Resolver { caller, base: &request.cwd };
@@ -141,7 +144,7 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         writable.extend(git.filter(|git| may_commit_to(caller, request, git)));
     }
     let _reading = lock_for_base(caller, request, &policy, repository.as_ref())?;
-    let mut admitted = Admitted {
+    Ok(Admitted {
         _reading,
         snapshot: request.snapshot || options.snapshot || project.snapshot,
         policy,
@@ -156,9 +159,8 @@ pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
         credentials: credentials.all,
         variables,
         notices,
-    };
-    admitted.hide_what_is_there(caller, &request.cwd, idle)?;
-    Ok(admitted)
+        idle,
+    })
 }
 
 /// A base that was listed or copied during an apply would hold a part of it.
@@ -299,6 +301,8 @@ fn variables(caller: &Caller, request: &Request, options: &Options) -> Result<Va
 impl Caller {
     /// The policy that `request` would get as it stands, before any agent has narrowed it.
     pub fn policy_for(&self, request: &Request) -> Result<Policy> {
-        Ok(admit(self, request)?.policy)
+        let mut admitted = admit(self, request)?;
+        admitted.hide_what_is_there(self, &request.cwd)?;
+        Ok(admitted.policy)
     }
 }

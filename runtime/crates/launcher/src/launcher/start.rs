@@ -99,7 +99,7 @@ impl Engine {
     ) -> Result<Prepared> {
         let caller = &self.caller;
         let mut admitted = admission::admit(caller, &request)?;
-        let surroundings = plan::surroundings(caller, &request, &mut admitted)?;
+        let surroundings = plan::survey(caller, &request, &mut admitted)?;
         let admitted = &admitted;
         let policy = &admitted.policy;
         self.check_agent_names(policy)?;
@@ -249,6 +249,7 @@ impl Prepared {
                 _ => explain(&error),
             })?;
         drop(self.descriptors);
+        let are_mounts_kept = engine.pool.keep_mounts(&jail);
 
         report.enforcement.landlock_abi = started.landlock_abi;
         if started.is_in_cgroup {
@@ -280,6 +281,7 @@ impl Prepared {
         });
         let resources = RunResources {
             jail: Arc::new(jail),
+            are_mounts_kept,
             server: delegation::Server::new(started.listener, Arc::new(nested)),
             kept: extras.kept.into_iter().map(|(folder, _)| folder).collect(),
             held: extras.held,

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use subjail_base::Result;
+use subjail_base::{Result, threads};
 use subjail_base::error::Context;
 use subjail_changes::name::Name;
 use subjail_changes::{Root, RootSpec, Staging};
@@ -35,27 +35,37 @@ use crate::view::{
 use crate::{Request, credentials, own_folder};
 use mounts::Mounts;
 
-/// Only a launch by the user looks for toolchains. A nested jail gets those of its parent, so that
-/// nothing the parent wrote has a say.
-pub(crate) fn surroundings(
+/// Finds what the jail sees around its granted folders, while those are searched for what it must
+/// not see. Only a launch by the user looks for toolchains. A nested jail gets those of its parent,
+/// so that nothing the parent wrote has a say.
+pub(crate) fn survey(
     caller: &Caller,
     request: &Request,
     admitted: &mut Admitted,
 ) -> Result<Surroundings> {
-    match caller.parent.as_ref().map(|jail| &jail.layout.surroundings) {
-        _ if admitted.policy.mode == Mode::Full => return Ok(Surroundings::WholeHost),
-        Some(confined @ Surroundings::Confined(_)) => return Ok(confined.clone()),
-        _ => {}
+    let known = match caller.parent.as_ref().map(|jail| &jail.layout.surroundings) {
+        _ if admitted.policy.mode == Mode::Full => Some(Surroundings::WholeHost),
+        Some(confined @ Surroundings::Confined(_)) => Some(confined.clone()),
+        _ => None,
+    };
+    if let Some(known) = known {
+        return admitted.hide_what_is_there(caller, &request.cwd).map(|()| known);
     }
-    let (toolchains, notices) = find_toolchains(Search {
-        host: &caller.host,
-        request,
-        policy: &admitted.policy,
-        repository: admitted.repository.as_ref(),
-        spellings: &admitted.spellings,
-        credentials: &admitted.credentials,
-        ecosystems: &Ecosystems::with(&UserSettings::load(&caller.host)?.toolchains),
-    })?;
+    let (policy, repository) = (admitted.policy.clone(), admitted.repository.clone());
+    let (spellings, credentials) = (admitted.spellings.clone(), admitted.credentials.clone());
+    let search = || {
+        find_toolchains(Search {
+            host: &caller.host,
+            request,
+            policy: &policy,
+            repository: repository.as_ref(),
+            spellings: &spellings,
+            credentials: &credentials,
+            ecosystems: &Ecosystems::with(&UserSettings::load(&caller.host)?.toolchains),
+        })
+    };
+    let (hidden, found) = threads::join(|| admitted.hide_what_is_there(caller, &request.cwd), search)?;
+    let (toolchains, notices) = hidden.and(found)?;
     admitted.notices.extend(notices);
     Ok(Surroundings::Confined(Arc::new(toolchains)))
 }

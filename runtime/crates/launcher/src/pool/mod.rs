@@ -16,9 +16,9 @@ use std::time::Duration;
 
 use subjail_base::error::Context;
 use subjail_base::mount_table::mount_points;
-use subjail_base::threads::{lock, spawn_deaf};
+use subjail_base::threads::{close_in_background, lock, spawn_deaf};
 use subjail_base::{Error, ErrorKind, Result};
-use subjail_shim::{EmptyJail, ForkServer, Network, Reaper, Step};
+use subjail_shim::{EmptyJail, ForkServer, Jail, Network, Reaper, Step};
 
 /// How many jails are kept ready.
 const READY_JAILS: usize = 2;
@@ -56,6 +56,9 @@ struct Shared {
     taken_one: Condvar,
     /// PID 1 of the jail that this process forked itself.
     own_child: Mutex<Option<Reaper>>,
+    /// The mounts of that jail. Tearing them down takes longer than a short command does, so this
+    /// process holds them, and leaves that work to the kernel as it exits.
+    own_mounts: Mutex<Option<OwnedFd>>,
     is_closed: AtomicBool,
 }
 
@@ -121,7 +124,7 @@ impl JailPool {
     }
 
     fn with(foundation: Foundation, binary: OnceLock<PathBuf>, is_own_binary: bool) -> Self {
-        let (fork_server, state, taken_one, own_child, is_closed) = Default::default();
+        let (fork_server, state, taken_one, own_child, own_mounts, is_closed) = Default::default();
         Self(Arc::new(Shared {
             foundation,
             binary,
@@ -130,6 +133,7 @@ impl JailPool {
             state,
             taken_one,
             own_child,
+            own_mounts,
             is_closed,
         }))
     }
@@ -145,6 +149,15 @@ impl JailPool {
                 log::debug!("a jail is still there as the launcher exits");
             }
         }
+        lock(&self.0.own_mounts).take().into_iter().for_each(close_in_background);
+    }
+
+    /// Holds the mounts of `jail` until this process exits, if that is its one jail. Returns
+    /// whether it does.
+    pub(crate) fn keep_mounts(&self, jail: &Jail) -> bool {
+        let is_only = lock(&self.0.own_child).is_some() && lock(&self.0.fork_server).is_none();
+        let mounts = is_only.then(|| jail.mounts().try_clone_to_owned().ok()).flatten();
+        mounts.map(|mounts| *lock(&self.0.own_mounts) = Some(mounts)).is_some()
     }
 
     /// The `subjail` binary, which starts the jails and is shown inside them.

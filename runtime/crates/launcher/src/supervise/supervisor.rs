@@ -34,6 +34,8 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 /// Everything that belongs to a run while it goes.
 pub(crate) struct RunResources {
     pub jail: Arc<Jail>,
+    /// Whether the jail's mounts outlast it, so that PID 1 need not stay to tear them down.
+    pub are_mounts_kept: bool,
     pub probes: Arc<Probes>,
     pub caller: Caller,
     pub server: delegation::Server,
@@ -276,6 +278,9 @@ impl Supervisor {
         }
         self.drain();
         self.watchdog.conclude(exit);
+        if self.resources.are_mounts_kept {
+            self.resources.jail.hang_up();
+        }
         self.obey_all();
 
         let Self { mut resources, watchdog, entrance, ending, .. } = self;
