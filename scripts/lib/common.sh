@@ -22,8 +22,8 @@ need_packages() {
 # What the harness and the tests' jobs run.
 need_test_tools() {
     need_packages bubblewrap build-essential ca-certificates curl git iproute2 mount perl procps \
-        e2fsprogs fakeroot fuse2fs git-lfs golang-go maven openssh-client python3 python3-venv \
-        ripgrep sqlite3 strace tmux uidmap util-linux vim
+        e2fsprogs fakeroot fuse2fs git-lfs golang-go gradle maven default-jdk-headless openssh-client \
+        python3 python3-venv ripgrep sqlite3 strace tmux uidmap util-linux vim
     # These often come from elsewhere, and Debian's packages would conflict with them.
     command -v npm >/dev/null || need_packages nodejs npm
     command -v chromium >/dev/null || need_packages chromium

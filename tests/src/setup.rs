@@ -66,6 +66,19 @@ impl Setup {
         }
     }
 
+    /// Shows this test alone AppArmor's restriction of user namespaces as on or off. Where it is
+    /// on, a jail may make none.
+    pub fn show_user_namespaces_as_restricted(&self, is_restricted: bool) {
+        // The kernel gives a fresh `/proc` only while one with nothing covered is in view.
+        self.mkdir("/run/proc");
+        self.sh("mount -t proc proc /run/proc").ok();
+        let boot = self.read("/proc/sys/kernel/random/boot_id");
+        self.mount_tmpfs("/proc/sys/kernel", "mode=755");
+        self.write("/proc/sys/kernel/random/boot_id", boot);
+        let setting = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+        self.write(setting, format!("{}\n", u8::from(is_restricted)));
+    }
+
     /// Adds an address such as `203.0.113.7/32` to the loopback device.
     pub fn add_address(&self, address: &str) {
         self.command("ip", ["address", "add", address, "dev", "lo"]).ok();

@@ -184,10 +184,14 @@ fn a_child_has_no_capabilities_and_cannot_gain_any() {
     subjail_tests::as_root(check);
 }
 
+fn unrestricted(setup: &subjail_tests::Setup) {
+    setup.show_user_namespaces_as_restricted(false);
+}
+
 #[test]
 fn the_filter_refuses_the_mount_calls_and_unknown_flags() {
     use nix::libc;
-    as_user(|host| {
+    as_user_with(unrestricted, |host| {
         // With null arguments, a call that reaches the kernel fails with another error.
         let user_namespace = "unshare --map-root-user";
         for (call, arguments) in [
@@ -209,28 +213,19 @@ fn the_filter_refuses_the_mount_calls_and_unknown_flags() {
 
 #[test]
 fn a_child_does_not_inherit_the_right_that_apparmor_gives_subjail() {
-    const SETTING: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+    let probe = format!("probe syscall {} {}", nix::libc::SYS_unshare, nix::libc::CLONE_NEWUSER);
+    as_user_with(unrestricted, |host| {
+        assert_eq!(host.jailed(&[], &probe).run().probe_result(), Ok(()));
+    });
     as_user_with(
-        |setup| {
-            // The kernel gives a fresh `/proc` only while one with nothing covered is in view.
-            setup.mkdir("/run/proc");
-            setup.sh("mount -t proc proc /run/proc").ok();
-            setup.mount_tmpfs("/proc/sys/kernel", "mode=777");
-        },
-        |host| {
-            let probe =
-                format!("probe syscall {} {}", nix::libc::SYS_unshare, nix::libc::CLONE_NEWUSER);
-            host.write(SETTING, "0\n");
-            assert_eq!(host.jailed(&[], &probe).run().probe_result(), Ok(()));
-            host.write(SETTING, "1\n");
-            assert_eq!(host.refuses(&[], &probe), Errno::EPERM);
-        },
+        |setup| setup.show_user_namespaces_as_restricted(true),
+        |host| assert_eq!(host.refuses(&[], &probe), Errno::EPERM),
     );
 }
 
 #[test]
 fn giving_a_file_away_fails_as_it_does_outside() {
-    as_user(|host| {
+    as_user_with(unrestricted, |host| {
         let script = r#"cd $(mktemp -d) && touch f && chown $(id -u):$(id -g) f &&
             unshare --map-root-user chown 0:0 f && chown 0:0 f"#;
         host.sh(script).exits(1).stderr_has("Operation not permitted");

@@ -44,7 +44,9 @@ for path in ['/tmp/socket', '\\0abstract']:
 
 #[test]
 fn headless_chromium_with_its_own_sandbox() {
-    as_user(|host| {
+    let unrestricted =
+        |setup: &subjail_tests::Setup| setup.show_user_namespaces_as_restricted(false);
+    subjail_tests::as_user_with(unrestricted, |host| {
         host.write("page.html", "<body><script>document.body.append(6 * 7)</script>");
         let browse = "chromium --headless --disable-gpu --disable-background-networking --dump-dom page.html";
         host.jailed(&[], browse).ok().stdout_has("42</body>");

@@ -173,6 +173,29 @@ fn maven_offline_with_a_cache_that_a_mirror_filled() {
 }
 
 #[test]
+fn gradle_builds_with_the_users_properties_and_without_their_password() {
+    as_user(|host| {
+        host.write("~/.gradle/gradle.properties", "greeting=hello\nrepoPassword=made-up\n");
+        host.write(
+            "build.gradle",
+            "apply plugin: 'application'\nmainClassName = 'App'\n\
+             run { args greeting, findProperty('repoPassword') ?: 'nothing' }\n",
+        );
+        host.write(
+            "src/main/java/App.java",
+            "public class App { public static void main(String[] words) {\n\
+             System.out.println(String.join(\" \", words)); } }\n",
+        );
+        host.write(".gitignore", "build/\n.gradle/\n");
+        host.git_init();
+        let build = "gradle --offline --no-daemon --quiet run";
+        host.jailed(&["--scratch"], build).ok().stdout_has("hello nothing\n");
+        assert!(!host.exists("build"));
+        host.sh(build).ok().stdout_has("hello made-up\n");
+    });
+}
+
+#[test]
 fn pnpm_keeps_its_store() {
     as_user(|host| {
         let host = with_tool(host, "node_modules/@pnpm/exe.*/pnpm");

@@ -205,8 +205,7 @@ fn a_masked_proc_is_refused_with_the_containers_flag() {
 fn doctor_installs_an_apparmor_profile_only_if_the_user_agrees() {
     as_user_with(
         |setup| {
-            setup.mount_tmpfs("/proc/sys/kernel", "mode=755");
-            setup.write("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n");
+            setup.show_user_namespaces_as_restricted(true);
             setup.make_writable("/etc");
             setup.mount_tmpfs(setup.mkdir("/etc/apparmor.d"), "mode=777");
         },

@@ -170,6 +170,9 @@ fn save_keeps_the_flags_as_a_profile_and_the_rest_of_the_settings() {
         }
         host.jailed(&["--profile", "tests"], "cat ~/first/a ~/second/a >made").ok();
         assert!(host.read("~/.config/subjail/config.toml").starts_with(settings));
+        host.subjail(["why", "--snapshot", "--save", "copied", "--", "true"]).ok();
+        let saved = host.read("~/.config/subjail/config.toml");
+        assert!(saved.ends_with("[profiles.copied]\nsnapshot = true\n"), "{saved}");
     });
 }
 

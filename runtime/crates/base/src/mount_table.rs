@@ -51,7 +51,9 @@ fn unescape(mut field: &[u8]) -> PathBuf {
     while let [first, rest @ ..] = field {
         let byte;
         (byte, field) = match (first, rest.split_first_chunk::<3>()) {
-            (b'\\', Some((digits, rest))) => (digits.iter().fold(0, |sum, it| sum << 3 | it & 7), rest),
+            (b'\\', Some((digits, rest))) => {
+                (digits.iter().fold(0, |sum, it| sum << 3 | it & 7), rest)
+            }
             _ => (*first, rest),
         };
         bytes.push(byte);

@@ -17,8 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use subjail_base::{Result, threads};
 use subjail_base::error::Context;
+use subjail_base::{Result, threads};
 use subjail_changes::name::Name;
 use subjail_changes::{Root, RootSpec, Staging};
 use subjail_policy::{Mode, PathSet};
@@ -64,7 +64,8 @@ pub(crate) fn survey(
             ecosystems: &Ecosystems::with(&UserSettings::load(&caller.host)?.toolchains),
         })
     };
-    let (hidden, found) = threads::join(|| admitted.hide_what_is_there(caller, &request.cwd), search)?;
+    let (hidden, found) =
+        threads::join(|| admitted.hide_what_is_there(caller, &request.cwd), search)?;
     let (toolchains, notices) = hidden.and(found)?;
     admitted.notices.extend(notices);
     Ok(Surroundings::Confined(Arc::new(toolchains)))

@@ -85,9 +85,8 @@ pub(super) fn run(args: Args, options: Options, json: bool) -> Result<u8> {
     };
     if let Some(name) = args.save {
         let wider = widened(&request, &flags)?;
-        let file = profile::save(&name, wider.options)?;
-        let snapshot = if wider.snapshot { " --snapshot" } else { "" };
-        output::note(&format!("saved in `{}`; use `--profile {name}{snapshot}`", file.display()));
+        let file = profile::save(&name, Options { snapshot: wider.snapshot, ..wider.options })?;
+        output::note(&format!("saved in `{}`; use `--profile {name}`", file.display()));
     }
     Ok(0)
 }
