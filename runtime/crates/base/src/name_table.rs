@@ -5,6 +5,7 @@
 //! `a/` is a folder `a` and all that it holds.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -70,11 +71,11 @@ impl<T: Copy> NameTable<T> {
         };
         let keys = [*name.first()?, *name.last()?, b'*'];
         let wild = keys.iter().flat_map(|&key| &self.wild[usize::from(key)]);
-        let wild = wild.filter(|rule| rule.is_folder == is_folder && fits(rule.name, name));
+        let wild = wild.filter(|rule| rule.is_folder == is_folder && bytes_fit(rule.name, name));
         let exact = self.exact.get(name).into_iter().flatten();
         let lies_right = |rule: &&Rule| {
-            let mut above = parts.clone().map(<[u8]>::to_ascii_lowercase);
-            rule.parents.iter().all(|parent| above.next().is_some_and(|it| fits(parent, &it)))
+            let mut above = parts.clone();
+            rule.parents.iter().all(|parent| above.next().is_some_and(|it| bytes_fit(parent, it)))
         };
         let rules = exact.filter(|rule| rule.is_folder == is_folder).chain(wild);
         self.values.get(rules.filter(lies_right).map(|rule| rule.rank).min()?).copied()
@@ -87,25 +88,39 @@ impl<T: Copy> NameTable<T> {
     }
 }
 
-fn fits(pattern: &[u8], name: &[u8]) -> bool {
-    let ends_differ = |(ours, theirs): (Option<&u8>, _)| ours != Some(&b'*') && ours != theirs;
-    if [(pattern.last(), name.last()), (pattern.first(), name.first())].into_iter().any(ends_differ)
-    {
-        return false;
+/// Whether `name` fits `pattern` in any letter case. A `*` stands for any run of characters.
+pub fn fits(pattern: &str, name: &OsStr) -> bool {
+    bytes_fit(pattern.as_bytes(), name.as_bytes())
+}
+
+fn bytes_fit(mut pattern: &[u8], mut name: &[u8]) -> bool {
+    // Where to go on if the last `*` turns out to stand for one more character.
+    let mut retry: Option<(&[u8], &[u8])> = None;
+    loop {
+        (pattern, name) = match (pattern, name, retry) {
+            ([], [], _) | ([b'*'], ..) => return true,
+            ([b'*', after @ ..], ..) => *retry.insert((after, name)),
+            ([ours, after @ ..], [theirs, rest @ ..], _) if ours.eq_ignore_ascii_case(theirs) => {
+                (after, rest)
+            }
+            (.., Some((after, [_, rest @ ..]))) => *retry.insert((after, rest)),
+            _ => return false,
+        };
     }
-    let mut pieces = pattern.split(|&byte| byte == b'*');
-    let Some(rest) = name.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    let after =
-        |rest: &[u8], piece| memchr::memmem::find(rest, piece).map(|at: usize| at + piece.len());
-    let rest = rest.strip_suffix(last);
-    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(&rest[after(rest, piece)?..])))
-        .is_some()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_run() {
+        let fit = |pattern| ["", "ab", "aab", "AbAb", "aba"].map(|it| fits(pattern, it.as_ref()));
+        assert_eq!(fit("*"), [true; 5]);
+        assert_eq!(fit("ab"), [false, true, false, false, false]);
+        assert_eq!(fit("*ab"), [false, true, true, true, false]);
+        assert_eq!(fit("a*b*a**"), [false, false, false, true, true]);
+    }
 
     #[test]
     fn names_match_by_their_last_parts_in_any_case() {

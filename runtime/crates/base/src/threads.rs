@@ -66,6 +66,28 @@ pub fn spawn_deaf(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>
     thread
 }
 
+/// A thread in the background, which is stopped and waited for when this is dropped.
+#[derive(Debug)]
+pub struct Worker {
+    stop: UnixStream,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    /// `work` must return once the socket that it gets is readable.
+    pub fn start(work: impl FnOnce(UnixStream) + Send + 'static) -> Result<Self> {
+        let (stop, stopped) = UnixStream::pair().cannot("create a socket")?;
+        Ok(Self { stop, thread: Some(spawn_deaf(move || work(stopped))?) })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.stop.shutdown(std::net::Shutdown::Both);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
 /// Closing an inotify instance or a mount namespace waits for the kernel, for longer than a short
 /// run takes. Left in the queue of a socket that only holds itself, it is closed by the kernel's
 /// own worker.

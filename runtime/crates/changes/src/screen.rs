@@ -6,20 +6,18 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io::{self};
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
-use std::thread::JoinHandle;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use subjail_base::secrets;
-use subjail_base::threads::close_in_background;
-use subjail_base::threads::lock;
+use subjail_base::threads::{Worker, close_in_background, lock};
 
 use crate::copy::unless_out_of_reach;
 use crate::folder::{Folder, make_folders, split, unless_taken};
@@ -98,24 +96,11 @@ impl Screen {
         let (must_poll, watched) = (events.is_err(), HashMap::new());
         let mut watcher = Watcher { screen: self, layer, events: events.ok(), watched, must_poll };
         watcher.sweep(Path::new(""))?;
-        let (stop, stopped) = UnixStream::pair()?;
-        let thread = subjail_base::threads::spawn_deaf(move || watcher.serve(stopped));
-        Ok(RaisedScreen { stop, thread: Some(thread.map_err(io::Error::other)?) })
+        Worker::start(move |stopped| watcher.serve(stopped)).map_err(io::Error::other)
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct RaisedScreen {
-    stop: UnixStream,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Drop for RaisedScreen {
-    fn drop(&mut self) {
-        let _ = self.stop.shutdown(std::net::Shutdown::Both);
-        self.thread.take().map(JoinHandle::join);
-    }
-}
+pub(crate) type RaisedScreen = Worker;
 
 struct Watcher {
     screen: Screen,

@@ -3,7 +3,9 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -111,13 +113,21 @@ fn read(
     wants: impl Fn(&OsStr, FileType) -> bool,
 ) -> Option<Vec<(OsString, FileType)>> {
     let folder = open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    entries_of(folder.as_fd(), wants).ok()
+}
+
+/// The names in the open `folder` that `wants`, with their kinds.
+pub fn entries_of(
+    folder: BorrowedFd,
+    wants: impl Fn(&OsStr, FileType) -> bool,
+) -> io::Result<Vec<(OsString, FileType)>> {
     let (mut found, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 8192]);
-    let mut entries = RawDir::new(&folder, &mut buffer);
-    while let Some(entry) = entries.next().transpose().ok()? {
+    let mut entries = RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let kind = match entry.file_type() {
             // Some file systems leave the kind out of a listing.
-            FileType::Unknown => statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
+            FileType::Unknown => statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)
                 .map_or(FileType::Unknown, |status| FileType::from_raw_mode(status.st_mode)),
             kind => kind,
         };
@@ -125,5 +135,5 @@ fn read(
             found.push((name.to_owned(), kind));
         }
     }
-    Some(found)
+    Ok(found)
 }

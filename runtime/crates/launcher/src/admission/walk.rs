@@ -2,16 +2,16 @@
 //! reading folders elsewhere.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, RawDir, statat};
+use rustix::fs::FileType;
 use subjail_base::secrets::{is_package_folder, is_secret_folder};
 use subjail_changes::list::{FileList, Kind, Listed};
 
 use crate::caller::Caller;
+use crate::probe::entries_of;
 
 /// How many entries of one ignored folder are searched for secrets, the shallowest first. A larger
 /// one is a build's output, which every launch would otherwise pay for.
@@ -148,26 +148,13 @@ impl Walk<'_> {
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<(PathBuf, Kind)>> {
-        let folder = self.caller.open_folder(path)?;
-        let mut buffer = Vec::with_capacity(32 << 10);
-        let (mut entries, mut found) =
-            (RawDir::new(&folder, buffer.spare_capacity_mut()), Vec::new());
-        while let Some(entry) = entries.next().transpose()? {
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            let kind = match entry.file_type() {
-                FileType::Unknown => statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
-                    .map_or(FileType::Unknown, |status| FileType::from_raw_mode(status.st_mode)),
-                kind => kind,
-            };
-            let kind = match kind {
-                _ if name == "." || name == ".." => continue,
-                FileType::Directory => Kind::Folder,
-                FileType::Symlink => Kind::Link,
-                _ => Kind::File,
-            };
-            found.push((path.join(name), kind));
-        }
-        Ok(found)
+        let entries = entries_of(self.caller.open_folder(path)?.as_fd(), |_, _| true)?;
+        let kind_of = |kind| match kind {
+            FileType::Directory => Kind::Folder,
+            FileType::Symlink => Kind::Link,
+            _ => Kind::File,
+        };
+        Ok(entries.into_iter().map(|(name, kind)| (path.join(name), kind_of(kind))).collect())
     }
 }
 

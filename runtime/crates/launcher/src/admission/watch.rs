@@ -12,14 +12,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use subjail_base::error::Context;
 use subjail_base::secrets::{is_package_folder, is_secret_folder};
-use subjail_base::threads::{self, lock};
+use subjail_base::threads::{self, Worker, lock};
 use subjail_base::{Error, Result};
 use subjail_changes::list::Kind;
 use subjail_policy::{PathSet, Patterns};
@@ -45,8 +44,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Dropping it ends the watch.
 pub struct Watch {
-    stop: UnixStream,
-    thread: Option<JoinHandle<()>>,
+    _thread: Worker,
 }
 
 impl Watch {
@@ -62,10 +60,9 @@ impl Watch {
         if !hides || live.is_empty() {
             return Ok(None);
         }
-        let (stop, stopped) = UnixStream::pair().cannot("watch for new secrets")?;
         let host = Caller { host: caller.host.clone(), parent: None };
         let (jail, process) = (jail.clone(), process.clone());
-        let thread = threads::spawn_deaf(move || {
+        let _thread = Worker::start(move |stopped| {
             let events =
                 inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).inspect_err(|error| {
                     log::debug!("no inotify ({error}), so secrets are polled for")
@@ -76,14 +73,7 @@ impl Watch {
             watcher.serve(&stopped).unwrap_or_else(fail);
             watcher.events.into_iter().for_each(threads::close_in_background);
         })?;
-        Ok(Some(Self { stop, thread: Some(thread) }))
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        let _ = self.stop.shutdown(std::net::Shutdown::Both);
-        self.thread.take().map(JoinHandle::join);
+        Ok(Some(Self { _thread }))
     }
 }
 

@@ -4,11 +4,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use subjail_base::name_table::fits;
 use subjail_base::text;
 
 use super::mounts::Mounts;
 use crate::probe::names_in;
-use crate::view::{fits, system};
+use crate::view::system;
 
 const FOLDER: &str = "/etc/ssh";
 const MAX_FILES: usize = 64;

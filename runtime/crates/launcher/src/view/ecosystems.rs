@@ -1,11 +1,11 @@
 //! What is known of tools: the table in `ecosystems.toml`, and the user's additions to it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
+use subjail_base::name_table::fits;
 
 use crate::probe::names_in;
 
@@ -105,20 +105,6 @@ impl Ecosystems {
             tool.variables.iter().map(String::as_str).chain(in_paths)
         })
     }
-}
-
-/// Whether `name` fits `pattern` in any letter case. A `*` stands for any run of characters.
-pub fn fits(pattern: &str, name: &OsStr) -> bool {
-    fn bytes_fit(pattern: &[u8], name: &[u8]) -> bool {
-        match (pattern, name) {
-            ([b'*', rest @ ..], _) => (0..=name.len()).any(|skip| bytes_fit(rest, &name[skip..])),
-            ([ours, pattern @ ..], [theirs, name @ ..]) => {
-                ours.eq_ignore_ascii_case(theirs) && bytes_fit(pattern, name)
-            }
-            _ => pattern.is_empty() && name.is_empty(),
-        }
-    }
-    bytes_fit(pattern.as_bytes(), name.as_encoded_bytes())
 }
 
 #[cfg(test)]

@@ -9,11 +9,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use subjail_base::name_table::fits;
 use subjail_base::{paths, text};
 use subjail_changes::repository::Repository;
 use subjail_policy::{Mode, PathSet, Policy};
 
-use super::ecosystems::{Ecosystems, fits};
+use super::ecosystems::Ecosystems;
 use super::system;
 use super::toolchains::Toolchains;
 use crate::host::Host;

@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use subjail_base::name_table::fits;
 use subjail_base::secrets::{FileKind, file_kind};
 use subjail_changes::repository::{Config, Setting, redact_config};
 
-use super::ecosystems::fits;
 use super::finder::{Finder, Origin};
 use super::{programs, scripts};
 use crate::probe::names_in;

@@ -7,9 +7,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use subjail_base::name_table::fits;
 use subjail_base::secrets;
 
-use super::ecosystems::{Tool, fits};
+use super::ecosystems::Tool;
 use super::finder::{Finder, Origin};
 use super::system;
 use crate::probe::Listing;

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use subjail_base::name_table::fits;
 use subjail_base::secrets;
 
-use super::ecosystems::{Tool, fits};
+use super::ecosystems::Tool;
 use super::finder::{Finder, Origin};
 use super::installations::{self, Shown};
 use super::{programs, scripts, system};

@@ -13,7 +13,7 @@ mod secrets;
 pub mod system;
 mod toolchains;
 
-pub use ecosystems::{Ecosystems, Tools, fits};
+pub use ecosystems::{Ecosystems, Tools};
 pub use finder::Search;
 pub use search::find_toolchains;
 pub use secrets::{Named, SecretFiles};
