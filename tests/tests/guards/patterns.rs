@@ -44,6 +44,17 @@ fn protect_takes_patterns_which_hold_for_new_files_too() {
 }
 
 #[test]
+fn a_folder_with_brackets_in_its_name_is_taken_as_it_is() {
+    as_user(|host| {
+        host.write("app/[id]/page.tsx", "");
+        for pattern in ["app/[id]/**", "/app/[id]/*.tsx"] {
+            host.refuses(&["-w", "--protect", pattern], "probe write 'app/[id]/page.tsx'");
+        }
+        host.refuses(&["--hide", "app/[id]/*.tsx"], "probe read 'app/[id]/page.tsx'");
+    });
+}
+
+#[test]
 fn only_takes_patterns_exceptions_and_paths_that_are_still_to_come() {
     as_user(|host| {
         project(host);
@@ -109,6 +120,11 @@ fn an_entry_that_cannot_mean_what_it_seems_to_is_refused() {
             (&["src\\main.rs"], "backslash"),
             (&["$HOME/keys"], "not expanded"),
             (&["*.pem,*.key"], "like a list"),
+            (&["*.lock,.env"], "like a list"),
+            (&["*.lock # locks"], "like a list"),
+            (&["*.lock:*.md"], "like a list"),
+            (&["*.{lock, md}"], "like a list"),
+            (&["*.@(lock|md)"], "regular expression"),
             (&[".*\\.lock"], "regular expression"),
             (&["'*.lock'"], "quotes"),
             (&["!a.md"], "excepts nothing"),

@@ -139,6 +139,32 @@ fn what_those_files_run_counts_and_what_they_only_mention_does_not() {
 }
 
 #[test]
+fn a_hooks_variables_loops_and_imports_are_followed() {
+    as_user(|host| {
+        host.write("t/check.py", "import json, sys\nfrom lib.rules import all\nrun(['t/fmt'])\n");
+        host.write("t/lib/rules.py", "from . import more\nprint('src/a.py')\n");
+        host.write("t/check.js", "const c = require('./config')\n");
+        host.write_script("t/fmt", "");
+        host.write("src/a.py", "");
+        host.git_init();
+        host.write_script(
+            ".git/hooks/pre-commit",
+            r#"ROOT=$(git rev-parse --show-toplevel)
+            SCRIPTS="$ROOT/scripts"
+            "$SCRIPTS/lint.sh"
+            bash -euo pipefail t/strict.sh
+            for check in checks/*.sh; do "$check"; done
+            for file in src/*.py; do black "$file"; done
+            python3 t/check.py && node t/check.js"#,
+        );
+        host.sh("git config filter.s.clean 'sed -f t/clean.sed'").ok();
+        let sensitive = "scripts/lint.sh t/strict.sh checks/new.sh t/clean.sed t/fmt t/json.py
+            t/lib/rules.py t/lib/more.py t/config.js";
+        assert_holds(host, &[], sensitive, "src/a.py scripts/other.sh t/other.py json.py");
+    });
+}
+
+#[test]
 fn links_count_at_any_depth_and_at_each_step() {
     as_user(|host| {
         for (target, link) in [

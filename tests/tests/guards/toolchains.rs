@@ -47,6 +47,51 @@ fn a_bin_folder_does_not_bring_the_users_files_beside_it() {
 }
 
 #[test]
+fn secrets_that_lie_beside_the_users_programs_are_hidden() {
+    as_user(|host| {
+        for program in ["~/scripts/deploy", "~/kit-1.2/bin/kit", "~/work/bin/work"] {
+            host.write_script(program, "echo works");
+        }
+        host.write("~/kit-1.2/conf/kit.conf", "plain\n");
+        host.write("~/scripts/gradle.properties", format!("a=1\npassword={SECRET}\n"));
+        let host = host.with_path("~/scripts").with_path("~/kit-1.2/bin").with_path("~/work/bin");
+        let script = "deploy; kit; work; cat ~/kit-1.2/conf/kit.conf ~/scripts/gradle.properties";
+        host.jailed(&[], script).ok().stdout_is("works\nworks\nworks\nplain\na=1\n");
+        assert_hidden(
+            &host,
+            &[
+                "~/scripts/aws/.env",
+                "~/scripts/prod.pem",
+                "~/scripts/gradle.properties",
+                "~/kit-1.2/server.key",
+                "~/kit-1.2/.aws/credentials",
+                "~/kit-1.2/secrets/db",
+                "~/kit-1.2/conf/.env",
+                "~/work/bin/keys/id_rsa",
+                "~/work/ssl/site.key",
+            ],
+        );
+        let named = host.jailed(&["--read", "~/scripts/prod.pem"], "cat ~/scripts/prod.pem");
+        named.ok().stdout_is(SECRET);
+    });
+}
+
+#[test]
+fn a_downloaded_program_does_not_bring_the_other_downloads() {
+    as_user(|host| {
+        host.write("~/.config/user-dirs.dirs", "XDG_DOWNLOAD_DIR=\"$HOME/Descargas\"\n");
+        for (folder, program) in [("Downloads", "one"), ("Descargas", "two")] {
+            host.write_script(format!("~/{folder}/{program}"), "echo works");
+            host.write(format!("~/{folder}/LICENSE.txt"), "");
+            host.symlink(format!("../{folder}/{program}"), format!("~/bin/{program}"));
+        }
+        let host = host.with_path("~/bin");
+        host.jailed(&[], "one && two").ok().stdout_is("works\nworks\n");
+        assert_hidden(&host, &["~/Downloads/taxes", "~/Descargas/taxes"]);
+    });
+}
+
+#[test]
 fn what_a_checkout_names_is_shown_only_if_it_is_a_toolchain() {
     as_user(|host| {
         let private = host.path_str("~/private");

@@ -107,6 +107,39 @@ fn a_secret_is_found_by_its_link_or_by_its_content() {
 }
 
 #[test]
+fn a_secret_that_no_commit_holds_is_hidden_though_the_index_lists_it() {
+    let files = ["a/.env", "b/.env", "c/.env", "shop-3f2a9c01b7de.json"];
+    as_user(|host| {
+        files[..2].iter().for_each(|file| drop(host.write(file, "TOKEN=\n")));
+        host.git_init();
+        write_secrets(host, &files);
+        let key = format!(r#"{{"private_key": "-----BEGIN PRIVATE KEY-----{SECRET}"}}"#);
+        host.write(files[3], key);
+        host.sh(
+            "git update-index --skip-worktree a/.env; git update-index --assume-unchanged b/.env
+            git add --intent-to-add c/.env",
+        )
+        .ok();
+        for mode in [&[][..], &["-w"]] {
+            assert_eq!(leaks(host, mode, &files), "");
+        }
+    });
+}
+
+#[test]
+fn the_file_that_gits_helper_stores_logins_in_is_hidden() {
+    let files = [".git/ours", ".git/every one"];
+    as_user(|host| {
+        host.git_init();
+        write_secrets(host, &files);
+        host.sh(r#"git config credential.helper 'store --file=.git/ours'
+            git config --global credential.helper 'store --file ".git/every one"'"#)
+            .ok();
+        assert_eq!(leaks(host, &[], &[files[0], "'.git/every one'"]), "");
+    });
+}
+
+#[test]
 fn a_hard_link_to_a_secret_is_hidden_too() {
     as_user(|host| {
         host.git_init();

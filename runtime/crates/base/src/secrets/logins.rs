@@ -43,10 +43,12 @@ fn authority<'a>(url: &'a str, before: &str) -> &'a str {
     let plain = url.split('/').next().unwrap_or_default();
     let is_port = |text: &str| text.bytes().all(|it| it.is_ascii_digit()) || is_reference(text);
     // People paste a password as it is, slashes and all. Its start then stands where a port would.
+    let host = plain.rsplit('@').next().unwrap_or_default();
     let is_cut_short = !before.ends_with("ssh")
-        && !plain.contains(['@', '[', '{'])
-        && plain.split_once(':').is_some_and(|(_, after)| !is_port(after));
-    url.find('@').filter(|_| is_cut_short).map_or(plain, |at| &url[..=at])
+        && !host.contains(['[', '{'])
+        && host.split_once(':').is_some_and(|(_, after)| !is_port(after));
+    let end = url[plain.len()..].find('@').filter(|_| is_cut_short);
+    end.map_or(plain, |at| &url[..=plain.len() + at])
 }
 
 fn ends_url(character: char) -> bool {

@@ -69,6 +69,14 @@ pub fn file_kind(path: &Path, in_secret_folder: bool) -> Option<FileKind> {
     (PUBLIC.get(path, false).is_none() && !is_translation).then_some(kind)
 }
 
+/// Whether `path` is named as a downloaded service account's key is, for a project and some hex
+/// digits. So are other files, and only the content tells.
+pub fn is_named_like_a_download(path: &Path) -> bool {
+    let stem = path.as_os_str().as_encoded_bytes().strip_suffix(b".json").unwrap_or_default();
+    let digits = stem.iter().rev().take_while(|byte| byte.is_ascii_hexdigit()).count();
+    digits >= 4 && stem[..stem.len() - digits].ends_with(b"-")
+}
+
 /// The file that `path` is a backup of, or an editor's copy, by its name.
 fn original_of(path: &Path) -> Option<PathBuf> {
     let bytes = path.as_os_str().as_encoded_bytes();

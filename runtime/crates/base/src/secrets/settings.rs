@@ -22,9 +22,9 @@ pub struct Stripped {
 
 /// Strips the `text` of the file at `path`. A value that only names a variable stays.
 pub fn strip(path: &Path, text: &str) -> Stripped {
-    let mut stripper = Stripper::default();
-    let is_toml =
-        path.extension().is_some_and(|it| it == "toml") || path.ends_with(".cargo/config");
+    let is_cargos = path.with_extension("").ends_with(".cargo/config");
+    let mut stripper = Stripper { found: false, is_env_plain: is_cargos };
+    let is_toml = is_cargos || path.extension().is_some_and(|it| it == "toml");
     let text = if text.trim_start().starts_with('<') {
         stripper.xml(text)
     } else if let Some(table) = is_toml.then(|| text.parse::<toml::Table>().ok()).flatten() {
@@ -42,9 +42,10 @@ pub fn strip(path: &Path, text: &str) -> Stripped {
     Stripped { text, had_secrets: stripper.found }
 }
 
-#[derive(Default)]
 struct Stripper {
     found: bool,
+    /// The file's `env` table sets up a build, so only names and tokens tell its secrets.
+    is_env_plain: bool,
 }
 
 impl Stripper {
@@ -90,10 +91,14 @@ impl Stripper {
             }
             Value::String(text) => *text = self.without_logins(text),
             Value::Object(fields) => fields.retain(|name, field| {
-                let is_secret_table = SECRET_TABLES.contains(&&*name.to_ascii_lowercase());
-                // A table may be named for a host or a package, such as `oauth`.
-                let is_named = is_secret_name(name) && !field.is_object();
+                let is_secret_table = SECRET_TABLES.contains(&&*name.to_ascii_lowercase())
+                    && !(self.is_env_plain && name == "env");
+                // A table may be named for a host or a package, such as `oauth`. One with a `value`
+                // is a single setting, which stays or goes whole.
+                let has_value = field.get("value").is_some();
+                let is_named = is_secret_name(name) && (has_value || !field.is_object());
                 self.value(field, is_secret || is_secret_table || is_named)
+                    && field.get("value").is_some() == has_value
             }),
             Value::Array(items) => {
                 // In a list of arguments, a secret follows its flag.
@@ -223,7 +228,7 @@ fn is_literal(value: &str) -> bool {
 }
 
 /// Whether `text` has a well-known token, or gives a secret name a literal value.
-fn holds_secret(text: &str) -> bool {
+pub fn holds_secret(text: &str) -> bool {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let assigns = |(at, sign): (usize, &str)| {
         let before = text[..at].trim_end().trim_end_matches(['"', '\'']);
@@ -290,6 +295,12 @@ mod tests {
                 "[a]\ntoken = \"\"\"\ns\n\"\"\"\nb = 1\n[env]\nANY = \"s\"\n",
                 "[a]\nb = 1\n\n[env]\n",
             ),
+            (
+                ".cargo/config.toml",
+                "[env]\nCC = \"clang\"\nA_TOKEN = { value = \"s\", force = true }\n",
+                "[env]\nCC = \"clang\"\n",
+            ),
+            ("a.properties", "sonar.projectKey=a\napiKey=s\n", "sonar.projectKey=a\n"),
             (
                 "a.json",
                 r#"{"args": ["--api-key", "s"], "env": {"A": "s"}}"#,

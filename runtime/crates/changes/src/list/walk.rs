@@ -299,6 +299,7 @@ fn is_notable(path: &Path, item: &Item) -> bool {
             || item.kind == Kind::Unlisted
             || PLACEHOLDERS.iter().any(|name| item.name == *name)
             || host_names::is_start(path)
+            || secrets::is_named_like_a_download(path)
             || item.kind != Kind::Folder && secrets::file_kind(path, false).is_some())
 }
 

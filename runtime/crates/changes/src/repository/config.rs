@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use gix_config::file::Metadata;
 use subjail_base::paths::{config_home, folder_from, home};
-use subjail_base::secrets::{is_secret_name, without_logins};
+use subjail_base::secrets::{holds_secret, is_secret_name, without_logins};
 
 pub struct Setting {
     /// In lower case and without the subsection, so `includeIf.CONDITION.path` is `includeif.path`.
@@ -99,10 +99,20 @@ pub fn redact_config(text: &[u8]) -> Option<Vec<u8>> {
 }
 
 fn is_secret(setting: &[u8]) -> bool {
-    let setting = String::from_utf8_lossy(setting).to_ascii_lowercase();
+    let setting = String::from_utf8_lossy(setting);
     let Some((key, value)) = setting.split_once('=') else { return false };
+    let key = &key.to_ascii_lowercase();
+    // An alias may set a token for the command that it runs.
+    let command = value.trim_start_matches([' ', '\t', '"']).strip_prefix('!').unwrap_or_default();
+    if command
+        .split_whitespace()
+        .any(|word| !word.contains(['$', '%']) && holds_secret(&without_logins(word)))
+    {
+        return true;
+    }
     // A helper that is a shell snippet often has the password in it.
-    let is_inline_helper = key.trim() == "helper" && value.contains("password");
+    let is_inline_helper =
+        key.trim() == "helper" && value.to_ascii_lowercase().contains("password");
     is_inline_helper || is_secret_name(key) && key.trim() != "signingkey"
 }
 
@@ -124,6 +134,11 @@ mod tests {
             ("url = https://me:p/s@example.test/a@b", "url = https://example.test/a@b"),
             ("[url \"https://tok@example.test/\"]\r\n", "[url \"https://example.test/\"]\r\n"),
             ("[http] ExtraHeader = a \\\n b\n[core]\n", "[http]\n[core]\n"),
+            ("url = https://me@corp.test:p/s@example.test/a", "url = https://example.test/a"),
+            (
+                "pr = !GH_TOKEN=s gh pr list\nl = !git log --sort=key\n",
+                "\nl = !git log --sort=key\n",
+            ),
             ("# url = http://tok@example.test", "# url = http://example.test"),
             ("helper = \"!f() { echo password=x; }; f\"\nbare = false\n", "\nbare = false\n"),
         ] {

@@ -5,6 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 /// Times, device, inode, mode, owner and size.
 const STATUS_BYTES: usize = 40;
 const EXTENDED_FLAG: u8 = 0x40;
+const ASSUME_UNCHANGED: u8 = 0x80;
+/// In the extended flags: skip-worktree and intent-to-add.
+const SET_ASIDE: u8 = 0x60;
 
 /// A file that git tracks, as git last saw it.
 pub struct Entry {
@@ -12,6 +15,8 @@ pub struct Entry {
     pub inode: u32,
     /// In seconds.
     pub modified: u32,
+    /// Git has none of its content yet, or was told to look away from its edits.
+    pub is_set_aside: bool,
 }
 
 /// The entries in the order of their paths' bytes. A damaged index ends early.
@@ -20,10 +25,10 @@ pub fn entries(source: impl Read, hash_bytes: usize) -> impl Iterator<Item = Ent
     let (version, count) = header(&mut source).unwrap_or_default();
     let mut path = Vec::new();
     (0..count).map_while(move |_| {
-        let status = next_path(&mut source, version, hash_bytes, &mut path)?;
+        let (status, is_set_aside) = next_path(&mut source, version, hash_bytes, &mut path)?;
         let [_, _, modified, _, _, inode, ..] = status.as_chunks().0 else { return None };
         let [inode, modified] = [inode, modified].map(|field| u32::from_be_bytes(*field));
-        Some(Entry { path: path.clone(), inode, modified })
+        Some(Entry { path: path.clone(), inode, modified, is_set_aside })
     })
 }
 
@@ -83,20 +88,23 @@ fn header(source: &mut impl Read) -> Option<(u32, u32)> {
     Some((u32::from_be_bytes(version), u32::from_be_bytes(count)))
 }
 
-/// Turns the previous entry's `path` into the next one's, and returns that entry's status.
+/// Turns the previous entry's `path` into the next one's, and returns that entry's status and
+/// whether it is set aside.
 fn next_path(
     source: &mut impl BufRead,
     version: u32,
     hash_bytes: usize,
     path: &mut Vec<u8>,
-) -> Option<[u8; STATUS_BYTES]> {
+) -> Option<([u8; STATUS_BYTES], bool)> {
     let mut length = STATUS_BYTES + hash_bytes;
     let status = bytes(source)?;
     skip(source, hash_bytes)?;
     let [flags, _] = bytes(source)?;
     length += 2;
+    let mut is_set_aside = flags & ASSUME_UNCHANGED != 0;
     if flags & EXTENDED_FLAG != 0 {
-        skip(source, 2)?;
+        let [extended, _] = bytes(source)?;
+        is_set_aside |= extended & SET_ASIDE != 0;
         length += 2;
     }
     let shared = if version == 4 { path.len().checked_sub(varint(source)?)? } else { 0 };
@@ -104,7 +112,7 @@ fn next_path(
     length += source.take(4096).read_until(0, path).ok()?;
     path.pop().filter(|&end| end == 0 && path.len() < 4096)?;
     skip(source, if version == 4 { 0 } else { length.next_multiple_of(8) - length })?;
-    Some(status)
+    Some((status, is_set_aside))
 }
 
 fn varint(source: &mut impl Read) -> Option<usize> {

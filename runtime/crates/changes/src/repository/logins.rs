@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use subjail_base::paths::expand_home;
 
 use super::config::push_without_logins;
-use super::{Config, Repository, Setting, read, redact_config};
+use super::{Config, Repository, Setting, read, redact_config, shared_config_files};
 
 /// A command that names a URL leaves it in the log of each ref that it moves. If the logs nearest
 /// to the top have no login, the rest are not read, since a repository may have thousands.
@@ -31,6 +31,12 @@ impl Repository {
         let in_folder = |folder: &PathBuf| ["config", "config.worktree"].map(|it| folder.join(it));
         let (mut files, mut seen) =
             (Vec::from_iter(git_folders.iter().flat_map(in_folder)), BTreeSet::new());
+        // The user's own settings may name a file in each repository.
+        let shared = shared_config_files().into_iter().map(|file| read(&file));
+        for text in shared.filter(|text| may_name_a_store(text)) {
+            let settings = Config::parse(&text).settings();
+            logins.stores.extend(settings.iter().filter_map(|it| self.store_in(it, home)));
+        }
         while let Some(file) = files.pop() {
             let text = read(&file);
             let Some(real) = (!text.is_empty()).then(|| file.canonicalize().ok()).flatten() else {
@@ -39,20 +45,12 @@ impl Repository {
             if !seen.insert(real.clone()) {
                 continue;
             }
-            for Setting { key, value, .. } in Config::parse(&text).settings() {
-                let path = |value: &[u8]| expand_home(OsStr::from_bytes(value).as_ref(), home);
-                match &*key {
-                    "include.path" | "includeif.path" => {
-                        files.extend(file.parent().map(|folder| folder.join(path(&value))));
-                    }
-                    "credential.helper" | "http.cookiefile" | "http.sslkey" => {
-                        let stored = value.strip_prefix(b"store --file").map(|it| it.get(1..));
-                        let named = stored.unwrap_or(key.starts_with("http.").then_some(&value));
-                        let named = named.map(|it| self.top.join(path(it.trim_ascii())));
-                        logins.stores.extend(named.and_then(|it| it.canonicalize().ok()));
-                    }
-                    _ => {}
+            for setting in Config::parse(&text).settings() {
+                if ["include.path", "includeif.path"].contains(&&*setting.key) {
+                    let path = expand_home(OsStr::from_bytes(&setting.value).as_ref(), home);
+                    files.extend(file.parent().map(|folder| folder.join(path)));
                 }
+                logins.stores.extend(self.store_in(&setting, home));
             }
             logins.redacted.extend(redact_config(&text).map(|text| (real, text)));
         }
@@ -61,6 +59,20 @@ impl Repository {
             .redacted
             .retain(|(path, _)| path.starts_with(&self.common_dir) || !self.tracks(path));
         logins
+    }
+
+    /// The file that `setting` names for keeping passwords, cookies or a key in.
+    fn store_in(&self, setting: &Setting, home: &Path) -> Option<PathBuf> {
+        let value = String::from_utf8_lossy(&setting.value);
+        let named = match &*setting.key {
+            "http.cookiefile" | "http.sslkey" => value.into_owned(),
+            "credential.helper" => {
+                let (_, rest) = value.split_once("store")?.1.split_once("--file")?;
+                shlex::split(rest.trim_start_matches('='))?.into_iter().next()?
+            }
+            _ => return None,
+        };
+        self.top.join(expand_home(named.as_ref(), home)).canonicalize().ok()
     }
 
     /// The common folder, and those of the submodules and worktrees in it.
@@ -80,6 +92,12 @@ impl Repository {
         }
         Vec::from_iter(found)
     }
+}
+
+/// Saves parsing most files.
+fn may_name_a_store(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text).to_ascii_lowercase();
+    ["--file", "cookiefile", "sslkey"].iter().any(|word| text.contains(word))
 }
 
 /// `git pull URL` and `git fetch URL` write their arguments to the reflog as they were typed.

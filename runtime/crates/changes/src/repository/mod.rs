@@ -79,7 +79,8 @@ impl Repository {
         !self.tracked_among(&[path]).is_empty()
     }
 
-    /// Those of the absolute `paths` that the index lists. It reads no further than it must.
+    /// Those of the absolute `paths` whose content git follows. People keep a real key in a tracked
+    /// file by telling git to look away, so such a file does not count.
     pub fn tracked_among<'p>(&self, paths: &[&'p Path]) -> Vec<&'p Path> {
         let inside = |path: &&'p Path| {
             Some((path.strip_prefix(&self.top).ok()?.as_os_str().as_bytes(), *path))
@@ -93,7 +94,8 @@ impl Repository {
         if entries.any(|entry| entry.file_name().as_bytes().starts_with(b"sharedindex.")) {
             return index::tracked(open, hash_bytes).into_iter().filter_map(find).collect();
         }
-        let listed = open("index").into_iter().flat_map(|file| index::paths(file, hash_bytes));
+        let listed = open("index").into_iter().flat_map(|file| index::entries(file, hash_bytes));
+        let listed = listed.filter(|entry| !entry.is_set_aside).map(|entry| entry.path);
         listed.take_while(|listed| listed.as_slice() <= last).filter_map(find).collect()
     }
 }

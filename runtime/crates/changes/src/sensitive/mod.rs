@@ -5,6 +5,7 @@
 
 mod commands;
 mod git;
+mod imports;
 mod search;
 
 use std::collections::{BTreeSet, HashSet};

@@ -12,7 +12,8 @@ use subjail_base::paths::{config_home, expand_home, follow_links, home};
 use subjail_base::text;
 
 use super::Loaded;
-use super::commands::{Named, named_in};
+use super::commands::{Language, Named, named_in};
+use super::imports::modules_in;
 use crate::host_names::{self as names, Use};
 
 /// How deep a loaded folder is searched for links and scripts. One in the home is searched less.
@@ -132,7 +133,7 @@ impl Search {
     pub fn add_command(&mut self, text: &str, start: &Path) {
         // Git takes some commands as the path of a program, spaces and all.
         let whole = Named::Mention(text.into());
-        let named = named_in(text, true).into_iter().chain([whole]).collect();
+        let named = named_in(text, Language::Shell).into_iter().chain([whole]).collect();
         self.add_named(named, vec![start.to_owned()], 0);
     }
 
@@ -140,19 +141,22 @@ impl Search {
     fn add_content(&mut self, path: &Path, real: &Path, start: &Path, depth: usize) {
         let is_new = depth < SCRIPT_DEPTH && self.seen.insert((real.to_owned(), start.to_owned()));
         let Some(text) = is_new.then(|| read(real)).flatten() else { return };
-        let is_shell = match text.lines().next().and_then(|line| line.strip_prefix("#!")) {
-            Some(line) => line.split([' ', '/']).any(|word| word.trim().ends_with("sh")),
-            None => {
-                let kind = path.extension().map(|it| it.to_string_lossy());
-                kind.is_none_or(|it| it.ends_with("sh") || it == "local" || it == "private")
-            }
-        };
+        let language = language_of(path, &text);
         let mut starts = vec![start.to_owned()];
-        if is_shell {
+        if language == Language::Shell {
             starts.extend([path, real].iter().filter_map(|it| it.parent()).map(Path::to_owned));
         }
         starts.dedup();
-        self.add_named(named_in(&text, is_shell), starts, depth + 1);
+        self.add_named(named_in(&text, language), starts, depth + 1);
+        let Some(folder) = real.parent().filter(|_| language == Language::Script) else { return };
+        for module in
+            modules_in(&text).iter().map(|file| folder.join(file)).filter(|it| !it.is_dir())
+        {
+            let real = self.hold(&module, false);
+            if self.found.top_of(&real).is_some() {
+                self.add_content(&module, &real, start, depth + 1);
+            }
+        }
     }
 
     /// The first of `starts` is the folder that the commands run in.
@@ -187,6 +191,18 @@ impl Search {
                 }
             }
         }
+    }
+}
+
+fn language_of(path: &Path, text: &str) -> Language {
+    let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!"));
+    let is_shell = |line: &str| line.split([' ', '/']).any(|word| word.trim().ends_with("sh"));
+    match (interpreter, path.extension().map(|it| it.to_string_lossy()).as_deref()) {
+        (Some(line), _) if is_shell(line) => Language::Shell,
+        (Some(_), _) | (_, Some("py" | "js" | "cjs" | "mjs" | "ts" | "rb")) => Language::Script,
+        (None, None | Some("local" | "private")) => Language::Shell,
+        (None, Some(ending)) if ending.ends_with("sh") => Language::Shell,
+        _ => Language::Settings,
     }
 }
 

@@ -79,7 +79,14 @@ impl Scope<'_> {
 
     fn anchored(&self, text: &str) -> Result<Vec<Reading>, Problem> {
         let parts: Vec<_> = text.split_inclusive('/').collect();
-        let plain = parts.iter().take_while(|part| !has_wildcard(part)).count();
+        // A real folder may be named like a class of characters, as `app/[id]` is.
+        let is_real = |count: &usize| {
+            let way = parts[..=*count].concat();
+            let mut paths = self.literal(&way).chain(self.literal(way.trim_start_matches('/')));
+            !way.contains(['*', '?']) && paths.any(|path| self.resolver.exists(&path))
+        };
+        let plain =
+            (0..parts.len()).take_while(|at| !has_wildcard(parts[*at]) || is_real(at)).count();
         let (start, rest) = (unescape(&parts[..plain].concat()), &parts[plain..]);
         if rest.iter().any(|part| ["", ".", ".."].contains(&part.trim_end_matches('/'))) {
             return Err(Problem::DotsAfterWildcard);
@@ -133,8 +140,11 @@ fn check(text: &str) -> Result<(), Problem> {
     } else if text.starts_with('^')
         || text.contains(".*\\.")
         || has_wildcard(text) && text.ends_with('$')
+        || text.split_once('(').is_some_and(|(_, rest)| rest.contains('|') && rest.contains(')'))
     {
         return Err(Problem::Regex);
+    } else if text.split_once('{').is_some_and(|(_, choices)| choices.contains(", ")) {
+        return Err(Problem::List);
     }
     let mut characters = text.chars();
     while let Some(character) = characters.next() {
@@ -152,11 +162,12 @@ fn check(text: &str) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Whether `text` is such as `*.pem,*.key` or `.env *.pem`. `* copy.txt` and `*,v` are one pattern.
+/// Whether `text` is such as `*.pem,.env` or `.env *.pem`. `* copy.txt` and `*,v` are one pattern.
 fn is_list(text: &str) -> bool {
-    let mut later = text.split([',', ' ', ';', '|']).skip(1);
-    !text.contains(['\\', '['])
-        && later.any(|part| part.starts_with("*.") || part.starts_with("**/"))
+    let parts = Vec::from_iter(text.split([',', ' ', ';', ':', '|']));
+    let is_whole = |part: &&str| part.starts_with("*.") || part.starts_with("**/");
+    let rest = if parts[0].starts_with("**/") { &parts[1..] } else { &parts };
+    parts.len() > 1 && !text.contains(['\\', '[']) && rest.iter().any(is_whole)
 }
 
 fn unescape(text: &str) -> String {

@@ -7,13 +7,14 @@ use subjail_base::error::Context;
 use subjail_base::threads::lock;
 use subjail_base::{Result, text};
 use subjail_changes::list::FileList;
-use subjail_policy::Mode;
+use subjail_policy::{Mode, PathSet};
 
 use super::Admitted;
 use super::restrictions::Idle;
-use super::search::search;
+use super::search::{search, search_toolchains};
 use super::secrets::Finder;
 use crate::caller::Caller;
+use crate::view::Toolchains;
 
 impl Admitted {
     /// `cwd` is where the caller is.
@@ -77,5 +78,22 @@ impl Admitted {
             self.notices.push(notice.into());
         }
         Ok(())
+    }
+
+    /// Keeps the secrets in the user's own folders of programs out of `tools`.
+    pub(crate) fn hide_in_toolchains(&self, caller: &Caller, tools: &mut Toolchains) {
+        let Some(named) = self.named.as_ref().filter(|_| !tools.unknown.is_empty()) else { return };
+        let mut policy = self.policy.clone();
+        policy.read.extend(tools.unknown.iter());
+        let matches = search_toolchains(caller, &policy, tools);
+        let finder = Finder { caller, policy: &policy, named, files: None };
+        let found = finder.find(&matches, None, &PathSet::default());
+        // A link there may lead anywhere, and what it leads to has been judged in its own place.
+        let is_inside = |path: &Path| tools.unknown.covers(path) && !self.policy.can_read(path);
+        let hidden = found.hidden.iter().map(Path::to_owned).chain(matches.hidden);
+        tools.secrets.extend(hidden.filter(|path| is_inside(path)));
+        for (path, content) in found.redacted.into_iter().filter(|(path, _)| is_inside(path)) {
+            tools.settings.entry(path).or_insert(content);
+        }
     }
 }

@@ -13,13 +13,16 @@ use subjail_policy::{Field, Mode, PathSet, Patterns, Policy};
 use super::error::{BadEntry, Problem};
 use super::walk::{Found, Pending, Visitor, Walk};
 use crate::caller::Caller;
+use crate::view::Toolchains;
 
 /// Each hidden path costs an entry in a mask layer, at every launch.
 const MAX_HIDDEN: usize = 100_000;
 /// Each read-only path costs a mount. Past this many, a write succeeds and is left out afterwards.
 const MAX_READ_ONLY: usize = 1_000;
-/// How many small ignored files with ordinary names are opened to see whether they hold a key.
+/// How many files with ordinary names are opened to see whether they hold a key.
 const MAX_OPENED: usize = 100;
+/// How many entries of a program's folder are searched, the shallowest first.
+const TOOLCHAIN_ENTRIES: usize = 1_000;
 
 /// A file or link whose name makes it a secret, unless git tracks it.
 pub(super) struct Suspect {
@@ -115,6 +118,17 @@ pub(super) fn search(
     Ok(search.found)
 }
 
+/// Searches the folders that a jail gets for the programs in them. `policy` may read those.
+pub(super) fn search_toolchains(caller: &Caller, policy: &Policy, tools: &Toolchains) -> Matches {
+    let mut search = Search::new(caller, policy, Patterns::default(), true);
+    search.passed.extend(tools.published.iter().map(PathBuf::as_path).chain([&*policy.workspace]));
+    let walk = Walk { caller, workspace: &policy.workspace };
+    for path in tools.unknown.iter().map(Path::to_owned) {
+        walk.top_of_folder(Pending { path, ..Pending::default() }, TOOLCHAIN_ENTRIES, &mut search);
+    }
+    search.found
+}
+
 impl Visitor for Search<'_> {
     fn visit(&mut self, found: &Found) -> bool {
         let (path, is_folder) = (found.path, matches!(found.kind, Kind::Folder | Kind::Unlisted));
@@ -204,7 +218,7 @@ impl<'a> Search<'a> {
             Some(kind) => Some(kind),
             None if is_link && secrets::is_secret_folder(path) => Some(FileKind::Secret),
             // A service account's key, say, has whatever name it was downloaded under.
-            None if found.is_ignored
+            None if (found.is_ignored || secrets::is_named_like_a_download(path))
                 && self.opened < MAX_OPENED
                 && path.extension().is_none_or(|it| it == "json" || it == "txt" || it == "asc") =>
             {

@@ -95,8 +95,12 @@ impl Walk<'_> {
 
     /// Reads `top` and the folders in it.
     pub fn folder(&self, top: Pending, visitor: &mut impl Visitor) {
-        let mut budget =
-            if top.is_ignored && !top.is_secret { IGNORED_ENTRIES } else { usize::MAX };
+        let budget = if top.is_ignored && !top.is_secret { IGNORED_ENTRIES } else { usize::MAX };
+        self.top_of_folder(top, budget, visitor);
+    }
+
+    /// Reads `top`, and the shallowest folders in it until `budget` entries have been seen.
+    pub fn top_of_folder(&self, top: Pending, mut budget: usize, visitor: &mut impl Visitor) {
         let mut pending = VecDeque::from([top]);
         while let Some(folder) = pending.pop_front() {
             let is_wanted = !folder.is_uninteresting && (budget > 0 || folder.is_secret);

@@ -66,7 +66,8 @@ pub(crate) fn survey(
     };
     let (hidden, found) =
         threads::join(|| admitted.hide_what_is_there(caller, &request.cwd), search)?;
-    let (toolchains, notices) = hidden.and(found)?;
+    let (mut toolchains, notices) = hidden.and(found)?;
+    admitted.hide_in_toolchains(caller, &mut toolchains);
     admitted.notices.extend(notices);
     Ok(Surroundings::Confined(Arc::new(toolchains)))
 }

@@ -29,6 +29,10 @@ const SHARED_HOMES: [(&str, &str); 4] = [
     ("XDG_STATE_HOME", ".local/state"),
 ];
 
+/// Folders of the home that hold all sorts of things. `user-dirs.dirs` has their translations.
+const PERSONAL_FOLDERS: [&str; 7] =
+    ["Desktop", "Documents", "Downloads", "Dropbox", "Nextcloud", "OneDrive", "tmp"];
+
 /// What the search starts from.
 #[derive(Clone, Copy)]
 pub struct Search<'a> {
@@ -116,6 +120,14 @@ impl<'a> Finder<'a> {
         shared.iter().for_each(|folder| finder.make_private(folder));
         finder.mark_too_wide(shared.iter().cloned());
         finder.probe.expect_many_names_in(shared);
+        let translated = finder.spelt("$XDG_CONFIG_HOME/user-dirs.dirs");
+        let translated =
+            translated.and_then(|file| finder.read_settings(&file)).unwrap_or_default();
+        let translated =
+            translated.lines().filter_map(|line| finder.spelt(line.split('"').nth(1)?));
+        let personal = PERSONAL_FOLDERS.iter().map(|name| host.home.join(name)).chain(translated);
+        let routes = personal.filter_map(|folder| finder.route_for(&folder, Origin::Anyone));
+        finder.mark_too_wide(Vec::from_iter(routes.map(|route| route.real)).into_iter());
         finder
     }
 
@@ -217,6 +229,14 @@ impl<'a> Finder<'a> {
         } else {
             self.found.files.insert(real);
         }
+    }
+
+    /// As `show`, for a folder whose content nothing vouches for.
+    pub fn show_unknown(&mut self, path: &Path) {
+        let real = self.follow(path).filter(|real| !self.is_visible(real));
+        self.show(path);
+        let shown = real.filter(|real| self.is_visible(real) && self.probe.is_folder(real));
+        self.found.unknown.extend(shown);
     }
 
     /// A cache must be writable, so it is shown anew even inside a system folder.

@@ -22,7 +22,11 @@ const OPT_DEPTH: usize = 3;
 /// A folder under `/opt` with more folders than this holds data, not products.
 const MAX_PRODUCTS: usize = 16;
 
+/// The parts of an installation that people add files of their own to.
+const OPEN_PARTS: [&str; 3] = ["bin", "sbin", "ssl"];
 const SOURCE_FOLDERS: [&str; 2] = ["/usr/src", "/usr/local/src"];
+/// Elsewhere an installed package has these too. Among sources, they mark a project.
+const MANIFESTS: [&str; 3] = ["package.json", "requirements*.txt", "setup.py"];
 
 /// What was made of a folder.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,11 +81,15 @@ impl<'a> Listed<'a> {
     }
 
     fn is_package(&self, finder: &Finder) -> bool {
+        self.is_named_for_a_version() || self.has(finder, |tool| &tool.package_markers)
+    }
+
+    fn is_named_for_a_version(&self) -> bool {
         let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
         let is_version = |three: &[u8]| {
             three[0].is_ascii_digit() && three[1] == b'.' && three[2].is_ascii_digit()
         };
-        name.windows(3).any(is_version) || self.has(finder, |tool| &tool.package_markers)
+        name.windows(3).any(is_version)
     }
 }
 
@@ -150,7 +158,15 @@ fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
     match shown {
         Shown::Nothing => return,
         Shown::Whole => {
-            finder.show(folder.path);
+            if folder.has(finder, |tool| &tool.sdk_markers) {
+                finder.show(folder.path);
+            } else {
+                finder.show_unknown(folder.path);
+                let parts = folder
+                    .names()
+                    .filter(|name| is_part(name) && !OPEN_PARTS.iter().any(|it| *name == it));
+                finder.found.published.extend(parts.map(|name| folder.path.join(name)));
+            }
             let inner = folder.of_kind(FileType::Directory);
             finder.found.secrets.extend(inner.filter(|inner| inner.join(".git").exists()));
         }
@@ -165,6 +181,13 @@ fn show(finder: &mut Finder, folder: &Listed, shown: Shown, origin: Origin) {
                 }
             }
         }
+    }
+    if shown == Shown::Parts {
+        let open = folder
+            .of_kind(FileType::Directory)
+            .filter(|part| OPEN_PARTS.iter().any(|it| part.ends_with(it)));
+        let open = Vec::from_iter(open.filter(|part| finder.found.shows_folder_around(part)));
+        finder.found.unknown.extend(open);
     }
     ecosystems.tools().for_each(|tool| guard_listed(finder, folder, tool));
 }
@@ -202,8 +225,10 @@ pub(super) fn hide_projects_among_sources(finder: &mut Finder) {
                 || finder.programs.iter().any(|program| program.starts_with(&path));
             // A kernel's headers and modules have a Makefile too, and builds need them.
             let folder = Listed::new(finder, &path);
-            let mut markers = finder.search.ecosystems.all(|tool| &tool.project_markers);
-            if !is_wanted && markers.any(|marker| marker != "makefile" && folder.lists(marker)) {
+            let markers = finder.search.ecosystems.all(|tool| &tool.project_markers);
+            let mut markers = markers.filter(|marker| *marker != "makefile").chain(MANIFESTS);
+            let is_release = folder.is_named_for_a_version() && !folder.lists(".git");
+            if !is_wanted && !is_release && markers.any(|marker| folder.lists(marker)) {
                 finder.found.secrets.push(path);
             }
         }

@@ -135,7 +135,7 @@ fn add_folder(finder: &mut Finder, folder: &Path, origin: Origin) -> bool {
         Some(prefix) => add_installation(finder, prefix, &programs, origin),
         None => Shown::Nothing,
     };
-    finder.show(folder);
+    finder.show_unknown(folder);
     if matches!(shown, Shown::Parts | Shown::Nothing) {
         finder
             .found
@@ -150,7 +150,7 @@ fn add_folder(finder: &mut Finder, folder: &Path, origin: Origin) -> bool {
 pub(super) fn add_scripts(finder: &mut Finder, folder: &Path) {
     let Some(real) = finder.follow(folder) else { return };
     let origin = finder.origin_of(&real);
-    finder.show(&real);
+    finder.show_unknown(&real);
     finder.found.secrets.extend(Some(real.join(".git")).filter(|git| finder.probe.exists(git)));
     add_needs_of_launchers(finder, &real, origin);
     for link in links_out_of(finder, &real) {
@@ -287,7 +287,7 @@ pub(super) fn add_needs_of_launcher(finder: &mut Finder, file: &Path, origin: Or
         let neighbour = top.join(name);
         let is_data_folder = neighbour.is_dir() && !installations::is_project(finder, &neighbour);
         if (is_data_folder || scripts::is_code(&neighbour)) && finder.caller_may_read(&neighbour) {
-            finder.show(&neighbour);
+            finder.show_unknown(&neighbour);
         }
     }
 }

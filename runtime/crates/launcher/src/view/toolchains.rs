@@ -26,6 +26,10 @@ pub struct Toolchains {
     pub settings: BTreeMap<PathBuf, Vec<u8>>,
     /// Credentials inside the shown folders.
     pub secrets: Vec<PathBuf>,
+    /// Shown folders that no known tool lays out, so that people may keep secrets in them.
+    pub unknown: PathSet,
+    /// The libraries and the like inside those, which came with the programs.
+    pub published: Vec<PathBuf>,
     /// The entries of the caller's search paths that lead to something that the jail sees.
     pub search_entries: BTreeSet<PathBuf>,
     /// The variables that settings refer to as `${NAME}`.
