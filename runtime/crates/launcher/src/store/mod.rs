@@ -35,7 +35,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use subjail_base::error::Context;
-use subjail_base::report::State;
 use subjail_base::{Error, ErrorKind, Result};
 
 /// How long `gc` keeps undo data, sessions and runs with nothing to apply, by default.
@@ -78,13 +77,6 @@ impl Store {
     /// whose `record.json` lists a pending run under `runs`.
     pub fn sessions(&self) -> PathBuf {
         self.root.join("sessions")
-    }
-
-    /// Whether the run has changes that are not applied.
-    pub fn is_pending(&self, id: &str) -> Result<bool> {
-        Ok(Catalog::load(self, None)?
-            .get(id)
-            .is_some_and(|run| run.listing.state == State::Pending))
     }
 
     pub fn run_folder(&self, id: &str) -> PathBuf {
