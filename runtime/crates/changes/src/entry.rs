@@ -52,6 +52,11 @@ impl Entry {
     }
 }
 
+/// Where `path` is in `entries`, which are sorted by path, or else where it would go.
+pub fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {
+    entries.binary_search_by(|entry| entry.path.as_path().cmp(path))
+}
+
 /// A change as people count them: a rename is one, and a folder that holds changes is none.
 pub struct Shown<'a> {
     pub entry: &'a Entry,
@@ -63,7 +68,7 @@ pub struct Shown<'a> {
 pub fn shown(entries: &[Entry]) -> Vec<Shown<'_>> {
     let source = |entry: &Entry| {
         let from = entry.from.as_ref().filter(|_| entry.is_addition())?;
-        let found = entries.binary_search_by(|other| other.path.cmp(from)).ok()?;
+        let found = position(entries, from).ok()?;
         Some(&entries[found]).filter(|source| source.is_deletion())
     };
     let moved: HashSet<&Path> = entries.iter().filter_map(source).map(|it| &*it.path).collect();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
+use super::entry::{Entry, position};
 use super::folder::normalize;
 use super::name::Name;
 
@@ -83,7 +83,7 @@ fn with_whole_renames(entries: &[Entry], is_named: impl Fn(&Entry) -> bool) -> V
     for (target, from) in
         entries.iter().enumerate().filter_map(|(i, it)| Some((i, it.from.as_ref()?)))
     {
-        if let Ok(source) = entries.binary_search_by(|entry| entry.path.cmp(from)) {
+        if let Ok(source) = position(entries, from) {
             let either = chosen[source] || chosen[target];
             (chosen[source], chosen[target]) = (either, either);
         }

@@ -91,7 +91,7 @@ pub fn freeze(
     let unshown = unshown.chain(&ignored).map(PathBuf::as_path).collect();
     let (commits, mut committed) =
         commits::collect(&run_layers, git_dirs, &unshown, folder, &mut left_out)?;
-    committed.retain(|file| plain.binary_search_by(|it| it.path.cmp(&file.path)).is_err());
+    committed.retain(|file| entry::position(&plain, &file.path).is_err());
     if !committed.is_empty() {
         set_file::publish(&folder.join(commits::OTHER_FILES), &(), &committed)?;
     }

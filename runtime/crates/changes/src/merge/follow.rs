@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::moves::position;
 use super::resolve::{Merged, merge};
 use super::{Merger, Moves, Reason, RunChanges, Side};
-use crate::entry::Entry;
+use crate::entry::{Entry, position};
 use crate::node::Node;
 use crate::sensitive;
 

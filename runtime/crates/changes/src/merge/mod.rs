@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
+use super::entry::{Entry, position};
 use super::folder::at;
 use super::node::Node;
 use super::run_layers::Context;
@@ -135,7 +135,7 @@ impl<'a> Merger<'a> {
         let run = RunChanges { index, entries, has_disk, origin, host_moves, folders, relocated };
         let mut done = HashSet::new();
         for (target, from) in entries.iter().filter_map(|it| Some((it, it.from.as_ref()?))) {
-            if let Ok(source) = moves::position(entries, from)
+            if let Ok(source) = position(entries, from)
                 && self.merge_rename(&run, &entries[source], target).map_err(at(from))?
             {
                 done.extend([from, &target.path]);

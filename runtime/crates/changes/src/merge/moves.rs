@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::entry::Entry;
+use crate::entry::{Entry, position};
 use crate::ignore::Rules;
 use crate::node::Node;
 use crate::renames;
@@ -89,10 +89,6 @@ impl Moves {
         self.add(&entries);
         Ok(())
     }
-}
-
-pub(super) fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {
-    entries.binary_search_by(|entry| entry.path.as_path().cmp(path))
 }
 
 fn has_content(node: &Node) -> bool {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use subjail_changes::entry::Entry;
+use subjail_changes::entry::{Entry, position};
 use subjail_changes::patch::with_hunks;
 use subjail_changes::scope::{Hunks, Scope};
 
@@ -13,9 +13,7 @@ pub(super) fn skip_applied<'a>(
     applies: impl Iterator<Item = &'a Scope>,
 ) -> io::Result<()> {
     for Hunks { path, numbers } in applies.flat_map(|scope| &scope.hunks) {
-        let Ok(index) = entries.binary_search_by(|it| it.path.as_path().cmp(path.as_path())) else {
-            continue;
-        };
+        let Ok(index) = position(entries, path.as_path()) else { continue };
         let entry = &mut entries[index];
         if let Some(reached) = with_hunks(&entry.before, &entry.after, numbers)? {
             (entry.before, entry.inherited) = (reached, None);

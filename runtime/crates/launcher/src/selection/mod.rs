@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use subjail_base::error::Context;
 use subjail_base::report::State;
 use subjail_base::{Error, Result};
-use subjail_changes::entry::Entry;
+use subjail_changes::entry::{Entry, position};
 use subjail_changes::merge::{Merger, Moves, Origin, Strategy, has_markers};
 use subjail_changes::name::Name;
 use subjail_changes::scope::Scope;
@@ -94,7 +94,7 @@ impl<'a> SelectedRun<'a> {
         let mut is_whole = scope.narrow(&mut entries, |it| unapplied && run.has_applied(it));
         is_whole &= hunks::keep(&mut entries, &scope.hunks).cannot_with(action)?;
         for path in header.context.staging.marked.iter().map(Name::as_path) {
-            if let Ok(index) = entries.binary_search_by(|entry| entry.path.as_path().cmp(path)) {
+            if let Ok(index) = position(&entries, path) {
                 let entry = &mut entries[index];
                 entry.is_unresolved = has_markers(&entry.after).cannot_with(action)?;
             }
