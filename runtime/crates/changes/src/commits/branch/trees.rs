@@ -12,7 +12,7 @@ use subjail_base::error::Context;
 
 use super::BranchError;
 use crate::commits::contents::{RawChange, SUBMODULE_MODE, TreeEntry};
-use crate::folder::{Folder, split};
+use crate::folder::{Folder, make_folders, split};
 use crate::git::{Git, fields, nul_ended, trimmed};
 use crate::lfs;
 use crate::node::{Content, Node};
@@ -205,13 +205,7 @@ fn check_outside_submodules(git: &Git, files: &[File]) -> Result<()> {
 /// Writes a file or a symlink beneath `top`, through no symlink.
 fn put(top: &Folder, path: &Path, node: &Node) -> io::Result<()> {
     let (parent, name) = split(path);
-    let mut folder = top.folder("")?;
-    for name in parent {
-        if folder.status(name)?.is_none() {
-            folder.make_folder(name)?;
-        }
-        folder = folder.folder(name)?;
-    }
+    let folder = make_folders(top, parent)?;
     match node {
         Node::File(mode, content) => Node::File(0o600 | mode & 0o100, content.clone()),
         link => link.clone(),
