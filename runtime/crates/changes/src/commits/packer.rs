@@ -182,7 +182,7 @@ impl Packer<'_> {
     }
 
     /// Whether the file had the content that `change` gives it when the run started.
-    fn found_as_committed(&self, change: &RawChange) -> io::Result<bool> {
+    pub fn found_as_committed(&self, change: &RawChange) -> io::Result<bool> {
         let Some(new) = change.new.as_ref().filter(|&new| change.old.as_ref() != Some(new)) else {
             return Ok(false);
         };

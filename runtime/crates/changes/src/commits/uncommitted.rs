@@ -12,7 +12,6 @@ use super::packer::Packer;
 use super::quarantine::Quarantine;
 use crate::folder::normalize;
 use crate::git::Git;
-use crate::patch::object_id;
 
 impl Packer<'_> {
     /// Those of the commits' `changes` that the user had made. `old` has the starting index.
@@ -36,11 +35,11 @@ impl Packer<'_> {
 
     /// Whether the starting file showed `change` too.
     fn was_on_disk(&self, change: &RawChange) -> io::Result<bool> {
+        if change.new.is_some() {
+            return self.found_as_committed(change);
+        }
         let file = self.file(&self.views.before, &change.path);
-        let Some(new) = &change.new else {
-            return Ok(!file.is_leaf() && change.old_mode != SUBMODULE_MODE);
-        };
-        Ok(change.old != change.new && object_id(file.content().as_ref(), new.len() == 64)? == *new)
+        Ok(!file.is_leaf() && change.old_mode != SUBMODULE_MODE)
     }
 
     /// The commit that the submodule at `relative` was on when the run started.
