@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use subjail_base::Result;
-use subjail_base::error::Context;
 use subjail_policy::Policy;
 
+use crate::runs::current_folder;
 use crate::selection::inherit::ApplyTerms;
 use crate::{Options, own_folder};
 
@@ -106,7 +106,7 @@ impl Request {
             trace: None,
             ceilings: Vec::new(),
             checked: Vec::new(),
-            cwd: std::env::current_dir().cannot("find the current directory")?,
+            cwd: current_folder()?,
             environment: std::env::vars_os().collect(),
             umask: None,
         })

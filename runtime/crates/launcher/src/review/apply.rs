@@ -166,15 +166,19 @@ impl ApplyRequest {
     }
 }
 
+pub(super) fn none_pending(cwd: &Path) -> Error {
+    Error::bad_input(
+        format!("no run in `{}` has changes to apply", cwd.display()),
+        "`subjail list --all` shows the runs of every folder",
+    )
+}
+
 fn only_pending<'a>(catalog: &'a Catalog, cwd: &Path, ignored: bool) -> Result<&'a Run> {
     let pending = catalog.runs_at(cwd, Some(State::Pending));
     match selection::distinct(pending)[..] {
         [run] => Ok(run),
         [] if ignored => super::latest(catalog, cwd),
-        [] => Err(Error::bad_input(
-            format!("no run in `{}` has changes to apply", cwd.display()),
-            "`subjail list --all` shows the runs of every folder",
-        )),
+        [] => Err(none_pending(cwd)),
         ref several => {
             let message = format!("{} runs have changes to apply here", several.len());
             let mut error = Error::new(ErrorKind::BadInput, message);

@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use serde::{Deserialize, Serialize};
+use subjail_base::Result;
 use subjail_base::report::State;
-use subjail_base::{Error, Result};
 use subjail_changes::name::Name;
 
+use super::apply::none_pending;
 use super::{Applied, Apply, HeldBack, Verdict};
 use crate::Launcher;
 use crate::caller::Caller;
@@ -104,10 +105,7 @@ impl Operation for Candidates {
             runs.reverse();
         }
         if runs.is_empty() {
-            return Err(Error::bad_input(
-                format!("no run in `{}` has changes to apply", cwd.display()),
-                "`subjail list --all` shows the runs of every folder",
-            ));
+            return Err(none_pending(cwd));
         }
         let listings = selection::distinct(runs).into_iter().map(|run| &run.listing);
         Ok(listings.map(|it| (it.id.clone(), it.label().into())).collect())
