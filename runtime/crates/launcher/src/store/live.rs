@@ -150,8 +150,7 @@ impl LiveRun {
 
     /// The file that `subjail logs` reads, opened for appending.
     pub fn open_log(&self) -> Result<File> {
-        let open = |()| File::options().create(true).append(true).open(self.folder.join(LOG));
-        fs::create_dir_all(&self.folder).and_then(open).cannot("open the log")
+        open_log(&self.folder.join(LOG)).cannot("open the log")
     }
 
     /// Whether `subjail stop` has asked for this run's end. The supervisor polls it.
@@ -193,4 +192,10 @@ impl Drop for LiveRun {
         }
         self.store.erase(&self.id);
     }
+}
+
+/// Opens a run's log for appending, and makes its folder if need be.
+pub(crate) fn open_log(path: &Path) -> io::Result<File> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    File::options().create(true).append(true).open(path)
 }

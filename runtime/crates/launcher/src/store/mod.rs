@@ -22,6 +22,7 @@ pub use catalog::Catalog;
 pub use checkpoint::Checkpoint;
 pub use journal::{Journal, NewRef, Undo};
 pub use live::LiveRun;
+pub(crate) use live::open_log;
 pub(crate) use lock::tell_of_wait;
 pub use lock::{Claim, Lock, Patience, on_wait};
 pub use place::is_in_memory;

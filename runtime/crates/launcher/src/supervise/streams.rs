@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use super::input::Input;
 use super::relay::{Cutoff, Meter, Output, open_slave};
 use super::tree::Node;
 use crate::Stdio;
+use crate::store::open_log;
 
 /// How long an ended run waits for the thread that reads its input. A read can block although the
 /// source was ready, as when another reader was quicker.
@@ -256,9 +257,4 @@ impl Relays {
             let _ = ended.recv_timeout(INPUT_PATIENCE);
         }
     }
-}
-
-fn open_log(path: &Path) -> io::Result<File> {
-    path.parent().map(std::fs::create_dir_all).transpose()?;
-    File::options().create(true).append(true).open(path)
 }
