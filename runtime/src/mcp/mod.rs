@@ -74,7 +74,7 @@ pub(crate) fn serve(
         tokio::spawn(async { rmcp::serve_server(handler, lines).await.ok()?.waiting().await.ok() });
         let pruned = server.clone();
         // Not on the runtime's pool, which would be waited for at the end.
-        let _ = std::thread::Builder::new().spawn(move || pruned.archive.prune());
+        let _ = subjail_base::threads::spawn(move || pruned.archive.prune());
         let left = async {
             connection.input_ended.cancelled().await;
             tokio::time::sleep(GRACE).await;

@@ -1,7 +1,6 @@
 //! JSON-RPC, a message a line. Unlike `rmcp`'s own transport, it answers every bad line.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::thread;
 
 use rmcp::RoleServer;
 use rmcp::model::{
@@ -11,7 +10,7 @@ use serde::Deserializer;
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde_json::json;
 use subjail_base::Result;
-use subjail_base::error::Context;
+use subjail_base::threads::spawn;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio_util::sync::CancellationToken;
 
@@ -48,7 +47,7 @@ pub(super) fn connect(
 fn start(work: impl FnOnce() -> Option<()> + Send + 'static) -> Result<CancellationToken> {
     let ended = CancellationToken::new();
     let guard = ended.clone().drop_guard();
-    thread::Builder::new().spawn(|| drop((work(), guard))).cannot("start a thread")?;
+    spawn(|| drop((work(), guard)))?;
     Ok(ended)
 }
 

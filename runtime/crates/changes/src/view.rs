@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::FileType;
+use subjail_base::threads::lock;
 
 use super::folder::{Folder, Status, at, if_present, split};
 use super::node::{Content, Loose, Node};
@@ -70,7 +71,7 @@ impl LayerStack {
     /// The folder at `path`, which is empty if there is none.
     pub fn place(&self, path: &Path) -> io::Result<Arc<Place>> {
         let relative = path.strip_prefix(&self.path).map_err(io::Error::other)?;
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last);
         let above = last.take().filter(|last| relative.starts_with(&last.relative));
         let mut place = above.unwrap_or_else(|| {
             let open = self.layers.iter().map(|layer| layer.top.clone()).enumerate().collect();

@@ -16,6 +16,7 @@ mod wrap;
 pub(super) use json::{event_schema, results_schema};
 pub(super) use stand_in::stand_in;
 
+use nix::sys::signal::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use subjail_agents::Kind;
@@ -23,6 +24,7 @@ use subjail_base::Result;
 use subjail_base::error::Context;
 use subjail_base::threads::spawn;
 
+use super::foreground::is_ignored;
 use crate::fanout::Halt;
 
 #[derive(clap::Subcommand)]
@@ -53,8 +55,7 @@ pub(super) fn run(command: Command) -> Result<u8> {
 /// A switch that Ctrl-C or a request to terminate throws, so that the results are still reported.
 fn halt_on_signals() -> Result<Halt> {
     // `nohup` leaves SIGHUP ignored, and so it should stay.
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    let ignores_hangup = status.is_ok_and(|status| status.sigign >> (SIGHUP - 1) & 1 == 1);
+    let ignores_hangup = is_ignored(Signal::SIGHUP);
     let handled = [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup).then_some(SIGHUP));
     let mut signals = Signals::new(handled).cannot("handle signals")?;
     let halt = Halt::default();

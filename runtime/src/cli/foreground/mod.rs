@@ -163,7 +163,7 @@ fn forward_keys(pump: &keyboard::KeyPump, phase: &Shared) {
 }
 
 /// As `nohup` has `SIGHUP`. A blocked signal arrives all the same.
-fn is_ignored(signal: Signal) -> bool {
+pub(super) fn is_ignored(signal: Signal) -> bool {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
     status.is_ok_and(|status| status.sigign >> (signal as i32 - 1) & 1 == 1)
 }
