@@ -16,6 +16,7 @@ use crate::event::{Event, end_of, start_of};
 /// The most tool calls that are followed at once.
 const MAX_CALLS: usize = 256;
 
+#[derive(Default)]
 pub(super) struct StreamTurn {
     resumed: Option<String>,
     /// The ids of steering messages that Claude Code has yet to take up.
@@ -153,14 +154,7 @@ impl StreamTurn {
             json!({"type": "image", "source": source})
         });
         transcript.send(&user_message(images.collect(), opening.prompt));
-        Self {
-            resumed: opening.agent.session.clone(),
-            steering: Vec::new(),
-            is_interrupted: false,
-            calls: HashMap::new(),
-            counted_message: String::new(),
-            tokens: 0,
-        }
+        Self { resumed: opening.agent.session.clone(), ..Self::default() }
     }
 
     fn begin(&mut self, line: &Line, transcript: &mut Transcript) {
