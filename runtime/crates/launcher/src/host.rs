@@ -55,6 +55,11 @@ impl Host {
         paths::config_home(&self.home)
     }
 
+    /// The file of the user's own settings.
+    pub fn settings_file(&self) -> PathBuf {
+        self.config_home().join("subjail/config.toml")
+    }
+
     /// The folder that `variable` names, or else `default` under the home folder.
     pub fn folder(&self, variable: &str, default: impl AsRef<Path>) -> PathBuf {
         folder_from(variable).unwrap_or_else(|| self.home.join(default))

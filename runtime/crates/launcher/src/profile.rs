@@ -46,8 +46,7 @@ pub fn save(name: &str, mut options: Options) -> Result<PathBuf> {
             && value.as_array().is_none_or(|items| !items.is_empty())
     });
 
-    let folder = host.config_home().join("subjail");
-    let file = folder.join("config.toml");
+    let file = host.settings_file();
     let text = if file.exists() { subjail_base::text::read_file(&file) } else { Ok(String::new()) };
     let text =
         with_section(&text.cannot("read your settings")?, &format!("[profiles.{name}]"), &keys);
@@ -60,7 +59,8 @@ pub fn save(name: &str, mut options: Options) -> Result<PathBuf> {
             ),
         ));
     }
-    let written = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, text));
+    let folder = file.parent().map_or(Ok(()), std::fs::create_dir_all);
+    let written = folder.and_then(|()| std::fs::write(&file, text));
     written.cannot_with(|| format!("write `{}`", file.display())).map(|()| file)
 }
 

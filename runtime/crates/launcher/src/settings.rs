@@ -38,7 +38,7 @@ pub struct AgentSettings {
 
 impl UserSettings {
     pub fn load(host: &Host) -> Result<Self> {
-        let path = host.config_home().join("subjail/config.toml");
+        let path = host.settings_file();
         let Some(text) = read(&path, std::fs::File::open(&path))? else {
             return Ok(Self { path, ..Self::default() });
         };

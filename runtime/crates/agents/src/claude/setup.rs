@@ -55,7 +55,7 @@ impl ClaudeSetup {
         static LAST: Cache<ClaudeSetup> = Cache::new();
         let home = host.folder("CLAUDE_CONFIG_DIR", ".claude");
         let mut watched = Config::files(&home);
-        watched.push(host.config_home().join("subjail/config.toml"));
+        watched.push(host.settings_file());
         LAST.get(&watched, || {
             let binary = PACKAGING.find()?;
             let manifests = binary.ancestors().skip(1).take(2).map(|it| it.join("package.json"));

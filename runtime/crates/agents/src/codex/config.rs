@@ -15,6 +15,8 @@ use crate::files;
 
 /// Where an administrator configures Codex for all users.
 pub(super) const SYSTEM_FOLDER: &str = "/etc/codex";
+pub(super) const SYSTEM_FILES: [&str; 3] =
+    ["config.toml", "managed_config.toml", "requirements.toml"];
 
 pub(super) struct Config {
     pub home: PathBuf,

@@ -6,7 +6,7 @@ use subjail_base::{Error, Result};
 use subjail_policy::Policy;
 use toml::{Table, Value};
 
-use super::config::SYSTEM_FOLDER;
+use super::config::{SYSTEM_FILES, SYSTEM_FOLDER};
 use super::settings::CARRIED;
 use crate::error::AgentError;
 use crate::files;
@@ -122,7 +122,6 @@ impl Requirements {
 /// The administrator's files as a child gets them. Its rules stay. The provider goes, since that
 /// would lead past the gateway, and so do the defaults, which are merged into the child's own file.
 pub(super) fn system_files() -> Vec<(PathBuf, Vec<u8>)> {
-    let names = ["config.toml", "managed_config.toml", "requirements.toml"];
     let for_child = |(path, mut file): (PathBuf, Table)| {
         match path.file_name().and_then(|name| name.to_str()) {
             Some("requirements.toml") => file.retain(|key, _| !KEPT_BY_THE_HOST.contains(&key)),
@@ -131,7 +130,7 @@ pub(super) fn system_files() -> Vec<(PathBuf, Vec<u8>)> {
         }
         (path, file.to_string().into_bytes())
     };
-    names.into_iter().filter_map(read_system_file).map(for_child).collect()
+    SYSTEM_FILES.into_iter().filter_map(read_system_file).map(for_child).collect()
 }
 
 /// The host's Codex has read these files before, and failed if one is broken.

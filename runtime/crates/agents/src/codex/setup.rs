@@ -14,7 +14,7 @@ use subjail_policy::Policy;
 use toml::{Table, Value};
 
 use super::bundle::{self, PACKAGING};
-use super::config::{self, Config, SYSTEM_FOLDER};
+use super::config::{self, Config, SYSTEM_FILES, SYSTEM_FOLDER};
 use super::dialect::{GRAMMAR, Responses};
 use super::host_codex::{Answer, HostCodex};
 use super::login::{Login, Saved};
@@ -47,11 +47,10 @@ impl CodexSetup {
     pub fn load(host: &Host) -> Result<Arc<Self>> {
         static LAST: Cache<CodexSetup> = Cache::new();
         let home = host.folder("CODEX_HOME", ".codex");
-        let system = ["config.toml", "managed_config.toml", "requirements.toml"];
-        let mut watched = system.map(|name| Path::new(SYSTEM_FOLDER).join(name)).to_vec();
+        let mut watched = SYSTEM_FILES.map(|name| Path::new(SYSTEM_FOLDER).join(name)).to_vec();
         let is_managed = watched.iter().any(|file| file.exists());
         watched.extend([home.join("config.toml"), home.join("auth.json")]);
-        watched.push(host.config_home().join("subjail/config.toml"));
+        watched.push(host.settings_file());
         LAST.get(&watched, || Self::read(host, home, is_managed))
     }
 
