@@ -254,3 +254,19 @@ fn a_check_does_not_see_a_hidden_name_that_is_not_utf8() {
         host.subjail(["apply", "--verify", "cat *.key; test -e f"]).ok().lacks("made-up-secret");
     });
 }
+
+#[test]
+fn an_edited_file_keeps_its_extended_attributes() {
+    as_user(|host| {
+        let file = host.write("tagged", "old\n");
+        rustix::fs::setxattr(&file, "user.tag", b"red", rustix::fs::XattrFlags::empty()).unwrap();
+        let tag = || {
+            let mut value = [0; 3];
+            rustix::fs::getxattr(&file, "user.tag", &mut value).map(|_| value)
+        };
+        host.jailed(&["-w", "--apply"], "echo new > tagged").ok();
+        assert_eq!((&*host.read("tagged"), tag()), ("new\n", Ok(*b"red")));
+        host.subjail(["undo"]).ok();
+        assert_eq!((&*host.read("tagged"), tag()), ("old\n", Ok(*b"red")));
+    });
+}

@@ -142,3 +142,38 @@ fn a_damaged_copy_is_made_anew() {
         host.jailed(&["-w"], "cat src/deep/c").ok().stdout_is("c\n");
     });
 }
+
+#[test]
+fn a_hidden_folder_beside_the_workspace_does_not_hold_the_launch_up() {
+    as_user(|host| {
+        project(host);
+        for hidden in [".git", "../.git"] {
+            let run = host.jailed(&["-w", "--hide", hidden], "cat b | wc -l").cwd("src");
+            run.ok().stdout_is("9\n");
+        }
+    });
+}
+
+#[test]
+fn no_copy_has_the_lock_of_a_git_command() {
+    as_user(|host| {
+        project(host);
+        let add = "echo more >> a; git add a";
+        host.jailed(&["-w"], format!("touch .git/index.lock; subjail run -w -- sh -c '{add}'"))
+            .ok();
+        host.write(".git/index.lock", "");
+        host.jailed(&["-w", "--snapshot"], add).ok();
+        host.sh(add).exits(128).stderr_has("index.lock");
+    });
+}
+
+#[test]
+fn git_annexs_content_shows_through_uncopied() {
+    as_user(|host| {
+        project(host);
+        host.write(".git/annex/objects/aa/film", "frames\n");
+        let script = "cat .git/annex/objects/aa/film; git commit -qm more --allow-empty";
+        host.jailed(&["-w"], script).ok().stdout_is("frames\n");
+        assert_eq!((stored(host, "film"), stored(host, "c")), (0, 1));
+    });
+}

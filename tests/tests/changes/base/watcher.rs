@@ -111,3 +111,13 @@ fn a_watcher_leaves_when_its_workspace_or_the_store_is_gone() {
         wait_until("both have left", || watchers(host).is_empty());
     });
 }
+
+#[test]
+fn a_write_through_a_new_hard_link_reaches_the_files_other_name() {
+    as_user(|host| {
+        large_project(host);
+        wait_until("the watcher answers", || !walks(host));
+        host.sh("ln src/deep/c bulk/link; echo new > bulk/link").ok();
+        host.jailed(&["-w"], "cat src/deep/c").ok().stdout_is("new\n");
+    });
+}

@@ -83,19 +83,10 @@ fn replay(git: &Git, from: &str, to: &str, onto: &str) -> io::Result<String> {
             break;
         };
         let tree = git.run(&["merge-tree", "--write-tree", onto, commit], "")?;
-        let text = regrafted(&git.run(&["cat-file", "commit", commit], "")?, &tree, &copy);
-        copy = git.run(&["hash-object", "-t", "commit", "-w", "--stdin"], &text)?;
+        copy = git.copy_commit(commit, &tree, &[&copy])?;
         original = commit;
     }
     if original == to { Ok(copy) } else { Err(io::Error::other("the history is not one line")) }
-}
-
-/// `commit` with its people and message, and without a signature, which would no longer hold.
-fn regrafted(commit: &str, tree: &str, parent: &str) -> String {
-    let (header, message) = commit.split_once("\n\n").unwrap_or((commit, ""));
-    let names_person = |line: &&str| line.starts_with("author ") || line.starts_with("committer ");
-    let people = header.lines().filter(names_person).collect::<Vec<_>>().join("\n");
-    format!("tree {tree}\nparent {parent}\n{people}\n\n{message}\n")
 }
 
 /// Whether `worktree` was still where the child found it, and so has been switched.

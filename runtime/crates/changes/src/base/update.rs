@@ -89,9 +89,9 @@ impl<'a> Updater<'a> {
     }
 
     /// Replaces all the layers with one, which has no whiteout and no opaque folder.
-    pub fn flatten(&mut self) -> io::Result<Vec<PathBuf>> {
+    pub fn flatten(&mut self) -> io::Result<()> {
         log::debug!("an old layer hides an uncopied path, so the base is linked anew");
-        self.rewrite(self.held.clone(), 0, false)
+        self.rewrite(self.held.clone(), 0, false).map(drop)
     }
 
     pub fn stack(&self, depth: usize) -> io::Result<LayerStack> {

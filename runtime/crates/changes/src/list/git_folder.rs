@@ -8,6 +8,8 @@ use crate::folder::{Folder, split};
 
 /// Packs that cannot be hard-linked are copied up to this size, and else stay the host's.
 const MAX_COPIED_PACK_BYTES: u64 = 512 << 20;
+/// Where git-annex keeps the content of large files.
+pub(super) const ANNEX: &str = "annex/objects";
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Zone {

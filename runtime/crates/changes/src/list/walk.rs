@@ -270,6 +270,7 @@ impl Walk<'_> {
         let is_copied = item.name == ALWAYS_COPIED || needs_copy_to_write(&status);
         let is_left = item.is(IGNORED) && !is_copied
             || Some(path) == self.store
+            || zone == Zone::Git && path.ends_with(git_folder::ANNEX)
             || depth == MAX_DEPTH
             || path.as_os_str().len() > crate::MAX_PATH_BYTES
             || !is_readable(above, item.name, &status)

@@ -42,8 +42,8 @@ impl Staging {
         Ok(copy)
     }
 
-    /// The lock of a git command that is at work would stop every git command in a fork.
-    fn is_git_lock(&self, path: &Path) -> bool {
+    /// The lock of a git command that is at work would stop every git command in a copy.
+    pub(super) fn is_git_lock(&self, path: &Path) -> bool {
         path.extension().is_some_and(|it| it == "lock")
             && self.repository.as_ref().is_some_and(|it| path.starts_with(&it.common_dir))
     }

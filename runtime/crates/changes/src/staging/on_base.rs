@@ -18,11 +18,7 @@ impl Builder<'_> {
     }
 
     pub(super) fn lay_on_base(&mut self, root: &mut Root) -> io::Result<()> {
-        let known = self.bases.iter().position(|base| base.has_folder(&root.path));
-        let index = known.unwrap_or(self.bases.len());
-        if known.is_none() {
-            self.bases.push(self.pin_base(&root.path)?);
-        }
+        let index = self.base_for(&root.path)?;
         let base = &self.bases[index];
         if !base.has_folder(&root.path) {
             // It is hidden, so it is never mounted.
@@ -43,15 +39,24 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn pin_base(&self, folder: &Path) -> io::Result<Base> {
-        if let Some(list) = self.params.files.filter(|list| list.has_folder(folder)) {
-            return Base::pin(list, &self.tenant);
+    /// The index of the base that `folder` belongs to. A base is pinned only once, since its lock
+    /// would wait for this very launch.
+    fn base_for(&mut self, folder: &Path) -> io::Result<usize> {
+        let listed = self.params.files.filter(|list| list.has_folder(folder));
+        let top = listed.map_or(folder, FileList::top);
+        let is_its = |base: &Base| base.has_folder(folder) || base.top == top;
+        if let Some(index) = self.bases.iter().position(is_its) {
+            return Ok(index);
         }
-        let list = match self.params.repository.is_some_and(|it| it.common_dir == folder) {
-            true => FileList::of_git_folder(folder),
-            false => FileList::of_host(folder, self.params.store)?,
+        let list = match listed {
+            Some(list) => list,
+            None if self.params.repository.is_some_and(|it| it.common_dir == folder) => {
+                &FileList::of_git_folder(folder)
+            }
+            None => &FileList::of_host(folder, self.params.store)?,
         };
-        Base::pin(&list, &self.tenant)
+        self.bases.push(Base::pin(list, &self.tenant)?);
+        Ok(self.bases.len() - 1)
     }
 
     /// Adds the index, raises the screens and lets other launches have the bases.

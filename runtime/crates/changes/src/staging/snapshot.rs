@@ -58,6 +58,7 @@ impl Builder<'_> {
             is_wanted(path)
                 && !self.params.policy.hide.covers(path)
                 && path != self.params.store
+                && !self.staging.is_git_lock(path)
                 && !path.parent().is_some_and(is_covered)
         };
         if !keeps_marks {

@@ -9,7 +9,7 @@ use subjail_policy::{PathSet, Policy};
 
 use super::Staging;
 use crate::ignore::Rules;
-use crate::list::walk::PLACEHOLDERS;
+use crate::list::walk::{ALWAYS_COPIED, PLACEHOLDERS};
 use crate::list::{FileList, Kind, Listed};
 use crate::root::Purpose;
 
@@ -17,8 +17,6 @@ use crate::root::Purpose;
 const MAX_FOLDERS: usize = 256;
 /// Commands that only read, such as `git status` with LFS and `git merge-tree`, write in these.
 const IN_GIT_FOLDER: [&str; 2] = ["objects", "lfs"];
-/// A project has hundreds of these, and Python does without them.
-const NOT_WORTH_A_MOUNT: &str = "__pycache__";
 
 /// Gives the names of the folders that a build would make at the top of a project.
 type Outputs<'a> = &'a dyn Fn(&Path) -> Vec<String>;
@@ -102,7 +100,8 @@ impl Staging {
             ignored.extend(root.ignored.iter());
             ignored.extend(root.uncopied.iter().flatten().map(|(path, _)| path.as_path()));
         }
-        ignored.iter().filter(|folder| !folder.ends_with(NOT_WORTH_A_MOUNT)).collect()
+        // A project has hundreds of Python's caches, and Python does without them.
+        ignored.iter().filter(|folder| !folder.ends_with(ALWAYS_COPIED)).collect()
     }
 
     /// The ignored folders that a first build would make, but could not in a read-only one.

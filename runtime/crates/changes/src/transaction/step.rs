@@ -6,10 +6,16 @@ use std::io;
 use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
+use rustix::buffer::spare_capacity;
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+
 use crate::entry::Entry;
 use crate::folder::{Folder, if_present, split};
 use crate::node::Node;
 use crate::view::MergedFs;
+
+/// The kernel's limit, for a value and for the list of names.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 pub(super) struct Step<'a> {
     pub entry: &'a Entry,
@@ -68,6 +74,11 @@ impl<'a> Step<'a> {
             let (user, group) = old.owner;
             let _ =
                 fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
+            let (parent, name) = split(&self.entry.path);
+            let original = old.kind.is_file().then(|| disk.folder(parent)?.file(name));
+            if let Some(Err(error)) = original.map(|it| copy_attributes(&it?, file)) {
+                log::debug!("`{}` loses its attributes: {error}", self.entry.path.display());
+            }
         }
         Ok(file)
     }
@@ -167,6 +178,26 @@ impl<'a> Step<'a> {
         // All that the folder showed was set aside, and the rest of what lies beneath was deleted.
         if was_whiteout { folder.folder(name)?.make_opaque() } else { Ok(()) }
     }
+}
+
+/// Copies the user's extended attributes, the access list and the security label. Capabilities
+/// were meant for the old content, and an overlay's marks for the old file.
+fn copy_attributes(old: &File, new: &File) -> io::Result<()> {
+    let mut names = Vec::with_capacity(MAX_ATTRIBUTE_BYTES);
+    if flistxattr(old, spare_capacity(&mut names))? == 0 {
+        return Ok(());
+    }
+    let (mut value, permissions) = (vec![0; MAX_ATTRIBUTE_BYTES], new.metadata()?.permissions());
+    let is_kept = |name: &&[u8]| {
+        name.starts_with(b"user.") && !name.starts_with(b"user.overlay.")
+            || matches!(*name, b"system.posix_acl_access" | b"security.selinux")
+    };
+    let copied = names.split(|&byte| byte == 0).filter(is_kept).try_for_each(|name| {
+        let length = fgetxattr(old, name, &mut value[..])?;
+        fsetxattr(new, name, &value[..length], XattrFlags::empty())
+    });
+    // An access list brings the old mode with it.
+    new.set_permissions(permissions).and(copied.map_err(Into::into))
 }
 
 fn rename(disk: &MergedFs, from: &Path, to: &Path) -> io::Result<()> {

@@ -11,7 +11,7 @@ use subjail_changes::repository::Repository;
 use subjail_policy::{Field, Mode, PathSet, Patterns, Policy};
 
 use super::error::{BadEntry, Problem};
-use super::walk::{Found, Pending, Visitor, Walk};
+use super::walk::{Found, Pending, Visitor, Walk, is_below_git_folder};
 use crate::caller::Caller;
 use crate::view::Toolchains;
 
@@ -196,7 +196,7 @@ impl<'a> Search<'a> {
                 false if found.protected.len() < MAX_READ_ONLY => found.protected.extend(paths),
                 false => found.is_past_limit = true,
             }
-        } else if is_unselected && kind != Kind::Link && !is_in_git_folder(path) {
+        } else if is_unselected && kind != Kind::Link && !is_below_git_folder(path) {
             match found.unselected.len() < MAX_READ_ONLY || path.ends_with(".git") {
                 true => found.unselected.push(path.to_owned()),
                 false => found.is_past_limit = true,
@@ -229,8 +229,4 @@ impl<'a> Search<'a> {
         };
         self.found.suspects.push(Suspect { path: path.to_owned(), kind, is_link });
     }
-}
-
-fn is_in_git_folder(path: &Path) -> bool {
-    path.parent().is_some_and(|folder| folder.iter().any(|name| name == ".git"))
 }

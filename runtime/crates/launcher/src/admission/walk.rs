@@ -163,6 +163,6 @@ impl Walk<'_> {
 }
 
 /// Logins lie only at the top of a `.git` folder, and in configuration that is found another way.
-fn is_below_git_folder(folder: &Path) -> bool {
+pub(super) fn is_below_git_folder(folder: &Path) -> bool {
     folder.parent().is_some_and(|above| above.iter().any(|name| name == ".git"))
 }

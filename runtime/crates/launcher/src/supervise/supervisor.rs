@@ -278,9 +278,6 @@ impl Supervisor {
         }
         self.drain();
         self.watchdog.conclude(exit);
-        if self.resources.are_mounts_kept {
-            self.resources.jail.hang_up();
-        }
         self.obey_all();
 
         let Self { mut resources, watchdog, entrance, ending, .. } = self;
@@ -290,6 +287,10 @@ impl Supervisor {
         // This books the last denials and tokens.
         drop(resources.network);
         outcome::conclude(report, &node, watchdog, exit, ending);
+        // That was the last look at the cgroup, which goes with PID 1.
+        if resources.are_mounts_kept {
+            resources.jail.hang_up();
+        }
         subjail_net::add_ports(&mut report.denials, &report.command);
         let stored = if resources.staging.is_throwaway {
             resources.run.erase();

@@ -18,7 +18,7 @@ use super::{PATIENCE, identity, socket_path};
 use crate::list::git_folder::Zone;
 use crate::list::listing::{LINKED, MATCHED, RACY};
 use crate::list::stamp::hash;
-use crate::list::tree::{Saved, TreeFile};
+use crate::list::tree::{Saved, Tree, TreeFile};
 use crate::list::walk::Stale;
 use crate::list::{FileList, host_disk, host_rules};
 
@@ -121,12 +121,20 @@ impl Watched {
 
     /// Makes `saved` the list of this moment.
     fn update(&mut self) -> io::Result<()> {
-        let stale = self.take_stale()?;
+        let mut stale = self.take_stale()?;
         if stale.is_empty() {
             return Ok(());
         }
         let events = &self.events;
-        let tree = self.list.walk_again(&self.store, &stale, &|it, path| events.watch(it, path))?;
+        let walk = |stale: &_| {
+            self.list.walk_again(&self.store, stale, &|it, path| events.watch(it, path))
+        };
+        let mut tree = walk(&stale)?;
+        // A new link's other names get no event, though a write through it changes them too.
+        if has_new_hard_link(&tree, &self.list.tree) {
+            stale.add_tree(Path::new(""));
+            tree = walk(&stale)?;
+        }
         if !events.is_complete() {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
@@ -157,6 +165,13 @@ impl Watched {
         self.list.tree.leading_to(doubts).for_each(|(folder, _)| stale.add_folder(folder));
         Ok(stale)
     }
+}
+
+fn has_new_hard_link(new: &Tree, old: &Tree) -> bool {
+    let count = |tree: &Tree| {
+        tree.leading_to(LINKED).flat_map(|(_, it)| it.items()).filter(|it| it.is(LINKED)).count()
+    };
+    old.get(Path::new("")).is_some() && count(new) > count(old)
 }
 
 fn new_file() -> io::Result<Arc<TreeFile>> {
