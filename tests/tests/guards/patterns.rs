@@ -135,6 +135,9 @@ fn an_entry_that_cannot_mean_what_it_seems_to_is_refused() {
                 host.jailed(&flags, "true").exits(125).stderr_has(cause);
             }
         }
+        for name in ["*.py,cover", "*.pdf:Zone.Identifier", "*.app\\ copy"] {
+            host.jailed(&["--hide", name], "true").ok();
+        }
         host.jailed(&["--hide", "src", "--hide", "!src/main.rs"], "true")
             .exits(125)
             .stderr_has("FOLDER/*");

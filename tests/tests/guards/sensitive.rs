@@ -155,6 +155,9 @@ fn a_hooks_variables_loops_and_imports_are_followed() {
             bash -euo pipefail t/strict.sh
             for check in checks/*.sh; do "$check"; done
             for file in src/*.py; do black "$file"; done
+            case "$file" in
+                src/*.py) files=(src/*) ;;
+            esac
             python3 t/check.py && node t/check.js"#,
         );
         host.sh("git config filter.s.clean 'sed -f t/clean.sed'").ok();

@@ -85,8 +85,10 @@ fn a_downloaded_program_does_not_bring_the_other_downloads() {
             host.write(format!("~/{folder}/LICENSE.txt"), "");
             host.symlink(format!("../{folder}/{program}"), format!("~/bin/{program}"));
         }
-        let host = host.with_path("~/bin");
-        host.jailed(&[], "one && two").ok().stdout_is("works\nworks\n");
+        host.write("~/Dropbox/lib/common.sh", "echo works");
+        host.write_script("~/Dropbox/bin/three", r#". "$(dirname "$0")/../lib/common.sh""#);
+        let host = host.with_path("~/bin").with_path("~/Dropbox/bin");
+        host.jailed(&[], "one && two && three").ok().stdout_is("works\nworks\nworks\n");
         assert_hidden(&host, &["~/Downloads/taxes", "~/Descargas/taxes"]);
     });
 }

@@ -74,7 +74,10 @@ pub fn file_kind(path: &Path, in_secret_folder: bool) -> Option<FileKind> {
 pub fn is_named_like_a_download(path: &Path) -> bool {
     let stem = path.as_os_str().as_encoded_bytes().strip_suffix(b".json").unwrap_or_default();
     let digits = stem.iter().rev().take_while(|byte| byte.is_ascii_hexdigit()).count();
-    digits >= 4 && stem[..stem.len() - digits].ends_with(b"-")
+    let (start, digits) = stem.split_at(stem.len() - digits);
+    // A shorter number is a year or a count.
+    let is_id = digits.len() >= 12 || digits.len() >= 4 && !digits.iter().all(u8::is_ascii_digit);
+    is_id && start.ends_with(b"-")
 }
 
 /// The file that `path` is a backup of, or an editor's copy, by its name.

@@ -104,10 +104,12 @@ fn is_secret(setting: &[u8]) -> bool {
     let key = &key.to_ascii_lowercase();
     // An alias may set a token for the command that it runs.
     let command = value.trim_start_matches([' ', '\t', '"']).strip_prefix('!').unwrap_or_default();
-    if command
-        .split_whitespace()
-        .any(|word| !word.contains(['$', '%']) && holds_secret(&without_logins(word)))
-    {
+    let is_setting = |word: &str| {
+        word.starts_with("--key=") || word.split('=').next().is_some_and(|name| name.contains('.'))
+    };
+    let mut words =
+        command.split_whitespace().filter(|word| !word.contains(['$', '%']) && !is_setting(word));
+    if words.any(|word| holds_secret(&without_logins(word))) {
         return true;
     }
     // A helper that is a shell snippet often has the password in it.
@@ -136,8 +138,8 @@ mod tests {
             ("[http] ExtraHeader = a \\\n b\n[core]\n", "[http]\n[core]\n"),
             ("url = https://me@corp.test:p/s@example.test/a", "url = https://example.test/a"),
             (
-                "pr = !GH_TOKEN=s gh pr list\nl = !git log --sort=key\n",
-                "\nl = !git log --sort=key\n",
+                "pr = !GH_TOKEN=s gh pr list\nl = !git log -c user.signingkey=A | sort --key=2\n",
+                "\nl = !git log -c user.signingkey=A | sort --key=2\n",
             ),
             ("# url = http://tok@example.test", "# url = http://example.test"),
             ("helper = \"!f() { echo password=x; }; f\"\nbare = false\n", "\nbare = false\n"),

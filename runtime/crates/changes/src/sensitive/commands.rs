@@ -30,6 +30,8 @@ const FLAGS_WITH_VALUES: [char; 4] = ['o', 'O', 'W', 'X'];
 const TAKE_PROGRAM_FILES: [&str; 5] = ["sed", "awk", "gawk", "mawk", "jq"];
 /// A longer value of a variable is no path.
 const MAX_VALUE_BYTES: usize = 256;
+/// Stands for the `/*` of a pattern that a loop goes through. Other patterns are never run.
+const EACH: &str = "/\0";
 const SUBSTITUTION: &str = r"\$\((?:[^()\n]|\([^()\n]*\))*\)";
 
 /// A variable or a substitution before a slash, or else what runs nothing by itself: a comment line,
@@ -71,11 +73,12 @@ pub(super) enum Named {
 /// What `text` runs. In a shell script each command's first word counts, and in other formats only
 /// what follows a key such as `command`, or an interpreter.
 pub(super) fn named_in(text: &str, language: Language) -> Vec<Named> {
+    let text = &text.replace("\\\r\n", " ").replace("\\\n", " ");
     let mut named = scan(text, language);
     if language == Language::Shell {
         // A variable may have had another value where it is used, so both readings count.
         let expanded = with_values(text, &mut HashMap::new());
-        if expanded != text {
+        if expanded != *text {
             named.extend(scan(&expanded, language));
         }
     }
@@ -98,14 +101,15 @@ fn with_values(text: &str, values: &mut HashMap<String, String>) -> String {
         let name = [1, 2, 4, 5].into_iter().find_map(|group| found.get(group));
         let name = name.map_or("", |name| name.as_str());
         let Some(value) = found.get(3).filter(|it| it.len() <= MAX_VALUE_BYTES) else {
-            return values
-                .get(name)
-                .filter(|_| found.get(3).is_none())
-                .map_or(&found[0], |it| it)
-                .to_owned();
+            // What follows a bracket would pass for a command, though it may be in a message or a list.
+            let before = text[..found.get_match().start()].trim_end_matches('"');
+            let is_used =
+                found.get(3).is_none() && (!before.ends_with('(') || before.ends_with("$("));
+            return values.get(name).filter(|_| is_used).map_or(&found[0], |it| it).to_owned();
         };
         let expanded = with_values(value.as_str(), values);
         let plain = without_noise(&expanded).replace(['"', '\''], "");
+        let plain = if found.get(1).is_some() { plain.replace("/*", EACH) } else { plain };
         match plain.len() <= MAX_VALUE_BYTES && !plain.contains(['$', '`', '(']) {
             true => values.insert(name.into(), plain),
             false => values.remove(name),
@@ -182,11 +186,14 @@ fn words(command: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     })
 }
 
-/// The folder in a pattern whose matches are run, or in one such as `hooks.d/*`.
+/// The folder whose files a loop runs, or the one in a pattern such as `hooks.d/*`.
 fn folder_of_programs(word: &str, is_run: bool) -> Option<&str> {
+    if let Some((folder, _)) = word.split_once(EACH) {
+        return is_run.then_some(folder);
+    }
     let (folder, _) = word.split_once("/*")?;
     let name = folder.rsplit('/').next()?;
-    (is_run || name.ends_with(".d") || name.contains("hook")).then_some(folder)
+    (name.ends_with(".d") || name.contains("hook")).then_some(folder)
 }
 
 #[cfg(test)]
@@ -214,6 +221,7 @@ mod tests {
                 "t/lint.py t/lint/__main__.py t/a t/a.js t/a/index.js",
             ),
             ("for h in hooks.d/* src/*; do x; done", "hooks.d"),
+            ("black \\\n src/a.py; for f in src/*; do echo \"in ($f)\"; done", ""),
             ("bash -euo pipefail a.sh; sed -E -f b.sed src/x", "a.sh b.sed"),
             ("A=\"$(pwd)/t\"\nB=${A}/u\n\"$B/c.sh\"", "./c.sh ./t/u/c.sh"),
             ("for f in t/c/*.sh; do \"$f\"; done; for f in src/a/*.py; do black $f; done", "t/c"),

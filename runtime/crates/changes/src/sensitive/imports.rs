@@ -13,6 +13,8 @@ static IMPORT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("{python}|{python_from}|{relative}|require_relative[ (]*{quoted}")).ok()
 });
 
+/// Only this much of a dotted name is followed.
+const MAX_PARTS: usize = 16;
 const PYTHON_ENDINGS: [&str; 2] = [".py", "/__init__.py"];
 const JAVASCRIPT_ENDINGS: [&str; 7] = ["", ".js", ".cjs", ".mjs", ".ts", "/index.js", "/index.ts"];
 
@@ -28,8 +30,13 @@ pub(super) fn modules_in(text: &str) -> Vec<String> {
         for name in names.map(|name| name.split_whitespace().next().unwrap_or_default()) {
             // Each dot after the first goes up a folder, and each package on the way is loaded too.
             let dots = package.len() - package.trim_start_matches('.').len();
-            let mut path = "../".repeat(dots.saturating_sub(1));
-            for part in package.split('.').chain(name.split('.')).filter(|it| !it.is_empty()) {
+            let mut path = "../".repeat(dots.saturating_sub(1).min(MAX_PARTS));
+            for part in package
+                .split('.')
+                .chain(name.split('.'))
+                .filter(|it| !it.is_empty())
+                .take(MAX_PARTS)
+            {
                 files.extend(PYTHON_ENDINGS.map(|ending| format!("{path}{part}{ending}")));
                 path += &format!("{part}/");
             }
@@ -38,5 +45,7 @@ pub(super) fn modules_in(text: &str) -> Vec<String> {
         files.extend(javascript.into_iter().flat_map(endings));
         files.extend(ruby.map(|path| format!("{}.rb", path.trim_end_matches(".rb"))));
     }
+    files.sort_unstable();
+    files.dedup();
     files
 }

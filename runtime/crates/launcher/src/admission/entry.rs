@@ -162,12 +162,15 @@ fn check(text: &str) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Whether `text` is such as `*.pem,.env` or `.env *.pem`. `* copy.txt` and `*,v` are one pattern.
+/// Whether `text` is such as `*.pem,.env`, `.env *.pem` or `*.lock docs`. `* copy.txt` and
+/// `*.py,cover` are one pattern each.
 fn is_list(text: &str) -> bool {
-    let parts = Vec::from_iter(text.split([',', ' ', ';', ':', '|']));
-    let is_whole = |part: &&str| part.starts_with("*.") || part.starts_with("**/");
-    let rest = if parts[0].starts_with("**/") { &parts[1..] } else { &parts };
-    parts.len() > 1 && !text.contains(['\\', '[']) && rest.iter().any(is_whole)
+    let is_whole = |part: &str| part.starts_with("*.") || part.starts_with("**/");
+    let starts_whole = text.starts_with("*.") && !text.contains('/');
+    let mut later = text.split([',', ' ', ';', ':', '|']).skip(1);
+    !text.contains(['\\', '['])
+        && (starts_whole && text.contains(' ')
+            || later.any(|part| is_whole(part) || starts_whole && part.starts_with('.')))
 }
 
 fn unescape(text: &str) -> String {

@@ -60,7 +60,7 @@ impl Cause for BadEntry {
             Problem::Unclosed => "close it, or put a backslash before it".into(),
             Problem::Backslash => "write `/` between folders".into(),
             Problem::Unexpanded => "write the path itself, or start it with `~/`".into(),
-            Problem::List => "give each pattern by itself, or write `*.{pem,key}`".into(),
+            Problem::List => "give each pattern by itself, or write `*.{pem,key}`; in one name, put a backslash before the space or comma".into(),
             Problem::Regex => "write a pattern as in a .gitignore, such as `*.lock`".into(),
             Problem::Quoted => "leave the quotes out".into(),
             Problem::DotsAfterWildcard => "write the pattern without them".into(),

@@ -55,7 +55,9 @@ pub(super) struct Search<'a> {
     finds_secrets: bool,
     /// Folders that are searched another way, or not at all.
     passed: Vec<&'a Path>,
+    /// How many ignored files, and how many that are named like downloads, are to be opened.
     opened: usize,
+    downloads: usize,
     pub found: Matches,
 }
 
@@ -170,7 +172,17 @@ impl<'a> Search<'a> {
     ) -> Self {
         let (writable, passed) = (policy.writable(), vec![caller.host.store.root()]);
         let found = Matches::default();
-        Self { caller, policy, patterns, writable, finds_secrets, passed, opened: 0, found }
+        Self {
+            caller,
+            policy,
+            patterns,
+            writable,
+            finds_secrets,
+            passed,
+            opened: 0,
+            downloads: 0,
+            found,
+        }
     }
 
     fn may_be_read_only_inside(&self, folder: &Path) -> bool {
@@ -218,7 +230,11 @@ impl<'a> Search<'a> {
             Some(kind) => Some(kind),
             None if is_link && secrets::is_secret_folder(path) => Some(FileKind::Secret),
             // A service account's key, say, has whatever name it was downloaded under.
-            None if (found.is_ignored || secrets::is_named_like_a_download(path))
+            None if secrets::is_named_like_a_download(path) && self.downloads < MAX_OPENED => {
+                self.downloads += 1;
+                None
+            }
+            None if found.is_ignored
                 && self.opened < MAX_OPENED
                 && path.extension().is_none_or(|it| it == "json" || it == "txt" || it == "asc") =>
             {

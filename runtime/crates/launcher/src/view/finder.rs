@@ -72,6 +72,8 @@ pub(super) struct Finder<'a> {
     off_limits: PathSet,
     /// Folders that hold more than a toolchain.
     too_wide: BTreeSet<OsString>,
+    /// Those of them, such as `~/Dropbox`, that may still have a `bin` and a `lib`.
+    pub personal: Vec<PathBuf>,
     /// Folders in which tools keep their state, and so perhaps a login.
     pub tool_homes: BTreeSet<PathBuf>,
     pub probe: Probe,
@@ -97,6 +99,7 @@ impl<'a> Finder<'a> {
             callers,
             off_limits: kernels.into_iter().chain([host.store.root()]).collect(),
             too_wide: BTreeSet::new(),
+            personal: Vec::new(),
             tool_homes: BTreeSet::new(),
             probe: Probe::default(),
             guarded: Vec::new(),
@@ -127,7 +130,8 @@ impl<'a> Finder<'a> {
             translated.lines().filter_map(|line| finder.spelt(line.split('"').nth(1)?));
         let personal = PERSONAL_FOLDERS.iter().map(|name| host.home.join(name)).chain(translated);
         let routes = personal.filter_map(|folder| finder.route_for(&folder, Origin::Anyone));
-        finder.mark_too_wide(Vec::from_iter(routes.map(|route| route.real)).into_iter());
+        finder.personal = routes.map(|route| route.real).collect();
+        finder.mark_too_wide(finder.personal.clone().into_iter());
         finder
     }
 

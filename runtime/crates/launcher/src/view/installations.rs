@@ -105,6 +105,10 @@ pub(super) fn add(
     origin: Origin,
 ) -> Shown {
     if !finder.is_fit(prefix) {
+        let is_personal = origin == Origin::User && finder.personal.iter().any(|it| it == prefix);
+        if is_personal && finder.probe.is_folder(&prefix.join("bin")) {
+            ["lib", "libexec"].iter().for_each(|part| finder.show_unknown(&prefix.join(part)));
+        }
         return Shown::Nothing;
     }
     let folder = Listed::new(finder, prefix);
