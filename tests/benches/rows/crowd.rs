@@ -11,7 +11,7 @@ use crate::{fixtures, peers};
 
 /// Starts a jail that waits for its stdin to end, and times it to its first output.
 fn start(jail: &Cmd) -> (Child, Duration) {
-    let mut command = jail.clone().args(["/bin/sh", "-c", "echo; read line"]).to_std();
+    let mut command = jail.clone().args(["/bin/sh", "-c", "echo; read line || :"]).to_std();
     let start = Instant::now();
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
