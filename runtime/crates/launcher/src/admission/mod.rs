@@ -68,7 +68,7 @@ pub struct Admitted {
     pub snapshot: bool,
 }
 
-/// The result is not ready for a jail before [`Admitted::hide_what_is_there`].
+/// The result is not ready for a jail before its `hide_what_is_there`.
 pub fn admit(caller: &Caller, request: &Request) -> Result<Admitted> {
     let (options, saved) = saved::with_saved_settings(caller, request)?;
     let resolver = Resolver { caller, base: &request.cwd };
