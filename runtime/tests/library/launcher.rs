@@ -126,6 +126,20 @@ fn a_program_keeps_a_jail_open_for_as_long_as_it_holds_it() {
 }
 
 #[test]
+fn a_check_that_no_apply_would_run_is_refused() {
+    as_user(|host| {
+        let launcher = Launcher::new().unwrap();
+        let mut request = Request::new(["true"]).unwrap();
+        (request.cwd, request.environment) = (host.workspace().into(), host.environment());
+        assert!(launcher.run(request.clone(), Stdio::default()).unwrap().succeeded());
+        request.options.verify = Some("false".into());
+        let error = launcher.run(request, Stdio::default()).unwrap_err();
+        assert_eq!(error.kind, subjail::ErrorKind::BadInput);
+        assert!(error.message.contains("`options.verify`"), "{error}");
+    });
+}
+
+#[test]
 fn a_missing_binary_is_an_error_that_names_it() {
     let missing = format!("{}-missing", env!("CARGO_BIN_EXE_subjail"));
     let error = Launcher::with_binary(missing.as_ref()).err().unwrap();

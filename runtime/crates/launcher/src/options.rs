@@ -105,6 +105,7 @@ pub struct Options {
     pub max_children: Option<std::num::NonZeroU64>,
 
     /// In saved settings: a shell command that a run's changes must pass before they are applied.
+    /// A request that sets it is refused.
     #[arg(skip)]
     pub verify: Option<String>,
     /// In saved settings: as [`Request::snapshot`](crate::Request::snapshot).

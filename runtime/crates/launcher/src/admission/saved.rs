@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use subjail_base::Result;
+use subjail_base::{Error, Result};
 use subjail_policy::{Limits, Network, Policy};
 
 use crate::caller::Caller;
@@ -27,6 +27,13 @@ pub(super) fn with_saved_settings(
     caller: &Caller,
     request: &Request,
 ) -> Result<(Options, Defaults)> {
+    // No check is stored with a run, so its changes would land unchecked.
+    if request.options.verify.is_some() {
+        return Err(Error::bad_input(
+            "`options.verify` is for saved settings, and a launch cannot keep it",
+            "set `Apply::verify` when you apply the run, or save the check in a profile",
+        ));
+    }
     let settings = UserSettings::load(&caller.host)?;
     let mut options = request.options.clone();
     if let Some(name) = &request.options.profile {
