@@ -44,6 +44,30 @@ fn children_start_from_ready_databases_that_hold_nobodys_words() {
 }
 
 #[test]
+fn a_long_session_keeps_its_own_databases_and_outlives_damage_to_them() {
+    as_user(|host| {
+        let (host, _model) = host.with_codex();
+        let resume =
+            |script: &str| host.subjail(["codex", "resume", "-s", "long", "--text", "-t", script]);
+        let count =
+            "RUN: cd /.subjail/codex/databases; echo >> turns; wc -l < turns\nSAY: {output}";
+        task(&host, count, &["--name", "long"]).ok();
+        for expected in [1, 1, 1, 1, 2, 3] {
+            resume(count).ok().stdout_is(&format!("{expected}\n"));
+        }
+        task(&host, count, &["--text"]).ok().stdout_is("1\n");
+
+        let damage = r#"cd "$0"/sessions/*/cache/* && rm -f ./*-wal ./*-shm &&
+            for file in *.sqlite; do seq 5000 > "$file"; done"#;
+        host.command("sh", ["-c", damage]).arg(host.store()).ok();
+        resume("SAY: done").exits(1).stderr_has("database");
+        resume("SAY: {first}").ok().stdout_has("wc -l");
+        resume(count).ok().stdout_is("1\n");
+        resume(count).ok().stdout_is("2\n");
+    });
+}
+
+#[test]
 fn a_child_gets_instructions_skills_and_settings_but_no_project_config() {
     as_user(|host| {
         let (host, model) = host.with_codex();

@@ -85,6 +85,8 @@ pub(crate) struct Turn<'a> {
     pub role: Option<&'a Role>,
     /// The folder of the store in which the agent keeps its conversation.
     pub kept: PathBuf,
+    /// For a long session, a place in the store for what the agent could make again.
+    pub cache: Option<PathBuf>,
 }
 
 /// What the user's settings for an agent allow its children.

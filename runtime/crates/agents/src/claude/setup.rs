@@ -113,7 +113,7 @@ impl ClaudeSetup {
     }
 
     fn add_child(&self, launch: &Launch, turn: &Turn, extras: &mut JailExtras) {
-        let Turn { agent, role, kept } = turn;
+        let Turn { agent, role, kept, .. } = turn;
         let home = Kind::Claude.home();
         let file =
             role.and_then(|role| Some((&role.name, role.settings.get(role::TEXT)?.as_str()?)));

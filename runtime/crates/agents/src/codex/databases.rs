@@ -2,7 +2,10 @@
 //!
 //! In a new home, Codex spends a third of a short turn on creating its databases and running every
 //! migration. So it does that once, in a jail with no task, none of the user's settings and no
-//! model, and each child starts from a copy. Nothing that a child writes comes back.
+//! model, and each child starts from a copy. Nothing that a child writes reaches another session.
+//!
+//! Codex also indexes a resumed conversation there. A long session keeps its copy, so that each
+//! turn indexes only what is new.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -28,8 +31,30 @@ const MAX_TRIES: usize = 4;
 /// A file's name and content.
 type Named = (OsString, Vec<u8>);
 
-/// The files that Codex starts with, each with its path in a jail. Without them it is only slower.
-pub(super) fn empty(launch: &Launch, binary: &Path) -> io::Result<Vec<(PathBuf, PathBuf)>> {
+/// Gives a jail the files that Codex starts with. Without them it is only slower.
+pub(super) fn add(
+    launch: &Launch,
+    binary: &Path,
+    cache: Option<&Path>,
+    extras: &mut JailExtras,
+) -> io::Result<()> {
+    let (set, folder) = (empty_set(launch, binary)?, settings::databases_folder());
+    let Some(cache) = cache else {
+        let copies = files_in(&set)?.map(|file| (file.path(), folder.join(file.file_name())));
+        extras.copied.extend(copies);
+        return Ok(());
+    };
+    // It is named after the binary too, since an older Codex may not read a newer one's.
+    let own = cache.join(set.file_name().unwrap_or_default());
+    if !own.exists() {
+        fs::create_dir_all(cache)?;
+        save(&read_all(&set)?, cache, &own)?;
+    }
+    extras.kept.push((own, folder));
+    Ok(())
+}
+
+fn empty_set(launch: &Launch, binary: &Path) -> io::Result<PathBuf> {
     let shelf = launch.caller.host.store.root().join("codex");
     let about = binary.metadata()?;
     let set = shelf.join(format!("{}-{}-{}", about.ino(), about.size(), about.ctime()));
@@ -45,8 +70,7 @@ pub(super) fn empty(launch: &Launch, binary: &Path) -> io::Result<Vec<(PathBuf, 
         // Closing is not enough while a process that is being started still has a copy.
         turn.unlock().and(made)?;
     }
-    let folder = settings::databases_folder();
-    Ok(files_in(&set)?.map(|file| (file.path(), folder.join(file.file_name()))).collect())
+    Ok(set)
 }
 
 fn save(files: &[Named], shelf: &Path, set: &Path) -> io::Result<()> {

@@ -198,9 +198,9 @@ impl Setup for CodexSetup {
         skills::add(&folders, &home.join("skills"), policy, extras);
         bundle::show(&self.binary, extras);
         extras.shown.extend(PACKAGING.packages_on_the_way(&self.binary));
-        match databases::empty(launch, &self.binary) {
-            Ok(files) => extras.copied.extend(files),
-            Err(cause) => log::debug!("this Codex makes its own databases: {cause}"),
+        let cache = turn.and_then(|turn| turn.cache.as_deref());
+        if let Err(cause) = databases::add(launch, &self.binary, cache, extras) {
+            log::debug!("this Codex makes its own databases: {cause}");
         }
         if let Some(turn) = turn {
             let arguments = flags.into_iter().map(Into::into).chain(request.command.clone());

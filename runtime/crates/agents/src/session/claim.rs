@@ -16,6 +16,9 @@ use super::lookup::unknown;
 use super::{Find, KEPT, LAST_MESSAGE, RECORD, Record, SessionRun, Stored};
 use crate::agent::Agent;
 
+/// A cache takes megabytes, which a shorter session would not earn back.
+const TURNS_WITHOUT_CACHE: usize = 4;
+
 /// A session that one run has to itself.
 pub(crate) struct Claim {
     pub stored: Stored,
@@ -47,6 +50,21 @@ impl Claim {
             runs: Vec::new(),
         };
         Ok(Self { lock: lock(&folder, run)?, stored: Stored { folder, record } })
+    }
+
+    /// The next turn's cache, if it has one. A failed turn's is dropped, as it may be the cause.
+    pub fn cache(&self, caller: &Caller) -> Result<Option<PathBuf>> {
+        let (runs, cache) = (&self.stored.record.runs, self.stored.folder.join("cache"));
+        let Some(last) = runs.last().filter(|_| runs.len() >= TURNS_WITHOUT_CACHE) else {
+            return Ok(None);
+        };
+        let catalog = caller.catalog()?;
+        let report = catalog.get(&last.id).and_then(|run| catalog.report(run).ok());
+        if report.is_some_and(|report| report.succeeded()) {
+            return Ok(Some(cache));
+        }
+        caller.host.store.delete(&cache);
+        Ok(None)
     }
 
     /// Records a new turn. That also renews the folder's time, by which `gc` ages it.
