@@ -175,6 +175,8 @@ struct Tally {
 }
 
 const RUNS_IN_A_ROUND: usize = 100;
+/// With no bound, a slow `stop` that is the last process left would be killed at each try.
+const MAX_KILLS_IN_A_ROUND: usize = 200;
 
 fn round(host: &TestHost, server: &mut Server, fault: Fault, tally: &mut Tally) {
     let mut random = Rng::with_seed(tally.asked as u64);
@@ -194,10 +196,11 @@ fn round(host: &TestHost, server: &mut Server, fault: Fault, tally: &mut Tally) 
             scope.spawn(|| server.run(&tokens[62..])),
         ];
         let kills = matches!(fault, Fault::Kills | Fault::Both);
+        let most = tally.kills + if kills { MAX_KILLS_IN_A_ROUND } else { 0 };
         while !callers.iter().all(|caller| caller.is_finished()) {
             thread::sleep(Duration::from_millis(random.u64(..60)));
             edit_on_the_host(host, &mut random);
-            tally.kills += usize::from(kills && kill_one(host, spared, &mut random));
+            tally.kills += usize::from(tally.kills < most && kill_one(host, spared, &mut random));
         }
         callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
