@@ -64,6 +64,7 @@ fn a_long_session_keeps_its_own_databases_and_outlives_damage_to_them() {
         resume("SAY: {first}").ok().stdout_has("wc -l");
         resume(count).ok().stdout_is("1\n");
         resume(count).ok().stdout_is("2\n");
+        resume(count).args(["--disk", "1M"]).ok().stdout_is("1\n");
     });
 }
 

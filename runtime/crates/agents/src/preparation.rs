@@ -137,7 +137,7 @@ impl PreparedAgent for Preparation {
         let Some(agent) = &self.agent else { return self.setup.equip(launch, None, extras) };
 
         let mut claim = self.resumed.map_or_else(|| Claim::create(caller, run.id()), Ok)?;
-        let (kept, cache) = (claim.stored.kept(), claim.cache(caller)?);
+        let (kept, cache) = (claim.stored.kept(), claim.cache(caller, policy)?);
         let turn = Turn { agent, role: self.role.as_ref(), kept, cache };
         self.setup.equip(launch, Some(&turn), extras)?;
         if let Some(earlier) = &self.replaced {

@@ -47,6 +47,7 @@ pub(super) fn add(
     // It is named after the binary too, since an older Codex may not read a newer one's.
     let own = cache.join(set.file_name().unwrap_or_default());
     if !own.exists() {
+        launch.caller.host.store.delete(cache);
         fs::create_dir_all(cache)?;
         save(&read_all(&set)?, cache, &own)?;
     }

@@ -18,6 +18,8 @@ use crate::agent::Agent;
 
 /// A cache takes megabytes, which a shorter session would not earn back.
 const TURNS_WITHOUT_CACHE: usize = 4;
+/// It counts towards `--disk`, so a turn with a lower limit does without.
+const DISK_FOR_CACHE: u64 = 1 << 30;
 
 /// A session that one run has to itself.
 pub(crate) struct Claim {
@@ -53,14 +55,15 @@ impl Claim {
     }
 
     /// The next turn's cache, if it has one. A failed turn's is dropped, as it may be the cause.
-    pub fn cache(&self, caller: &Caller) -> Result<Option<PathBuf>> {
+    pub fn cache(&self, caller: &Caller, policy: &Policy) -> Result<Option<PathBuf>> {
         let (runs, cache) = (&self.stored.record.runs, self.stored.folder.join("cache"));
         let Some(last) = runs.last().filter(|_| runs.len() >= TURNS_WITHOUT_CACHE) else {
             return Ok(None);
         };
         let catalog = caller.catalog()?;
         let report = catalog.get(&last.id).and_then(|run| catalog.report(run).ok());
-        if report.is_some_and(|report| report.succeeded()) {
+        let has_room = policy.limits.disk_bytes.is_none_or(|limit| limit >= DISK_FOR_CACHE);
+        if has_room && report.is_some_and(|report| report.succeeded()) {
             return Ok(Some(cache));
         }
         caller.host.store.delete(&cache);
