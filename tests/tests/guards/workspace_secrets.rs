@@ -171,6 +171,24 @@ fn a_login_that_was_typed_into_a_pull_is_left_out_of_the_reflog() {
 }
 
 #[test]
+fn a_login_is_found_in_one_reflog_among_many() {
+    as_user(|host| {
+        host.write("a", "1\n");
+        host.git_init();
+        host.sh(format!(
+            "git branch -M main && git clone -q . ~/remote
+             seq -f 'create refs/heads/topic%g HEAD' 300 | git update-ref --stdin
+             url=https://me:{SECRET}@r.test/a
+             git -c url.$HOME/remote.insteadOf=$url pull -q $url main:review/theirs"
+        ))
+        .ok();
+        for mode in [&[][..], &["-w"]] {
+            assert_eq!(leaks(host, mode, &[".git/logs/refs/heads/review/theirs"]), "");
+        }
+    });
+}
+
+#[test]
 fn settings_show_without_their_secrets_and_keep_them_on_the_host() {
     let files = ["web/.npmrc", "gradle.properties", "vendor/lib/.git/config", ".git/extra"];
     as_user(|host| {

@@ -1,6 +1,6 @@
 //! The logins that a git folder holds: in configuration, and in the reflog's record of commands.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -10,10 +10,6 @@ use subjail_base::paths::expand_home;
 
 use super::config::push_without_logins;
 use super::{Config, Repository, Setting, read, redact_config, shared_config_files};
-
-/// A command that names a URL leaves it in the log of each ref that it moves. If the logs nearest
-/// to the top have no login, the rest are not read, since a repository may have thousands.
-const REFLOGS_SAMPLED: usize = 64;
 
 #[derive(Default)]
 pub struct Logins {
@@ -101,17 +97,15 @@ fn may_name_a_store(text: &[u8]) -> bool {
 }
 
 /// `git pull URL` and `git fetch URL` write their arguments to the reflog as they were typed.
+/// A fetch may move just one ref, so every log is read.
 fn redact_reflogs(git_folders: &[PathBuf]) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut folders = VecDeque::from_iter(git_folders.iter().map(|folder| folder.join("logs")));
-    let (mut redacted, mut count) = (Vec::new(), 0);
-    while let Some(folder) = folders.pop_front() {
+    let mut folders = Vec::from_iter(git_folders.iter().map(|folder| folder.join("logs")));
+    let mut redacted = Vec::new();
+    while let Some(folder) = folders.pop() {
         for (path, kind) in entries(&folder) {
-            if count >= REFLOGS_SAMPLED && redacted.is_empty() {
-                return redacted;
-            } else if kind.is_dir() {
-                folders.push_back(path);
+            if kind.is_dir() {
+                folders.push(path);
             } else if kind.is_file() {
-                count += 1;
                 redacted.extend(redact_reflog(&read(&path)).map(|text| (path, text)));
             }
         }
