@@ -1,8 +1,8 @@
-//! A git index and a git configuration, which a jail's scratch can hold.
+//! A git index, configuration or reftable, which a jail's scratch can hold.
 
 #![no_main]
 
-use subjail_changes::repository::{Config, index, redact_config};
+use subjail_changes::repository::{Config, index, redact_config, redact_reftable};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for hash_bytes in [20, 32] {
@@ -11,4 +11,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     Config::parse(bytes).settings();
     redact_config(bytes);
+    redact_reftable(bytes);
 });

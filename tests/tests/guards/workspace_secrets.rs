@@ -189,6 +189,46 @@ fn a_login_is_found_in_one_reflog_among_many() {
 }
 
 #[test]
+fn a_reftable_shows_its_whole_reflog_without_the_logins() {
+    as_user(|host| {
+        host.sh("git config --global user.name Tester; git config --global user.email t@r.test")
+            .ok();
+        for hash in ["sha1", "sha256"] {
+            let host = host.with_workspace(host.mkdir(format!("~/{hash}")));
+            // The log spans many blocks, one message needs a longer varint, and an entry is deleted.
+            host.sh(format!(
+                "git init -q -b main --ref-format=reftable --object-format={hash}
+                 echo 1 > a; git add a; git commit -qm first
+                 git clone -q . ../remote-{hash}; git -C ../remote-{hash} commit -qm more --allow-empty
+                 seq -f 'create refs/heads/topic%g HEAD' 500 | git update-ref --stdin
+                 url=https://me:{SECRET}@r.test/$(seq -s- 60)
+                 git -c url.$HOME/remote-{hash}.insteadOf=$url pull -q $url main
+                 git pack-refs --all
+                 for n in 2 3; do echo $n > a; git stash push -qm $url; done; git stash drop -q"
+            ))
+            .ok();
+            let log = "git log -g --all --format='%gd %H %gn %gs'; git stash list; git fsck";
+            let outside = host.sh(log).ok().stdout;
+            assert_eq!(outside.matches(SECRET).count(), 4);
+            let expected = outside.replace(&format!("me:{SECRET}@"), "");
+            for mode in [&[][..], &["-w"]] {
+                host.jailed(mode, log).ok().stdout_is(&expected);
+            }
+
+            let nested = format!("subjail run -- sh -c \"{log}\"");
+            let script = format!("{nested} && git pack-refs --all && {nested}");
+            host.jailed(&["-w"], script).ok().stdout_is(&expected.repeat(2));
+            host.jailed(&["-w", "--name", hash], "echo 4 > a; git commit -qam own").ok();
+            host.subjail(["apply", hash]).ok();
+            host.sh(format!("git log -1 --format=%s refs/subjail/{hash} --"))
+                .ok()
+                .stdout_is("own\n");
+            host.sh(log).ok().stdout_has(SECRET);
+        }
+    });
+}
+
+#[test]
 fn settings_show_without_their_secrets_and_keep_them_on_the_host() {
     let files = ["web/.npmrc", "gradle.properties", "vendor/lib/.git/config", ".git/extra"];
     as_user(|host| {
@@ -243,6 +283,39 @@ fn a_key_that_the_jail_makes_is_its_own_work() {
             .stdout_is("new\n");
         host.subjail(["apply"]).ok();
         assert_eq!(host.read("test.key"), "new\n");
+    });
+}
+
+#[test]
+fn a_login_that_git_logs_during_the_run_is_hidden_and_git_still_works() {
+    as_user(|host| {
+        for (format, logs) in [
+            ("files", "echo .git/logs/HEAD .git/logs/refs/heads/main"),
+            ("reftable", "echo .git/reftable/*.ref"),
+        ] {
+            let host = host.with_env("GIT_DEFAULT_REF_FORMAT", format);
+            let host = host.with_workspace(host.mkdir(format!("~/{format}")));
+            host.write("a/b/c/d/e/f", "");
+            host.git_init();
+            let script = "echo ready; read logs; cat $logs; git log --format=%s | tail -n 1";
+            let mut run = host.jailed(&[], script).env("SUBJAIL_LOG", "debug").spawn();
+            run.wait_for_stdout("ready");
+            let appeared = |file: &str| format!("{}` appeared during the run", host.path_str(file));
+            // The deepest folder is the last to be watched.
+            write_secrets(&host, &["a/b/c/d/e/.netrc"]);
+            run.wait_for_stderr(&appeared("a/b/c/d/e/.netrc"));
+
+            host.sh(format!(
+                "git update-ref -m 'pull https://me:{SECRET}@r.test/a' HEAD \
+                 $(git commit-tree -p HEAD -m more HEAD:) && git pack-refs --all"
+            ))
+            .ok();
+            host.sh("git reflog").ok().stdout_has(SECRET);
+            let logs = host.sh(logs).ok().stdout;
+            logs.split_whitespace().for_each(|file| run.wait_for_stderr(&appeared(file)));
+            run.send(&logs);
+            run.wait().exits(0).stdout_is("ready\nStart\n");
+        }
     });
 }
 

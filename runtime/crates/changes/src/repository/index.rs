@@ -115,7 +115,8 @@ fn next_path(
     Some((status, is_set_aside))
 }
 
-fn varint(source: &mut impl Read) -> Option<usize> {
+/// Git's own kind, in which each value has one spelling.
+pub(super) fn varint(source: &mut impl Read) -> Option<usize> {
     let mut value = 0usize;
     loop {
         let [byte] = bytes(source)?;

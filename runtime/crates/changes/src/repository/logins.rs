@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use subjail_base::paths::expand_home;
 
 use super::config::push_without_logins;
-use super::{Config, Repository, Setting, read, redact_config, shared_config_files};
+use super::{
+    Config, Repository, Setting, read, redact_config, redact_reftable, shared_config_files,
+};
 
 #[derive(Default)]
 pub struct Logins {
@@ -99,14 +101,24 @@ fn may_name_a_store(text: &[u8]) -> bool {
 /// `git pull URL` and `git fetch URL` write their arguments to the reflog as they were typed.
 /// A fetch may move just one ref, so every log is read.
 fn redact_reflogs(git_folders: &[PathBuf]) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut folders = Vec::from_iter(git_folders.iter().map(|folder| folder.join("logs")));
+    let within = |name| Vec::from_iter(git_folders.iter().map(|folder| folder.join(name)));
+    let mut redacted = redact_files(within("logs"), redact_reflog);
+    redacted.extend(redact_files(within("reftable"), redact_reftable));
+    redacted
+}
+
+fn redact_files(
+    mut folders: Vec<PathBuf>,
+    redact: fn(&[u8]) -> Option<Vec<u8>>,
+) -> Vec<(PathBuf, Vec<u8>)> {
     let mut redacted = Vec::new();
     while let Some(folder) = folders.pop() {
         for (path, kind) in entries(&folder) {
             if kind.is_dir() {
                 folders.push(path);
             } else if kind.is_file() {
-                redacted.extend(redact_reflog(&read(&path)).map(|text| (path, text)));
+                let content = fs::read(&path).unwrap_or_default();
+                redacted.extend(redact(&content).map(|content| (path, content)));
             }
         }
     }

@@ -4,9 +4,11 @@ mod config;
 pub mod index;
 mod logins;
 mod pointer;
+mod reftable;
 
 pub use config::{Config, Setting, redact_config, shared_config_files};
 pub use logins::Logins;
+pub use reftable::redact_reftable;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -191,6 +191,7 @@ impl Watcher {
             if path.ends_with(".git/config") {
                 search.found.checkouts.extend(folder.path.parent().map(Path::to_owned));
             }
+            search.found.checkouts.extend(checkout_of_reflogs(&folder.path).map(Path::to_owned));
             if search.visit(&found) && kind == Kind::Folder {
                 // A folder that is made again, or moved here, is new whatever its name.
                 self.folders.known.retain(|it| !it.starts_with(&path));
@@ -200,8 +201,14 @@ impl Watcher {
         }
         for _ in 0..wanted {
             let Some(folder) = self.folders.unread.pop_front() else { break };
-            if !folder.is_uninteresting || search.needs(&folder.path) {
+            let has_reflogs = checkout_of_reflogs(&folder.path).is_some();
+            if !folder.is_uninteresting || has_reflogs || search.needs(&folder.path) {
                 self.folders.watch(self.events.as_ref(), &folder);
+                if has_reflogs && folder.path.ends_with("reftable") {
+                    // Git fails on an emptied table. Once looked up, these stay the jail's tables.
+                    let tables = folder.path.read_dir().into_iter().flatten().flatten();
+                    tables.for_each(|table| drop(inside.resolve(&table.path())));
+                }
                 for name in LOOKED_UP.iter().filter(|_| layout.secrets.named.is_some()) {
                     let _ = inside.resolve(&folder.path.join(name));
                 }
@@ -212,7 +219,8 @@ impl Watcher {
             }
         }
 
-        let (matches, mut hidden) = (search.found, PathSet::default());
+        let (mut matches, mut hidden) = (search.found, PathSet::default());
+        matches.checkouts.dedup();
         let is_worth_it = !matches.suspects.is_empty() || !matches.checkouts.is_empty();
         if let Some(named) = layout.secrets.named.as_ref().filter(|_| is_worth_it) {
             let finder = Finder { caller, policy, named, files: None };
@@ -263,6 +271,12 @@ impl Watcher {
         }
         Ok(())
     }
+}
+
+/// The checkout whose reflogs `folder` holds. Git may write a login to one at any time.
+fn checkout_of_reflogs(folder: &Path) -> Option<&Path> {
+    let is_top = |it: &&Path| it.ends_with(".git/logs") || it.ends_with(".git/reftable");
+    folder.ancestors().find(is_top)?.ancestors().nth(2)
 }
 
 impl Folders {
