@@ -286,36 +286,42 @@ fn a_key_that_the_jail_makes_is_its_own_work() {
     });
 }
 
-#[test]
-fn a_login_that_git_logs_during_the_run_is_hidden_and_git_still_works() {
-    as_user(|host| {
-        for (format, logs) in [
-            ("files", "echo .git/logs/HEAD .git/logs/refs/heads/main"),
-            ("reftable", "echo .git/reftable/*.ref"),
-        ] {
-            let host = host.with_env("GIT_DEFAULT_REF_FORMAT", format);
-            let host = host.with_workspace(host.mkdir(format!("~/{format}")));
-            host.write("a/b/c/d/e/f", "");
-            host.git_init();
-            let script = "echo ready; read logs; cat $logs; git log --format=%s | tail -n 1";
-            let mut run = host.jailed(&[], script).env("SUBJAIL_LOG", "debug").spawn();
-            run.wait_for_stdout("ready");
-            let appeared = |file: &str| format!("{}` appeared during the run", host.path_str(file));
-            // The deepest folder is the last to be watched.
-            write_secrets(&host, &["a/b/c/d/e/.netrc"]);
-            run.wait_for_stderr(&appeared("a/b/c/d/e/.netrc"));
+/// Logs a login on the host while a jail runs. `pattern` matches the files that hold the reflog.
+fn a_login_logged_during_the_run_is_hidden(host: &TestHost, pattern: &str) {
+    host.write("a/b/c/d/e/f", "");
+    host.git_init();
+    let script = "echo ready; read logs; cat $logs; git log --format=%s | tail -n 1";
+    let mut run = host.jailed(&[], script).env("SUBJAIL_LOG", "debug").spawn();
+    run.wait_for_stdout("ready");
+    let appeared = |file: &str| format!("{}` appeared during the run", host.path_str(file));
+    // The deepest folder is the last to be watched.
+    write_secrets(host, &["a/b/c/d/e/.netrc"]);
+    run.wait_for_stderr(&appeared("a/b/c/d/e/.netrc"));
 
-            host.sh(format!(
-                "git update-ref -m 'pull https://me:{SECRET}@r.test/a' HEAD \
-                 $(git commit-tree -p HEAD -m more HEAD:) && git pack-refs --all"
-            ))
-            .ok();
-            host.sh("git reflog").ok().stdout_has(SECRET);
-            let logs = host.sh(logs).ok().stdout;
-            logs.split_whitespace().for_each(|file| run.wait_for_stderr(&appeared(file)));
-            run.send(&logs);
-            run.wait().exits(0).stdout_is("ready\nStart\n");
-        }
+    host.sh(format!(
+        "git update-ref -m 'pull https://me:{SECRET}@r.test/a' HEAD \
+         $(git commit-tree -p HEAD -m more HEAD:) && git pack-refs --all"
+    ))
+    .ok();
+    host.sh("git reflog").ok().stdout_has(SECRET);
+    let logs = host.sh(format!("ls {pattern}")).ok().stdout.replace('\n', " ");
+    logs.split_whitespace().for_each(|file| run.wait_for_stderr(&appeared(file)));
+    run.send(&format!("{logs}\n"));
+    run.wait().exits(0).stdout_is("ready\nStart\n");
+}
+
+#[test]
+fn a_reflog_that_gains_a_login_during_the_run_is_hidden_and_git_still_works() {
+    as_user(|host| {
+        a_login_logged_during_the_run_is_hidden(host, ".git/logs/HEAD .git/logs/refs/heads/main");
+    });
+}
+
+#[test]
+fn a_reftable_that_gains_a_login_during_the_run_is_hidden_and_git_still_works() {
+    as_user(|host| {
+        let host = host.with_env("GIT_DEFAULT_REF_FORMAT", "reftable");
+        a_login_logged_during_the_run_is_hidden(&host, ".git/reftable/*.ref");
     });
 }
 
