@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitOptions};
 
@@ -80,12 +81,14 @@ fn watch(launcher: &Channel, command: Pid) -> io::Result<Status> {
 
 /// A shell puts each job in a process group of its own, and no call signals a whole session.
 fn kill_session() {
-    let own = process::getpid();
+    let own = unistd::getpid();
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|it| Pid::from_raw(it.file_name().to_str()?.parse().ok()?));
-    for pid in pids.filter(|&pid| pid != own && process::getsid(Some(pid)) == Ok(own)) {
-        // By group, so that a process that is being forked meanwhile is not missed.
-        let group = process::getpgid(Some(pid)).ok().filter(|&group| group != own);
-        signals::send(group.map_or(pid.as_raw_pid(), |group| -group.as_raw_pid()), libc::SIGKILL);
+    let pids = entries.filter_map(|it| it.file_name().to_str()?.parse().ok());
+    for pid in pids.map(unistd::Pid::from_raw) {
+        if pid != own && unistd::getsid(Some(pid)) == Ok(own) {
+            // By group, so that a process that is being forked meanwhile is not missed.
+            let group = unistd::getpgid(Some(pid)).ok().filter(|&group| group != own);
+            signals::send(group.map_or(pid.as_raw(), |group| -group.as_raw()), libc::SIGKILL);
+        }
     }
 }

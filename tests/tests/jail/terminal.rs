@@ -213,6 +213,23 @@ fn a_command_that_waits_in_poll_select_or_epoll_gets_its_line() {
     });
 }
 
+/// A host's kernel threads are in group 0, and so is a process whose leader is in an outer namespace.
+#[test]
+fn a_process_in_group_zero_does_not_cost_the_command_its_line() {
+    as_user(|host| {
+        let code = "import select; select.select([0], [], []); print(input().upper())";
+        host.write("reader.py", code);
+        let script = "echo group=$(cut -d' ' -f5 /proc/1/stat)
+                      script -qec 'subjail run -- python3 reader.py' /dev/null; echo status=$?";
+        let namespace = ["--map-current-user", "--pid", "--fork", "--mount-proc"];
+        let arguments = namespace.into_iter().chain(["sh", "-c", script]);
+        let mut terminal = host.command("unshare", arguments).terminal();
+        terminal.expect("group=0");
+        enter(&mut terminal, "line", "LINE");
+        terminal.expect("status=0");
+    });
+}
+
 #[test]
 fn a_jail_cannot_write_the_clipboard_or_leave_the_terminal_changed() {
     as_user(|host| {

@@ -8,8 +8,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use nix::libc;
+use nix::unistd::{Pid, getpgid};
 use procfs::process::Process;
-use rustix::process::{Pid, getpgid};
 
 const POLL_CALLS: &[libc::c_long] = &[
     libc::SYS_ppoll,
@@ -28,11 +28,11 @@ const MAX_DESCRIPTORS: usize = 1024;
 
 /// `None` if a process in the foreground of the jail's terminal cannot be looked into.
 pub(super) fn is_polled(master: &File, slave: &OwnedFd) -> Option<bool> {
-    let foreground = rustix::termios::tcgetpgrp(master).ok()?;
+    let foreground = Pid::from_raw(rustix::termios::tcgetpgrp(master).ok()?.as_raw_pid());
     let terminal = rustix::fs::fstat(slave).ok()?;
     let mut is_known = true;
     for pid in numbered_entries("/proc").ok()? {
-        if Pid::from_raw(pid).is_some_and(|pid| getpgid(Some(pid)) == Ok(foreground)) {
+        if getpgid(Some(Pid::from_raw(pid))) == Ok(foreground) {
             match polls(pid, (terminal.st_dev, terminal.st_ino)) {
                 Ok(true) => return Some(true),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {

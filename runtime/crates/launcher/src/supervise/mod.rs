@@ -27,5 +27,6 @@ use std::os::fd::AsFd;
 
 /// Whether `terminal` is this process's own, and another job has it now.
 pub fn is_in_background(terminal: impl AsFd) -> bool {
-    rustix::termios::tcgetpgrp(terminal).is_ok_and(|group| group != rustix::process::getpgrp())
+    let own = nix::unistd::getpgrp().as_raw();
+    rustix::termios::tcgetpgrp(terminal).is_ok_and(|group| group.as_raw_pid() != own)
 }
