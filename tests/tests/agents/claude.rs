@@ -258,6 +258,10 @@ fn bad_input_gets_a_cause_and_a_fix_before_anything_starts() {
         task(&host, "hi").env("CLAUDE_CODE_USE_BEDROCK", "1").exits(125).stderr_has("cannot sign");
         host.subjail(["codex", "run", "--with", "claude", "-t", "hi"]).exits(125);
         host.subjail(["doctor"]).ok().stdout_has("(Claude Code) at");
+        let checks = host.subjail(["doctor", "--json"]).ok().stdout;
+        for name in [r#""model""#, r#""claude-model""#] {
+            assert_eq!(checks.matches(name).count(), 1, "{checks}");
+        }
         host.write("~/.claude/settings.json", format!("{{\n\"key\": \"{MODEL_KEY}"));
         task(&host, "hi").exits(125).stderr_has("settings.json`, line 2").lacks(MODEL_KEY);
         assert!(model.requests().is_empty());

@@ -136,7 +136,7 @@ fn doctor_passes_a_good_host_with_or_without_codex() {
         let (host, _model) = host.with_codex();
         host.subjail(["doctor"])
             .ok()
-            .stdout_has("ok    codex       codex-cli")
+            .stdout_has("ok    codex        codex-cli")
             .stdout_has("ok    model");
     });
 }
@@ -268,11 +268,11 @@ fn a_home_on_an_overlay_needs_no_setting_for_the_store() {
     as_user_with(on_overlay, |host| {
         edits(host);
         let store = host.sh("printf %s /var/tmp/subjail-*").ok().stdout;
-        host.subjail(["doctor"]).ok().stdout_has(&format!("ok    store       `{store}`"));
+        host.subjail(["doctor"]).ok().stdout_has(&format!("ok    store        `{store}`"));
 
         // A folder that others can write to is not used, and memory is the last resort.
         host.chmod(&store, 0o777);
-        host.subjail(["doctor"]).ok().stdout_has("warn  store       `/tmp/subjail-");
+        host.subjail(["doctor"]).ok().stdout_has("warn  store        `/tmp/subjail-");
         edits(host);
     });
 }

@@ -42,7 +42,7 @@ pub(in crate::cli) struct Args {
 
 #[derive(Serialize)]
 struct Check {
-    name: &'static str,
+    name: String,
     status: Status,
     detail: String,
     fix: Vec<String>,
@@ -62,11 +62,17 @@ enum Status {
 }
 
 impl Check {
-    fn new(name: &'static str, status: Status, detail: impl Into<String>) -> Self {
-        Self { name, status, detail: detail.into(), fix: Vec::new(), needs_profile: false }
+    fn new(name: &str, status: Status, detail: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            status,
+            detail: detail.into(),
+            fix: Vec::new(),
+            needs_profile: false,
+        }
     }
 
-    fn of(name: &'static str, found: Result<String>, otherwise: Status) -> Self {
+    fn of(name: &str, found: Result<String>, otherwise: Status) -> Self {
         match found {
             Ok(detail) => Self::new(name, Status::Ok, detail),
             Err(error) => {
@@ -74,7 +80,7 @@ impl Check {
                 let fix = error.cause::<HostError>().map(|cause| cause.fix);
                 let needs_profile = fix == Some(Fix::InstallAppArmorProfile);
                 Self {
-                    name,
+                    name: name.into(),
                     status: otherwise,
                     detail: error.message,
                     fix: error.hints,
@@ -84,7 +90,7 @@ impl Check {
         }
     }
 
-    fn skipped(name: &'static str) -> Self {
+    fn skipped(name: &str) -> Self {
         Self::new(name, Status::Skip, "not known until the failure is fixed")
     }
 }
@@ -114,7 +120,7 @@ fn render(checks: &[Check]) -> String {
     for Check { name, status, detail, fix, .. } in checks {
         let status = serde_json::to_value(status).unwrap_or_default();
         text +=
-            &format!("{:<5} {name:<11} {}\n", status.as_str().unwrap_or_default(), inert(detail));
+            &format!("{:<5} {name:<12} {}\n", status.as_str().unwrap_or_default(), inert(detail));
         text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
     }
     text
@@ -251,6 +257,7 @@ fn check_agent(kind: Kind, host: &Host) -> Vec<Check> {
         return Vec::new();
     }
     let configured = |()| format!("{} has a provider and a credential", kind.title());
-    let model = model.map(|model| Check::of("model", model.map(configured), Status::Warn));
+    let name = if is_default { "model".into() } else { format!("{}-model", kind.name()) };
+    let model = model.map(|model| Check::of(&name, model.map(configured), Status::Warn));
     [Check::of(kind.name(), program, Status::Warn)].into_iter().chain(model).collect()
 }
