@@ -306,7 +306,7 @@ fn a_login_logged_during_the_run_is_hidden(host: &TestHost, pattern: &str) {
     host.sh("git reflog").ok().stdout_has(SECRET);
     let logs = host.sh(format!("ls {pattern}")).ok().stdout.replace('\n', " ");
     logs.split_whitespace().for_each(|file| run.wait_for_stderr(&appeared(file)));
-    run.send(&format!("{logs}\n"));
+    run.send(format!("{logs}\n"));
     run.wait().exits(0).stdout_is("ready\nStart\n");
 }
 
