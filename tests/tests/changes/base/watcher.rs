@@ -121,3 +121,15 @@ fn a_write_through_a_new_hard_link_reaches_the_files_other_name() {
         host.jailed(&["-w"], "cat src/deep/c").ok().stdout_is("new\n");
     });
 }
+
+#[test]
+fn a_check_sees_a_write_that_the_watcher_could_not_hear() {
+    as_user(|host| {
+        large_project(host);
+        wait_until("the watcher answers", || !walks(host));
+        host.jailed(&["-w", "--name", "r"], "touch added").ok();
+        host.sh("ln src/deep/c ~/link; echo new > ~/link").ok();
+        host.subjail(["apply", "r", "--verify", "! grep new src/deep/c"]).exits(1);
+        host.subjail(["apply", "r", "--verify", "grep new src/deep/c"]).ok();
+    });
+}

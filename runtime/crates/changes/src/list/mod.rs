@@ -21,6 +21,7 @@ use listing::{GIT, IGNORED, Item, LINKED, NOTABLE};
 use stamp::Clock;
 use tree::Tree;
 use walk::{OnEnter, Stale, Walk};
+use watcher::Look;
 
 use crate::folder::{Folder, at, split};
 use crate::ignore::Rules;
@@ -81,8 +82,17 @@ impl FileList {
     /// Lists the host's folder `top`, for a launch that keeps its runs in `store`. Of each git
     /// folder, it may have only the top.
     pub fn of_host(top: &Path, store: &Path) -> io::Result<Self> {
+        Self::from_answer(top, store, watcher::ask(top, store, Look::AtEvents))
+    }
+
+    /// As `of_host`, but a watcher looks at every file again, since a few writes raise no event.
+    /// Later launches get what it finds.
+    pub fn of_host_afresh(top: &Path, store: &Path) -> io::Result<Self> {
+        Self::from_answer(top, store, watcher::ask(top, store, Look::AtEveryFile))
+    }
+
+    fn from_answer(top: &Path, store: &Path, answer: Option<Option<Tree>>) -> io::Result<Self> {
         let mut list = Self::empty(top, Zone::Files);
-        let answer = watcher::ask(top, store);
         list.lacks_watcher = answer.is_none();
         match answer.flatten() {
             Some(tree) => (list.tree, list.has_all_of_git) = (tree, true),

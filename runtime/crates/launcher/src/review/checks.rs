@@ -148,7 +148,7 @@ pub(super) fn fingerprint(
     let roots = chosen.iter().flat_map(|part| part.header.context.file_roots());
     for root in roots.map(|root| &*root.path).collect::<PathSet>().iter() {
         let list = match caller.viewer() {
-            None => FileList::of_host(root, caller.host.store.root())?,
+            None => FileList::of_host_afresh(root, caller.host.store.root())?,
             Some(_) => FileList::of_folder(caller.open_folder(root)?.into(), root)?,
         };
         list.fingerprint(&skipped).hash(&mut hasher);

@@ -38,6 +38,13 @@ const MIN_LIST_BYTES: u64 = 64 << 10;
 /// How long a launch waits for a watcher that is stopped or busy.
 const PATIENCE: Duration = Duration::from_secs(1);
 
+/// How a watcher is to find what has changed. It is the first byte of a request.
+#[derive(Clone, Copy)]
+pub(super) enum Look {
+    AtEvents,
+    AtEveryFile,
+}
+
 impl FileList {
     /// Starts `binary` as the watcher of this list's folder, if that is large and has none.
     pub fn keep_watched(&self, binary: &Path, store: &Path) {
@@ -55,19 +62,19 @@ impl FileList {
 }
 
 /// `None` if `top` has no watcher. One that cannot tell answers with no tree.
-pub(super) fn ask(top: &Path, store: &Path) -> Option<Option<Tree>> {
+pub(super) fn ask(top: &Path, store: &Path, look: Look) -> Option<Option<Tree>> {
     let socket = socket_path(top, store);
     if !is_on() || !socket.exists() {
         return None;
     }
-    let answer = request(&socket, top);
+    let answer = request(&socket, top, look);
     answer.inspect_err(|error| log::debug!("the watcher does not answer: {error}")).ok()
 }
 
-fn request(socket: &Path, top: &Path) -> io::Result<Option<Tree>> {
+fn request(socket: &Path, top: &Path, look: Look) -> io::Result<Option<Tree>> {
     let channel = Channel::from(by_short_path(socket, connect)?);
     channel.socket().set_read_timeout(Some(PATIENCE))?;
-    channel.send_bytes(&identity(top)?.to_le_bytes(), &[])?;
+    channel.send_bytes(&[&[look as u8][..], &identity(top)?.to_le_bytes()].concat(), &[])?;
     let (answer, mut files) = channel.receive_bytes(1024, 1)?;
     let saved: Option<Saved> = serde_json::from_slice(&answer)?;
     Ok(saved.zip(files.pop()).map(|(saved, file)| TreeFile::new(file.into()).open(saved)))

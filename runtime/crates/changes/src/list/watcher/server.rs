@@ -14,7 +14,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use subjail_shim::Channel;
 
 use super::events::Events;
-use super::{PATIENCE, identity, socket_path};
+use super::{Look, PATIENCE, identity, socket_path};
 use crate::list::git_folder::Zone;
 use crate::list::listing::{LINKED, MATCHED, RACY};
 use crate::list::stamp::hash;
@@ -65,10 +65,12 @@ fn serve(top: &Path, store: PathBuf) -> io::Result<()> {
         }
         let launch = Channel::from(listener.accept()?.0);
         launch.socket().set_read_timeout(Some(PATIENCE))?;
-        match launch.receive_bytes(8, 0) {
-            Ok((theirs, _)) if theirs != own.to_le_bytes() => return Ok(()),
-            Ok(_) => {}
-            Err(_) => continue,
+        let Ok((request, _)) = launch.receive_bytes(9, 0) else { continue };
+        let Some((&look, _)) = request.split_first().filter(|it| it.1 == own.to_le_bytes()) else {
+            return Ok(());
+        };
+        if let Some(watched) = watched.as_mut().filter(|_| look == Look::AtEveryFile as u8) {
+            watched.stale.add_tree(Path::new(""));
         }
         watched.take_if(|watched| watched.update().is_err());
         let answer = serde_json::to_vec(&watched.as_ref().map(|it| it.saved))?;
