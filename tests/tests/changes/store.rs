@@ -34,6 +34,23 @@ fn a_name_is_held_until_its_changes_are_settled() {
 }
 
 #[test]
+fn whatever_concerns_another_projects_run_names_that_project() {
+    as_user(|host| {
+        let folder = format!("`{}`", host.path_str("~/first"));
+        host.with_workspace(host.mkdir("~/first")).jailed(&["-w", "--name", "fix"], "touch a").ok();
+        host.jailed(&["-w", "--name", "fix"], "true")
+            .exits(125)
+            .stderr_has(&format!("taken by a run in {folder}"))
+            .lacks("discard");
+        host.subjail(["apply", "fix"])
+            .ok()
+            .stderr_has(&format!("from fix in {folder}; `subjail undo fix` takes"));
+        host.subjail(["undo", "fix"]).ok();
+        host.subjail(["discard", "fix"]).ok().stderr_has(&format!("discarded fix in {folder}"));
+    });
+}
+
+#[test]
 fn gc_frees_what_is_old_and_never_unapplied_work() {
     as_user(|host| {
         host.jailed(&["--name", "clean"], "true").ok();

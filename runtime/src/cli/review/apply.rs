@@ -191,10 +191,13 @@ fn tell(applied: &Applied) {
         let runs = applied.labels.join(", ");
         return output::note(&format!("subjail: nothing was left to apply from {runs}"));
     }
-    output::note(&format!(
-        "subjail: {}; `subjail undo` takes that back",
-        summary::applied(applied)
-    ));
+    // A bare `undo` looks only in the current directory.
+    let (place, run) = match applied.elsewhere.as_ref().zip(applied.labels.first()) {
+        Some((workspace, run)) => (format!(" in `{workspace}`"), format!(" {run}")),
+        None => Default::default(),
+    };
+    let done = summary::applied(applied);
+    output::note(&format!("subjail: {done}{place}; `subjail undo{run}` takes that back"));
     summary::applied_commits(applied).for_each(|line| output::note(&line));
     applied.switches.iter().for_each(|switch| output::note(&format!("subjail: {switch}")));
     for path in &applied.marked {

@@ -45,11 +45,14 @@ pub(super) fn discard(launcher: &Launcher, args: &DiscardArgs) -> Result<()> {
             "paths are discarded from one run",
             "name just one, as in `subjail discard RUN -- PATH`",
         )),
-        (runs, true) => {
-            let tell = |run: &Listing| output::note(&format!("subjail: discarded {}", run.label()));
-            launcher.discard(runs).map(|runs| runs.iter().for_each(tell))
-        }
+        (runs, true) => launcher.discard(runs).map(|runs| runs.iter().for_each(tell_discarded)),
     }
+}
+
+fn tell_discarded(run: &Listing) {
+    let is_here = std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(&run.workspace));
+    let place = if is_here { String::new() } else { format!(" in `{}`", run.workspace.display()) };
+    output::note(&format!("subjail: discarded {}{place}", run.label()));
 }
 
 fn discard_matching(launcher: &Launcher, args: &DiscardArgs) -> Result<()> {

@@ -97,7 +97,8 @@ impl Engine {
     ) -> Result<(LiveRun, Report, Option<String>)> {
         let caller = &self.caller;
         let ancestors = self.node.as_ref().map(|node| node.ids_from_the_top()).unwrap_or_default();
-        let run = caller.host.store.create(task.name.as_deref(), &ancestors)?;
+        let name = task.name.as_deref().map(|name| (name, &*task.workspace));
+        let run = caller.host.store.create(name, &ancestors)?;
         if let Some(earlier) = &task.follows
             && caller.catalog()?.get(earlier).is_some()
             && !run.follows(earlier)?

@@ -111,8 +111,9 @@ impl Engine {
         let is_confined = policy.mode < Mode::Full;
         let spare = self.pool.take(if is_confined { Network::Own } else { Network::Hosts })?;
 
+        let name = request.name.as_deref().map(|name| (name, &*request.cwd));
         let mut run = match &request.queued_as {
-            None => caller.host.store.create(request.name.as_deref(), &slot.ancestors())?,
+            None => caller.host.store.create(name, &slot.ancestors())?,
             Some(id) => caller.host.take_queued(caller.viewer(), id).ok_or_else(|| {
                 Error::bad_input(format!("`{id}` is no longer queued"), "start the task again")
             })?,

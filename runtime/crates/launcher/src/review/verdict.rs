@@ -37,6 +37,9 @@ pub struct Applied {
     /// The runs that started on another branch or commit than the workspace is on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub switches: Vec<Switch>,
+    /// The workspace, if the current directory is not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elsewhere: Option<String>,
     /// The check that ran first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,

@@ -41,9 +41,10 @@ pub struct LiveRun {
 }
 
 impl Store {
-    /// Claims an id and `name`. `ancestors` are the ids of the enclosing jails, outermost first.
-    pub fn create(&self, name: Option<&str>, ancestors: &[String]) -> Result<LiveRun> {
-        name.map(names::check).transpose()?;
+    /// Claims an id and `name`, which comes with the folder where it is asked for. `ancestors` are
+    /// the ids of the enclosing jails, outermost first.
+    pub fn create(&self, name: Option<(&str, &Path)>, ancestors: &[String]) -> Result<LiveRun> {
+        name.map(|(name, _)| names::check(name)).transpose()?;
         let id = new_id();
         let action = || format!("create a run in `{}`", self.root.display());
         let file = File::create_new(self.live_file(&id)).cannot_with(action)?;
@@ -59,8 +60,8 @@ impl Store {
             is_finished: false,
         };
         run.file.lock().cannot_with(action)?;
-        if let Some(name) = name {
-            self.claim_name(ancestors.last().map(|id| &**id), name, &run.id)?;
+        if let Some((name, folder)) = name {
+            self.claim_name(ancestors.last().map(|id| &**id), name, &run.id, folder)?;
             run.name = Some(name.to_owned());
         }
         Ok(run)

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind::AlreadyExists;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use subjail_base::error::Context;
 use subjail_base::report::State;
@@ -33,7 +33,14 @@ impl Store {
         self.root.join("names").join(format!("{}:{name}", parent.unwrap_or_default()))
     }
 
-    pub(super) fn claim_name(&self, parent: Option<&str>, name: &str, id: &str) -> Result<()> {
+    /// `folder` is where the new run is asked for.
+    pub(super) fn claim_name(
+        &self,
+        parent: Option<&str>,
+        name: &str,
+        id: &str,
+        folder: &Path,
+    ) -> Result<()> {
         let link = self.name_link(parent, name);
         match symlink(id, &link) {
             Err(error) if error.kind() == AlreadyExists => {}
@@ -50,6 +57,17 @@ impl Store {
             }
         }
         let state = if is_pending { "has changes to review" } else { "is still going" };
+        // `list` does not show another project's run, so nobody should be told to discard it.
+        let workspace = catalog.get(&holder).map(|it| &it.listing.workspace);
+        if let Some(other) = workspace.filter(|it| !folder.starts_with(it)) {
+            return Err(Error::bad_input(
+                format!(
+                    "the name `{name}` is taken by a run in `{}` that {state}",
+                    other.display()
+                ),
+                "choose another name: all your projects share one set of names",
+            ));
+        }
         Err(Error::bad_input(
             format!("the name `{name}` is taken by a run that {state}"),
             format!(
