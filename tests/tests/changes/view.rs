@@ -79,6 +79,23 @@ fn rejected_hunks_stay_pending_and_the_others_land() {
 }
 
 #[test]
+fn after_an_undo_each_hunk_is_taken_or_rejected_as_before() {
+    as_user(|host| {
+        three_hunks(host);
+        let tmux = Tmux::start(host, "subjail review");
+        tmux.shows("4 of 4 hunks taken");
+        tmux.press("Enter y n y N a", "Apply 2 of 4 hunks");
+        tmux.press("y", "0 of 2 hunks taken");
+        tmux.press("u y", "2 of 4 hunks taken");
+        assert_eq!(words_in_f(host), "\nf\n");
+        tmux.press("a", "Apply 2 of 4 hunks");
+        tmux.press("y", "0 of 2 hunks taken");
+        assert_eq!(words_in_f(host), "two twenty-nine\nf\n");
+        tmux.press("q q", "status 0 icanon");
+    });
+}
+
+#[test]
 fn a_branch_is_made_and_what_holds_it_back_is_asked_about() {
     as_user(|host| {
         host.git_init();

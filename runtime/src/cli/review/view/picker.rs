@@ -33,6 +33,8 @@ struct Piece {
     lines: Range<usize>,
     /// The line that shows what was decided.
     head: usize,
+    /// A hash of its file's path and its lines, by which it is known in another diff.
+    identity: u64,
     decision: Option<bool>,
 }
 
@@ -52,6 +54,8 @@ pub(super) struct Picker {
     pub fingerprint: u64,
     has_commits: bool,
     pieces: Vec<Piece>,
+    /// The pieces that were taken in earlier diffs. An undo brings them back.
+    once_taken: HashSet<u64>,
     current: usize,
     /// Whether a piece counts as taken until its reader says otherwise.
     pub takes_undecided: bool,
@@ -66,9 +70,10 @@ impl Picker {
         let (mut pieces, has_commits) = (Vec::new(), !patches.commits.is_empty());
         for (file, patch) in patches.files.iter().enumerate() {
             let mut start = page.line_count();
-            let mut end_piece = |head, page: &Page| {
+            let mut end_piece = |head, hunks: &[String], page: &Page| {
                 let lines = std::mem::replace(&mut start, page.line_count())..page.line_count();
-                pieces.push(Piece { file, lines, head, decision: None });
+                let identity = identity(&patch.path, hunks);
+                pieces.push(Piece { file, lines, head, identity, decision: None });
             };
             let (title, is_divided) =
                 (page.line_count(), patch.is_divisible && patch.hunks.len() > 1);
@@ -80,11 +85,11 @@ impl Picker {
                 page.add(&(file + lines.next().unwrap_or_default()), Tone::HunkHead);
                 lines.for_each(|line| page.add(line, tone_of(line)));
                 if is_divided {
-                    end_piece(head, page);
+                    end_piece(head, &patch.hunks[number..=number], page);
                 }
             }
             if !is_divided {
-                end_piece(title, page);
+                end_piece(title, &patch.hunks, page);
             }
         }
         let (fingerprint, paths) =
@@ -98,8 +103,9 @@ impl Picker {
     }
 
     /// Takes over what was decided in `old`. If the diff has changed since, as it does when a part
-    /// is applied, all that is left of a file with a rejected hunk counts as rejected.
+    /// is applied, all of a file with a rejected hunk counts as rejected, but for what was taken.
     pub fn keep_decisions(&mut self, old: &Self) {
+        self.once_taken.clone_from(&old.once_taken);
         if self.fingerprint == old.fingerprint {
             self.pieces
                 .iter_mut()
@@ -109,10 +115,18 @@ impl Picker {
             return;
         }
         let is_rejected = |piece: &&Piece| piece.decision == Some(false);
-        let rejected = old.pieces.iter().filter(is_rejected).map(|it| &old.paths[it.file]);
-        let rejected: HashSet<_> = rejected.map(|path| path.as_path()).collect();
+        let taken = old.pieces.iter().filter(|it| old.is_taken(it));
+        self.once_taken.extend(taken.map(|it| it.identity));
+        let mut files = HashSet::new();
+        for rejected in old.pieces.iter().filter(is_rejected) {
+            // Two hunks of a file may read the same.
+            self.once_taken.remove(&rejected.identity);
+            files.insert(old.paths[rejected.file].as_path());
+        }
         for piece in &mut self.pieces {
-            piece.decision = rejected.contains(self.paths[piece.file].as_path()).then_some(false);
+            let is_doubtful = files.contains(self.paths[piece.file].as_path());
+            piece.decision =
+                (is_doubtful && !self.once_taken.contains(&piece.identity)).then_some(false);
         }
     }
 
@@ -233,6 +247,14 @@ impl Picker {
 pub(super) fn fingerprint(patches: &Patches) -> u64 {
     let mut hasher = DefaultHasher::new();
     patches.files.iter().for_each(|it| (&it.title, &it.notes, &it.hunks).hash(&mut hasher));
+    hasher.finish()
+}
+
+/// Leaves out each hunk's head, whose line numbers change as other hunks are applied.
+fn identity(path: &Name, hunks: &[String]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    path.as_path().hash(&mut hasher);
+    hunks.iter().for_each(|hunk| hunk.split_once('\n').map(|it| it.1).hash(&mut hasher));
     hasher.finish()
 }
 
