@@ -140,7 +140,10 @@ fn a_path_and_methods_narrow_the_grant() {
         let report = host.jailed(&narrow, &script).run_with_report().1;
         assert_eq!(log.take(), [format!("a.test:8443 /mine/x Bearer {TOKEN}")]);
         let denied = ["GET a.test:8443/mine/../x", "DELETE a.test:8443/mine"];
-        assert_eq!(denials(&report), denied.map(|it| format!("{it} --allow-host a.test:8443")));
+        let outside = |it| format!("{it} (outside `--secret {}`) -", narrow[1]);
+        assert_eq!(denials(&report), denied.map(outside));
+        let report = host.jailed(&narrow, "curl -s https://a.test:8443/open").run_with_report().1;
+        assert_eq!(denials(&report), ["GET a.test:8443/open --allow-host a.test:8443"]);
 
         host.jailed(&[&narrow[..], &["--allow-host", "a.test:8443"]].concat(), &script).ok();
         let has_token: Vec<_> = log.take().iter().map(|it| it.contains(TOKEN)).collect();

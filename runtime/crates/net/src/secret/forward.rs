@@ -160,10 +160,14 @@ impl Interception {
         };
         let secrets: Vec<_> = self.proxy.secrets.iter().filter(covers).collect();
         if secrets.is_empty() && self.other_requests == Reach::Denied {
-            return Err(Refused(
-                format!("{method} {host}:{port}{path}"),
-                Some(flag_for(host, *port)),
-            ));
+            let target = format!("{method} {host}:{port}{path}");
+            let is_sent = |it: &&Secret| request.headers().values().any(|v| it.filled(v).is_some());
+            // `--allow-host` would send it without the token, and a child's request is no ground
+            // to offer a wider grant.
+            return Err(match self.proxy.secrets.iter().find(is_sent) {
+                Some(it) => Refused(format!("{target} (outside `--secret {}`)", it.grant), None),
+                None => Refused(target, Some(flag_for(host, *port))),
+            });
         }
 
         *request.uri_mut() =
@@ -175,7 +179,11 @@ impl Interception {
         }
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         for value in headers.values_mut() {
-            secrets.iter().for_each(|secret| secret.fill_in(value));
+            for secret in &secrets {
+                if let Some(filled) = secret.filled(value) {
+                    *value = filled;
+                }
+            }
         }
         Ok(if secrets.is_empty() { self.other_requests } else { Reach::Anywhere })
     }
@@ -276,9 +284,9 @@ impl Interception {
 }
 
 impl Secret {
-    /// Puts the token in place of the placeholder, also inside a Basic login.
-    fn fill_in(&self, value: &mut HeaderValue) {
-        let Ok(text) = value.to_str() else { return };
+    /// `value` with the token in place of the placeholder, if it has that, also in a Basic login.
+    fn filled(&self, value: &HeaderValue) -> Option<HeaderValue> {
+        let text = value.to_str().ok()?;
         let login = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"));
         let login =
             login.and_then(|(_, it)| String::from_utf8(BASE64_STANDARD.decode(it).ok()?).ok());
@@ -289,9 +297,7 @@ impl Secret {
             Some(login) => fill(&login).map(|it| format!("Basic {}", BASE64_STANDARD.encode(it))),
             None => fill(text),
         };
-        if let Some(filled) = filled.and_then(|filled| filled.try_into().ok()) {
-            *value = filled;
-        }
+        filled?.try_into().ok()
     }
 }
 
