@@ -96,6 +96,24 @@ fn after_an_undo_each_hunk_is_taken_or_rejected_as_before() {
 }
 
 #[test]
+fn a_rejected_file_stays_rejected_when_its_jail_goes_back_to_an_earlier_edit() {
+    as_user(|host| {
+        host.sh("seq 30 > f").ok();
+        host.git_init();
+        host.sh("subjail open -w --name j && subjail exec j -- sed -i s/^2$/BAD/ f").ok();
+        let tmux = Tmux::start(host, "subjail review");
+        tmux.shows("+BAD");
+        host.sh("subjail exec j -- sed -i s/^3$/MORE/ f").ok();
+        tmux.shows("+MORE");
+        tmux.press("Enter N", "0 of 1 hunk taken");
+        host.sh("subjail exec j -- sed -i s/MORE/3/ f").ok();
+        wait_until("the edit is gone", || !tmux.screen().contains("+MORE"));
+        assert!(tmux.shows("+BAD").contains("0 of 1 hunk taken"));
+        host.subjail(["stop", "j"]).ok();
+    });
+}
+
+#[test]
 fn a_branch_is_made_and_what_holds_it_back_is_asked_about() {
     as_user(|host| {
         host.git_init();

@@ -284,7 +284,10 @@ impl<'a> View<'a> {
                 let mut apply = Box::new(Apply { runs: vec![run.clone()], ..Apply::default() });
                 let diff = self.detail(Tab::Diff);
                 let taken = diff.as_ref().and_then(|diff| diff.taken()).unwrap_or("all".into());
-                let picker = diff.and_then(|diff| diff.picker.as_ref());
+                let picker = diff.and_then(|diff| diff.picker.as_mut()).map(|picker| {
+                    picker.remember_taken();
+                    &*picker
+                });
                 let Some(choice) = picker.map_or(Some(Default::default()), |it| it.choice()) else {
                     self.message =
                         Some(Page::of("every hunk is rejected; d discards the run", Tone::Note));

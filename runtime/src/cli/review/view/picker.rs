@@ -54,7 +54,7 @@ pub(super) struct Picker {
     pub fingerprint: u64,
     has_commits: bool,
     pieces: Vec<Piece>,
-    /// The pieces that were taken in earlier diffs. An undo brings them back.
+    /// The pieces that went into an apply since the last rejection. An undo brings them back.
     once_taken: HashSet<u64>,
     current: usize,
     /// Whether a piece counts as taken until its reader says otherwise.
@@ -103,7 +103,7 @@ impl Picker {
     }
 
     /// Takes over what was decided in `old`. If the diff has changed since, as it does when a part
-    /// is applied, all of a file with a rejected hunk counts as rejected, but for what was taken.
+    /// is applied, all of a file with a rejected hunk counts as rejected, but for `once_taken`.
     pub fn keep_decisions(&mut self, old: &Self) {
         self.once_taken.clone_from(&old.once_taken);
         if self.fingerprint == old.fingerprint {
@@ -115,18 +115,22 @@ impl Picker {
             return;
         }
         let is_rejected = |piece: &&Piece| piece.decision == Some(false);
-        let taken = old.pieces.iter().filter(|it| old.is_taken(it));
-        self.once_taken.extend(taken.map(|it| it.identity));
-        let mut files = HashSet::new();
-        for rejected in old.pieces.iter().filter(is_rejected) {
-            // Two hunks of a file may read the same.
-            self.once_taken.remove(&rejected.identity);
-            files.insert(old.paths[rejected.file].as_path());
-        }
+        let rejected = old.pieces.iter().filter(is_rejected);
+        let files: HashSet<_> = rejected.map(|it| old.paths[it.file].as_path()).collect();
         for piece in &mut self.pieces {
             let is_doubtful = files.contains(self.paths[piece.file].as_path());
             piece.decision =
                 (is_doubtful && !self.once_taken.contains(&piece.identity)).then_some(false);
+        }
+    }
+
+    /// Notes what its reader asks to apply.
+    pub fn remember_taken(&mut self) {
+        let (taken, rejected): (Vec<_>, _) = self.pieces.iter().partition(|it| self.is_taken(it));
+        self.once_taken.extend(taken.iter().map(|it| it.identity));
+        // Two hunks of a file may read the same.
+        for piece in rejected {
+            self.once_taken.remove(&piece.identity);
         }
     }
 
@@ -155,6 +159,9 @@ impl Picker {
         let meant =
             if is_for_file { self.pieces_of(piece.file) } else { self.current..self.current + 1 };
         self.pieces[meant.clone()].iter_mut().for_each(|it| it.decision = Some(takes));
+        if !takes {
+            self.once_taken.clear();
+        }
         self.go_to(meant.end, page);
     }
 
