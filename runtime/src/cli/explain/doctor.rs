@@ -121,7 +121,7 @@ fn render(checks: &[Check]) -> String {
         let status = serde_json::to_value(status).unwrap_or_default();
         text +=
             &format!("{:<5} {name:<12} {}\n", status.as_str().unwrap_or_default(), inert(detail));
-        text.extend(fix.iter().map(|line| format!("{:<17} fix: {}\n", "", inert(line))));
+        text.extend(fix.iter().map(|line| format!("{:<18} fix: {}\n", "", inert(line))));
     }
     text
 }
