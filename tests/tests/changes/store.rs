@@ -37,15 +37,19 @@ fn a_name_is_held_until_its_changes_are_settled() {
 fn whatever_concerns_another_projects_run_names_that_project() {
     as_user(|host| {
         let folder = format!("`{}`", host.path_str("~/first"));
-        host.with_workspace(host.mkdir("~/first")).jailed(&["-w", "--name", "fix"], "touch a").ok();
+        host.with_workspace(host.mkdir("~/first"))
+            .jailed(&["-w", "--name", "fix"], "touch a b")
+            .ok();
         host.jailed(&["-w", "--name", "fix"], "true")
             .exits(125)
             .stderr_has(&format!("taken by a run in {folder}"))
             .lacks("discard");
-        host.subjail(["apply", "fix"])
-            .ok()
-            .stderr_has(&format!("from fix in {folder}; `subjail undo fix` takes"));
-        host.subjail(["undo", "fix"]).ok();
+        let id = host.report("fix")["id"].as_str().unwrap().to_owned();
+        let from = format!("from fix in {folder}");
+        host.subjail(["discard", "fix", "--", &host.path_str("~/first/b")]).ok().stderr_has(&from);
+        // The name is free after the apply, so only the id is sure to lead back.
+        host.subjail(["apply", "fix"]).ok().stderr_has(&format!("{from}; `subjail undo {id}` "));
+        host.subjail(["undo", &id]).ok().stderr_has(&from);
         host.subjail(["discard", "fix"]).ok().stderr_has(&format!("discarded fix in {folder}"));
     });
 }

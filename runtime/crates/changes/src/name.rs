@@ -14,6 +14,12 @@ pub enum Name {
     Bytes(Vec<u8>),
 }
 
+impl Default for Name {
+    fn default() -> Self {
+        Self::new("")
+    }
+}
+
 impl Name {
     pub fn new(name: impl AsRef<OsStr>) -> Self {
         let name = name.as_ref();

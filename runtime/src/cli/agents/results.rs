@@ -52,7 +52,7 @@ pub(super) fn summarize(conclusion: &Conclusion) {
     tell_failure(conclusion);
     match (&conclusion.result.run, conclusion.applied) {
         (Some(run), Some(true)) => {
-            output::note(&format!("{label}: applied; `subjail undo {}` takes it back", run.label()))
+            output::note(&format!("{label}: applied; `subjail undo {}` takes it back", run.id))
         }
         (Some(run), _) => run::summarize(run),
         (None, _) => {}

@@ -191,13 +191,12 @@ fn tell(applied: &Applied) {
         let runs = applied.labels.join(", ");
         return output::note(&format!("subjail: nothing was left to apply from {runs}"));
     }
-    // A bare `undo` looks only in the current directory.
-    let (place, run) = match applied.elsewhere.as_ref().zip(applied.labels.first()) {
-        Some((workspace, run)) => (format!(" in `{workspace}`"), format!(" {run}")),
-        None => Default::default(),
-    };
+    // A bare `undo` looks only in the current directory, and an apply frees a name for other runs.
+    let is_here = summary::place(applied.workspace.as_path()).is_empty();
+    let run =
+        applied.runs.first().filter(|_| !is_here).map_or(String::new(), |id| format!(" {id}"));
     let done = summary::applied(applied);
-    output::note(&format!("subjail: {done}{place}; `subjail undo{run}` takes that back"));
+    output::note(&format!("subjail: {done}; `subjail undo{run}` takes that back"));
     summary::applied_commits(applied).for_each(|line| output::note(&line));
     applied.switches.iter().for_each(|switch| output::note(&format!("subjail: {switch}")));
     for path in &applied.marked {

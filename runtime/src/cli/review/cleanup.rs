@@ -11,6 +11,7 @@ use subjail_launcher::runs::Discarded;
 use subjail_launcher::store::{KEPT_FOR, Listing};
 
 use super::list::{FilterArgs, parse_age, table};
+use super::summary::place;
 use crate::Launcher;
 use crate::cli::output;
 
@@ -50,9 +51,7 @@ pub(super) fn discard(launcher: &Launcher, args: &DiscardArgs) -> Result<()> {
 }
 
 fn tell_discarded(run: &Listing) {
-    let is_here = std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(&run.workspace));
-    let place = if is_here { String::new() } else { format!(" in `{}`", run.workspace.display()) };
-    output::note(&format!("subjail: discarded {}{place}", run.label()));
+    output::note(&format!("subjail: discarded {}{}", run.label(), place(&run.workspace)));
 }
 
 fn discard_matching(launcher: &Launcher, args: &DiscardArgs) -> Result<()> {
@@ -87,7 +86,8 @@ fn discard_paths(launcher: &Launcher, run: &str, paths: &[PathBuf]) -> Result<()
         State::Pending => format!("it has {} left", count(run.changed as u64, "change")),
         _ => "nothing is left to apply".into(),
     };
-    output::note(&format!("subjail: discarded {gone} from {}; {left}", run.label()));
+    let (label, place) = (run.label(), place(&run.workspace));
+    output::note(&format!("subjail: discarded {gone} from {label}{place}; {left}"));
     if has_commits {
         output::note("subjail: its commits stay as they were made");
     }

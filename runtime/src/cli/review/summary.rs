@@ -1,5 +1,7 @@
 //! A run's report in words.
 
+use std::path::Path;
+
 use subjail_base::Report;
 use subjail_base::report::{Change, Check, GitItemKind, NewCommits, State, Work};
 use subjail_base::text::{count, inert, readable};
@@ -89,9 +91,15 @@ pub(super) fn totals(changes: &[Change], commits: &[NewCommits]) -> String {
     }
 }
 
+/// " in `FOLDER`" if `workspace` does not hold the current directory, and else nothing.
+pub(super) fn place(workspace: &Path) -> String {
+    let is_here = std::env::current_dir().is_ok_and(|cwd| cwd.starts_with(workspace));
+    if is_here { String::new() } else { format!(" in `{}`", workspace.display()) }
+}
+
 /// What an apply wrote, such as "applied 2 changes from fix".
 pub(super) fn applied(applied: &Applied) -> String {
-    let runs = applied.labels.join(", ");
+    let runs = applied.labels.join(", ") + &place(applied.workspace.as_path());
     match (&applied.branch, applied.commits.first()) {
         (Some(name), Some(branch)) => {
             let commits = count(branch.count as u64, "commit");
@@ -102,7 +110,7 @@ pub(super) fn applied(applied: &Applied) -> String {
 }
 
 pub(super) fn undone(undone: &Undone) -> String {
-    let runs = undone.labels.join(", ");
+    let runs = undone.labels.join(", ") + &place(undone.workspace.as_path());
     match &undone.branch {
         Some(name) => format!("deleted the branch `{name}`, which was made from {runs}"),
         None => format!("took back {} from {runs}", count(undone.changes.len() as u64, "change")),

@@ -73,9 +73,7 @@ impl Operation for ApplyRequest {
                 .collect(),
             branch: self.apply.branch.clone(),
             switches,
-            elsewhere: Some(planned.workspace())
-                .filter(|it| !self.cwd.as_path().starts_with(it))
-                .map(|it| it.display().to_string()),
+            workspace: Name::new(planned.workspace()),
             ..Applied::default()
         };
         match &self.checking {

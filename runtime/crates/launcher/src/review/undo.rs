@@ -35,6 +35,7 @@ pub struct Undone {
     pub changes: Vec<Change>,
     /// The branch that was deleted, if the apply had made one.
     pub branch: Option<String>,
+    pub workspace: Name,
 }
 
 impl Launcher {
@@ -100,6 +101,7 @@ impl Undo {
             labels,
             changes: entry::describe(steps, workspace),
             branch: applied.branch.clone(),
+            workspace: Name::new(workspace),
         })
     }
 

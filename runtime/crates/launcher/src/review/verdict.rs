@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use subjail_base::report::{Change, Check, NewCommits};
 use subjail_base::text::count;
 use subjail_base::{Error, ErrorKind, Result};
+use subjail_changes::name::Name;
 
 use super::{Reason, Switch};
 
@@ -37,9 +38,7 @@ pub struct Applied {
     /// The runs that started on another branch or commit than the workspace is on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub switches: Vec<Switch>,
-    /// The workspace, if the current directory is not in it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub elsewhere: Option<String>,
+    pub workspace: Name,
     /// The check that ran first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Check>,

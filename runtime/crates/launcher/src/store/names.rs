@@ -57,7 +57,7 @@ impl Store {
             }
         }
         let state = if is_pending { "has changes to review" } else { "is still going" };
-        // `list` does not show another project's run, so nobody should be told to discard it.
+        // Another project's run may be unknown to this user, who should not be told to discard it.
         let workspace = catalog.get(&holder).map(|it| &it.listing.workspace);
         if let Some(other) = workspace.filter(|it| !folder.starts_with(it)) {
             return Err(Error::bad_input(
