@@ -57,7 +57,7 @@ impl Store {
             }
         }
         let state = if is_pending { "has changes to review" } else { "is still going" };
-        // Another project's run may be unknown to this user, who should not be told to discard it.
+        // A hint to discard the run would cost work that belongs to another project.
         let workspace = catalog.get(&holder).map(|it| &it.listing.workspace);
         if let Some(other) = workspace.filter(|it| !folder.starts_with(it)) {
             return Err(Error::bad_input(

@@ -162,8 +162,8 @@ impl Interception {
         if secrets.is_empty() && self.other_requests == Reach::Denied {
             let target = format!("{method} {host}:{port}{path}");
             let is_sent = |it: &&Secret| request.headers().values().any(|v| it.filled(v).is_some());
-            // `--allow-host` would send it without the token, and a child's request is no ground
-            // to offer a wider grant.
+            // A request that needs the token gets no flag. `--allow-host` would send it without
+            // the token, and a wider `--secret` would be one that the child chose.
             return Err(match self.proxy.secrets.iter().find(is_sent) {
                 Some(it) => Refused(format!("{target} (outside `--secret {}`)", it.grant), None),
                 None => Refused(target, Some(flag_for(host, *port))),

@@ -54,7 +54,8 @@ pub(super) struct Picker {
     pub fingerprint: u64,
     has_commits: bool,
     pieces: Vec<Piece>,
-    /// The pieces that went into an apply since the last rejection. An undo brings them back.
+    /// The identities of the pieces that the reader has asked to apply since last rejecting any.
+    /// They are still taken when an undo puts them back in the diff.
     once_taken: HashSet<u64>,
     current: usize,
     /// Whether a piece counts as taken until its reader says otherwise.
@@ -118,9 +119,9 @@ impl Picker {
         let rejected = old.pieces.iter().filter(is_rejected);
         let files: HashSet<_> = rejected.map(|it| old.paths[it.file].as_path()).collect();
         for piece in &mut self.pieces {
-            let is_doubtful = files.contains(self.paths[piece.file].as_path());
+            let had_rejection = files.contains(self.paths[piece.file].as_path());
             piece.decision =
-                (is_doubtful && !self.once_taken.contains(&piece.identity)).then_some(false);
+                (had_rejection && !self.once_taken.contains(&piece.identity)).then_some(false);
         }
     }
 
